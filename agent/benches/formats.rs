@@ -1,0 +1,3 @@
+//! Decoding, encoding and repair, timed in process.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Opening an ELF file safely, its identity, and finding its debug files.

@@ -1,0 +1,1 @@
+//! The INPUT of the commands that read profiles.

@@ -1,0 +1,10 @@
+//! `rootward stacks`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`stacks` is not built yet")
+}

@@ -1,0 +1,1 @@
+//! The TARGET of `record` and `agent`.

@@ -1,0 +1,3 @@
+//! Bytes to and from the profile model.
+
+pub mod otlp;

@@ -1,0 +1,1 @@
+//! Finding the call frame information that covers an address.

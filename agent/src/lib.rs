@@ -1,0 +1,41 @@
+//! Rootward, an eBPF profiler for native programs on x86-64 Linux.
+//!
+//! The product is the `rootward` command; [`run`] is this library's whole public interface.
+
+#![allow(dead_code)]
+
+mod atomic_file;
+mod binary;
+mod cli;
+mod format;
+mod frames;
+mod limits;
+mod pipeline;
+mod process;
+mod profile;
+mod repair;
+mod report;
+mod sampler;
+mod service;
+mod ship;
+mod symbolize;
+mod unwind;
+
+pub use cli::run;
+
+/// For this repository's benchmarks and fuzzers. Anything here may change in any release.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::profile::Profile;
+
+    pub mod binary {
+        pub use crate::binary::*;
+    }
+    pub mod format {
+        pub use crate::format::*;
+    }
+    pub mod repair {
+        pub use crate::repair::*;
+    }
+}

@@ -1,0 +1,1 @@
+//! Limits on ELF files, debug information and perf maps.

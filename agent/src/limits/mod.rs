@@ -1,0 +1,9 @@
+//! Every limit on input, in one place. Each lies above real use, and input past it is refused or
+//! counted at once. `docs/limits.md` lists them for users.
+
+pub mod binaries;
+pub mod profiles;
+pub mod reports;
+pub mod sampling;
+pub mod service;
+pub mod shipping;

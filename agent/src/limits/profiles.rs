@@ -1,0 +1,1 @@
+//! Limits on profiles and logs that users hand us.

@@ -1,0 +1,1 @@
+//! Limits on what profiled processes can make the sampler hold or do.

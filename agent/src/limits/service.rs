@@ -1,0 +1,1 @@
+//! Limits on configuration and on the HTTP server.

@@ -1,0 +1,1 @@
+//! Limits on the spool and on what collectors send and accept.

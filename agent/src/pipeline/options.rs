@@ -1,0 +1,69 @@
+//! What to sample, and how.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+/// Whose threads are sampled. Children are followed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// A program and its arguments, started by us and sampled from its first instruction.
+    Command(Vec<OsString>),
+    Processes(Vec<u32>),
+    /// A cgroup v2 folder, with those below it.
+    Cgroup(PathBuf),
+    Host,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Event {
+    /// Time on a CPU
+    Cpu,
+    /// Time blocked: on the network, a lock, the disk, a timer
+    Wait,
+    /// Time runnable, but kept from a CPU
+    Sched,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Options {
+    pub target: Target,
+    /// CPU samples per second of a thread's CPU time.
+    pub frequency: u32,
+    pub events: Vec<Event>,
+    pub max_depth: u32,
+    pub repair: bool,
+    /// Keeps only threads whose name matches one of these, with `*` and `?`. Empty keeps all.
+    pub threads: Vec<String>,
+    /// Searched by build id for unwind information.
+    pub debug_dirs: Vec<PathBuf>,
+    /// Runs even on a kernel whose version is known to be unsafe.
+    pub allow_unsafe_kernel: bool,
+    pub tuning: Tuning,
+}
+
+/// Sizes that only tests and benchmarks change.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tuning {
+    pub rule_blocks: Option<u32>,
+    pub ring_bytes: Option<u32>,
+    pub no_kernel_walk: bool,
+}
+
+impl Options {
+    pub const DEFAULT_MAX_DEPTH: u32 = 4096;
+
+    pub fn new(target: Target, frequency: u32) -> Self {
+        Self {
+            target,
+            frequency,
+            events: vec![Event::Cpu],
+            max_depth: Self::DEFAULT_MAX_DEPTH,
+            repair: true,
+            threads: Vec::new(),
+            debug_dirs: Vec::new(),
+            allow_unsafe_kernel: false,
+            tuning: Tuning::default(),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! What was mapped where and when; threads; containers.

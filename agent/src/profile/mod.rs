@@ -1,0 +1,10 @@
+//! The profile model: interned strings, locations and stacks, and what can be computed from them.
+//! No I/O.
+
+pub mod contract;
+mod model;
+pub mod ops;
+mod table;
+
+pub use model::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
+pub use table::{FunctionId, Id, LabelsId, LinesId, LocationId, MappingId, Slices, StackId, StringId};

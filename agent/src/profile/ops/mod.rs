@@ -1,0 +1,1 @@
+//! Profiles made from profiles: subsets, merges and differences.

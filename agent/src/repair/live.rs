@@ -1,0 +1,1 @@
+//! Repair of the stacks that the sampler cut.

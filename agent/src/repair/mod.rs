@@ -1,0 +1,3 @@
+//! Completing cut stacks from whole ones. No I/O.
+
+pub mod live;

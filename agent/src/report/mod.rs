@@ -1,0 +1,1 @@
+//! Tables, flame graphs, and source and assembly views.

@@ -1,0 +1,1 @@
+//! All that touches aya and perf events.

@@ -1,0 +1,1 @@
+//! The long-running agent: configuration, windows, HTTP and systemd.

@@ -1,0 +1,1 @@
+//! Delivering windows to collectors: the spool, retries and each protocol.

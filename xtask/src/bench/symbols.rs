@@ -1,0 +1,5 @@
+//! Benchmark: symbols.
+
+pub fn run(_rootward: &std::path::Path) -> anyhow::Result<String> {
+    anyhow::bail!("not built yet")
+}
