@@ -28,7 +28,9 @@ impl AtomicFile {
             .tempfile_in(folder)
             // tempfile's own message names the temporary file, which would only puzzle.
             .map_err(|error| io::Error::from(error.kind()))
-            .with_context(|| format!("cannot write {} in folder {}", path.display(), folder.display()))?;
+            .with_context(|| {
+                format!("cannot write {} in folder {}", path.display(), folder.display())
+            })?;
         Ok(Self { file, path: path.to_owned() })
     }
 

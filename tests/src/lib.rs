@@ -1,0 +1,27 @@
+//! What the end-to-end tests and the benchmarks share. Nothing here links the `rootward` library:
+//! it runs the real binary, and reads what that writes with a reader of its own.
+//!
+//! These helpers panic on failure, with all that they know about it, as assertions do.
+
+mod cgroup;
+mod command;
+mod guest;
+mod paths;
+mod profile;
+pub mod proto;
+mod record;
+mod running;
+mod truth;
+mod workload;
+
+pub use cgroup::Cgroup;
+pub use command::{CommandExt, Finished, wait_until};
+pub use guest::{GUEST_VARIABLE, PREPARE_VARIABLE, in_guest, require_guest};
+pub use paths::{
+    BINARY_VARIABLE, WORKLOADS_VARIABLE, data, repository, rootward, rootward_path, scratch,
+};
+pub use profile::{Frame, Profile, Sample};
+pub use record::{Record, Recorder, Recording};
+pub use running::Running;
+pub use truth::Truth;
+pub use workload::Workload;

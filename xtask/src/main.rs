@@ -1,1 +1,57 @@
-fn main(){}
+//! `cargo xtask`: Rootward's set-up, tests, benchmarks and packages.
+
+// Helpers arrive ahead of their callers.
+#![allow(dead_code)]
+
+mod bench;
+mod ebpf;
+mod guest;
+mod install;
+mod lint;
+mod package;
+mod setup;
+mod soak;
+mod systemd_guest;
+mod test;
+mod vm;
+mod workspace;
+
+use clap::Parser;
+
+/// Rootward's development tasks. Each says what it lacks, and installs it.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run the unit tests and the end-to-end suites
+    Test(test::Args),
+    /// Run the formatters and linters, and check licences and the committed eBPF object
+    Lint(lint::Args),
+    /// Run the kernel tests on Debian's 6.1 and 6.12 kernels, in QEMU
+    Vm(vm::Args),
+    /// Check that `cargo install` works from a git URL and from the packaged crates
+    CheckInstall,
+    /// Compile the eBPF programs to agent/bpf/rootward.bpf.o
+    BuildEbpf(ebpf::Args),
+    /// Measure Rootward beside its peers, and write docs/performance.md
+    Bench(bench::Args),
+    /// Build the release packages
+    Package(package::Args),
+    /// Run the agent under churn, and check that it levels off
+    Soak(soak::Args),
+    /// Install the package in a guest that runs systemd, and try the service
+    SystemdGuest(systemd_guest::Args),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Test(args) => test::run(args),
+        Task::Lint(args) => lint::run(args),
+        Task::Vm(args) => vm::run(args),
+        Task::CheckInstall => install::run(),
+        Task::BuildEbpf(args) => ebpf::run(args),
+        Task::Bench(args) => bench::run(args),
+        Task::Package(args) => package::run(args),
+        Task::Soak(args) => soak::run(args),
+        Task::SystemdGuest(args) => systemd_guest::run(args),
+    }
+}

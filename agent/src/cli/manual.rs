@@ -1,10 +1,37 @@
-//! `rootward manual`.
+//! `rootward manual`: man pages and shell completions, made from the same text as `--help`.
 
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::{Context, Result};
+use clap::CommandFactory;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`manual` is not built yet")
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    part: Part,
+}
+
+#[derive(clap::Subcommand)]
+enum Part {
+    /// Write a man page for each subcommand into a folder
+    Pages { folder: PathBuf },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut command = super::Command::command();
+    match args.part {
+        Part::Pages { folder } => clap_mangen::generate_to(command, &folder)
+            .with_context(|| format!("cannot write the man pages in {}", folder.display()))?,
+        Part::Completions { shell } => {
+            // The generator panics when its writer fails, as a closed pipe does.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command, "rootward", &mut script);
+            io::stdout().write_all(&script)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -71,7 +71,10 @@ pub fn run() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` that has seen enough is no failure.
-        if error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+        {
             return ExitCode::SUCCESS;
         }
         eprintln!("rootward: {error:#}");

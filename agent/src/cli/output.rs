@@ -1,1 +1,121 @@
-//! The files named by `-o`.
+//! `-o FILE`, for every subcommand that writes a profile. The extension picks the format.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use crate::atomic_file::AtomicFile;
+use crate::format::{folded, pprof};
+use crate::profile::Profile;
+use crate::profile::contract::sample_type::{CPU, SAMPLES};
+use crate::report::{SourceMap, page, svg};
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct OutputArgs {
+    /// Write a file; the extension picks the format: .pb.gz, .folded, .svg or .html (repeatable)
+    #[arg(short = 'o', long = "output", value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    pub paths: Vec<PathBuf>,
+    /// The sample type to show, such as cpu or off_cpu; pprof and the page keep the others too
+    #[arg(long = "type", value_name = "NAME")]
+    pub sample_type: Option<String>,
+    /// Leave source text and machine code out of an .html page
+    #[arg(long)]
+    pub no_source: bool,
+    /// Look in the folder TO for source files that were built in FROM (repeatable)
+    #[arg(long = "source-map", value_name = "FROM=TO")]
+    pub source_maps: Vec<SourceMap>,
+}
+
+impl OutputArgs {
+    /// Fails now, rather than after the work, if a file cannot be written. Without `-o` the result
+    /// is `default`, or nothing.
+    pub fn create(&self, default: Option<&str>) -> Result<Vec<Output>> {
+        let default = default.filter(|_| self.paths.is_empty()).map(Path::new);
+        let create = |path: &Path| {
+            let (format, file) = (Format::of(path)?, AtomicFile::create(path)?);
+            Ok(Output { path: path.to_owned(), format, file, args: self.clone() })
+        };
+        self.paths.iter().map(PathBuf::as_path).chain(default).map(create).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Pprof,
+    Folded,
+    Svg,
+    Page,
+}
+
+impl Format {
+    const EXTENSIONS: [(&str, Self); 6] = [
+        (".pb.gz", Self::Pprof),
+        (".pprof", Self::Pprof),
+        (".prof", Self::Pprof),
+        (".folded", Self::Folded),
+        (".svg", Self::Svg),
+        (".html", Self::Page),
+    ];
+
+    fn of(path: &Path) -> Result<Self> {
+        let name = path.to_string_lossy().to_ascii_lowercase();
+        match Self::EXTENSIONS.iter().find(|(extension, _)| name.ends_with(extension)) {
+            Some(&(_, format)) => Ok(format),
+            None => bail!(
+                "cannot tell which format to write to {}: end its name in .pb.gz, .folded, .svg or .html",
+                path.display()
+            ),
+        }
+    }
+}
+
+/// A file that is ready to be written. Nothing appears under its name until it is whole.
+pub struct Output {
+    path: PathBuf,
+    format: Format,
+    file: AtomicFile,
+    args: OutputArgs,
+}
+
+impl Output {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    pub fn file(&self) -> &File {
+        self.file.file()
+    }
+
+    pub fn write(self, profile: &Profile) -> Result<()> {
+        let Self { path, format, file, args } = self;
+        let asked = args.sample_type.as_deref();
+        let title = path.file_stem().context("a file has a name")?.to_string_lossy().into_owned();
+        file.commit(|out| match format {
+            Format::Pprof if asked.is_none() => Ok(out.write_all(&pprof::encode_gzipped(profile))?),
+            Format::Pprof => {
+                let default_sample_type = profile.sample_types[profile.choose_column(asked)?].name;
+                let profile = Profile { default_sample_type, ..profile.clone() };
+                Ok(out.write_all(&pprof::encode_gzipped(&profile))?)
+            }
+            Format::Folded => Ok(folded::write(profile, folded_column(profile, asked)?, out)?),
+            Format::Svg => svg::write(profile, profile.choose_column(asked)?, &title, out),
+            Format::Page => {
+                let OutputArgs { no_source, source_maps, .. } = args.clone();
+                let column = profile.choose_column(asked)?;
+                page::write(profile, &page::Options { title, column, no_source, source_maps }, out)
+            }
+        })
+    }
+}
+
+/// Folded text has no units, and its readers take the numbers of a CPU profile for samples.
+fn folded_column(profile: &Profile, asked: Option<&str>) -> Result<usize> {
+    let column = profile.choose_column(asked)?;
+    let is_default_cpu = asked.is_none() && profile.column(CPU.0) == Some(column);
+    Ok(profile.column(SAMPLES.0).filter(|_| is_default_cpu).unwrap_or(column))
+}

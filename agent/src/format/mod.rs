@@ -1,3 +1,69 @@
 //! Bytes to and from the profile model.
 
+#[cfg(any(test, feature = "internals"))]
+pub mod allocations;
+pub mod folded;
+mod gzip;
 pub mod otlp;
+pub mod pprof;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use bytesize::ByteSize;
+
+use crate::limits::profiles::MAX_PROFILE_BYTES;
+use crate::profile::Profile;
+
+/// What people mistake for a profile that we read, by its first bytes.
+const OTHER_FORMATS: &[(&[u8], &str)] = &[
+    (b"PERFILE2", "a perf.data file; fold it first, with `perf script | inferno-collapse-perf`"),
+    (b"\x7fELF", "a program; profile it with `rootward record -- PROGRAM`"),
+    (b"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"),
+    (b"\xfd7zXZ\0", "compressed with xz; unpack it first"),
+    (b"PK\x03\x04", "a zip archive; unpack it first"),
+    (b"heap profile: ", "a heap profile as text; `go tool pprof -proto` turns it into pprof"),
+    (b"goroutine profile: ", "a Go profile as text; fetch it without `debug=1`"),
+    (b"<?xml", "XML or SVG"),
+    (b"<!DOCTYPE", "a web page"),
+    (b"<!doctype", "a web page"),
+    (b"<html", "a web page"),
+    (b"{\"", "JSON"),
+];
+
+/// Reads pprof or folded text, gzipped or not, from a file or a pipe.
+pub fn read_file(path: &Path) -> Result<Profile> {
+    let read = || {
+        let file = File::open(path)?;
+        let size = file.metadata()?.len();
+        check_size(size)?;
+        let mut bytes = Vec::with_capacity(size as usize);
+        // A pipe has no size until it ends.
+        check_size(file.take(MAX_PROFILE_BYTES + 1).read_to_end(&mut bytes)? as u64)?;
+        decode(&bytes)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Decodes pprof or folded text, gzipped or not.
+pub fn decode(bytes: &[u8]) -> Result<Profile> {
+    let bytes = gzip::inflate_if_gzipped(bytes, MAX_PROFILE_BYTES)?;
+    if let Some((_, what)) = OTHER_FORMATS.iter().find(|(magic, _)| bytes.starts_with(magic)) {
+        bail!("not a pprof or folded profile: it is {what}");
+    }
+    if is_text(&bytes) { folded::read(&bytes) } else { pprof::decode_plain(&bytes) }
+}
+
+/// pprof opens with field numbers and lengths, some of which are bytes below a tab.
+fn is_text(bytes: &[u8]) -> bool {
+    encoding_rs::Encoding::for_bom(bytes).is_some()
+        || !bytes.is_empty() && bytes.iter().take(4096).all(|&byte| byte >= b'\t')
+}
+
+fn check_size(bytes: u64) -> Result<()> {
+    let limit = ByteSize(MAX_PROFILE_BYTES);
+    ensure!(bytes <= MAX_PROFILE_BYTES, "it is larger than the limit of {limit} for a profile");
+    Ok(())
+}

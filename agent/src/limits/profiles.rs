@@ -1,1 +1,20 @@
 //! Limits on profiles and logs that users hand us.
+
+/// A pprof or folded file, after inflating. A million samples of 100 frames take a quarter of it.
+pub const MAX_PROFILE_BYTES: u64 = 1 << 30;
+
+/// Samples, locations, functions, mappings or strings in one profile. An entry of two bytes in the
+/// file takes dozens in memory.
+pub const MAX_TABLE_ROWS: usize = 1 << 25;
+
+/// Sample types in one profile. Each is a column of every table that we print.
+pub const MAX_SAMPLE_TYPES: usize = 1024;
+
+/// Labels on one sample, which are searched in turn.
+pub const MAX_SAMPLE_LABELS: usize = 1024;
+
+/// Locations in one stack. An 8 MiB thread stack holds half as many return addresses.
+pub const MAX_STACK_DEPTH: usize = 1 << 20;
+
+/// Inlined frames at one location. Every stack that passes through it repeats them all.
+pub const MAX_LOCATION_LINES: usize = 1024;

@@ -1,1 +1,35 @@
 //! Limits on configuration and on the HTTP server.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+/// A configuration with a thousand rules is a tenth of this.
+pub const CONFIG_BYTES: u64 = 1 << 20;
+
+/// A token has to fit in a request's header.
+pub const TOKEN_BYTES: u64 = 4096;
+
+/// Below this, writing windows costs more than taking them; above it, collectors call them too old.
+pub const INTERVAL: RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(30 * 60);
+
+/// While this many closed windows wait for their names, the open one runs on instead of joining them.
+pub const WINDOWS_WAITING: u64 = 4;
+
+/// The largest binaries are symbolized in under a minute. After this long on one window the agent exits.
+pub const STALL: Duration = Duration::from_secs(5 * 60);
+
+/// Further clients wait in the listen queue, where they cost us no descriptor.
+pub const HTTP_CONNECTIONS: usize = 64;
+
+/// A request's line and headers, with room for the longest token.
+pub const HTTP_HEAD_BYTES: usize = 16 << 10;
+
+/// How long a client may take to send its request.
+pub const HTTP_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Longer spans are in the history, where they cost no memory.
+pub const CAPTURE_SECONDS: RangeInclusive<u64> = 1..=600;
+
+/// Each capture holds a merged profile in memory.
+pub const CAPTURES: usize = 4;

@@ -7,4 +7,6 @@ pub mod ops;
 mod table;
 
 pub use model::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
-pub use table::{FunctionId, Id, LabelsId, LinesId, LocationId, MappingId, Slices, StackId, StringId};
+pub use table::{
+    FunctionId, Id, LabelsId, LinesId, LocationId, MappingId, Slices, StackId, StringId,
+};

@@ -1,1 +1,15 @@
-//! Profiles made from profiles: subsets, merges and differences.
+//! What can be computed from profiles: selections, sums, costs and comparisons.
+
+mod columns;
+mod copy;
+mod costs;
+mod frames;
+mod merge;
+mod origin;
+mod paths;
+
+pub use costs::{Cost, Keys};
+pub use frames::{Frames, NameId};
+pub use merge::Merger;
+pub use origin::{AGENT_WINDOW, COMMAND_RUN};
+pub use paths::Paths;

@@ -1,0 +1,10 @@
+//! Folded text: one stack a line, root first, as in `main;parse;read 12`.
+
+mod read;
+mod write;
+
+pub use read::read;
+pub use write::write;
+
+/// The format has no way to write an empty stack.
+const NO_STACK: &str = "[no stack]";

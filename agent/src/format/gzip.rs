@@ -1,0 +1,47 @@
+//! The gzip around a profile.
+
+use std::borrow::Cow;
+use std::io::{self, Read, Write};
+
+use anyhow::{Result, anyhow, ensure};
+use bytesize::ByteSize;
+use flate2::Compression;
+use flate2::bufread::MultiGzDecoder;
+use flate2::write::GzEncoder;
+
+const MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// Real profiles inflate to between 3 and 20 times their size.
+const PLAUSIBLE_RATIO: u64 = 32;
+
+pub fn deflate(plain: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::with_capacity(plain.len() / 4), Compression::new(3));
+    encoder.write_all(plain).and_then(|()| encoder.finish()).expect("a vector takes every write")
+}
+
+pub fn inflate_if_gzipped(bytes: &[u8], limit: u64) -> Result<Cow<'_, [u8]>> {
+    if !bytes.starts_with(&MAGIC) {
+        return Ok(Cow::Borrowed(bytes));
+    }
+    let plausible = (bytes.len() as u64 * PLAUSIBLE_RATIO).min(limit);
+    let claimed = bytes.last_chunk().map_or(0, |&size| u64::from(u32::from_le_bytes(size)));
+    let mut plain = Vec::with_capacity(claimed.min(plausible) as usize);
+    let mut stream = MultiGzDecoder::new(bytes);
+    stream.by_ref().take(plausible).read_to_end(&mut plain).map_err(explain)?;
+    if plain.len() as u64 == plausible {
+        // Measure it before keeping any more of it, so that a bomb costs no memory.
+        let mut whole = MultiGzDecoder::new(bytes).take(limit + 1);
+        let size = io::copy(&mut whole, &mut io::sink()).map_err(explain)?;
+        ensure!(size <= limit, "it inflates past the limit of {} for a profile", ByteSize(limit));
+        plain.reserve_exact((size - plausible) as usize);
+        stream.read_to_end(&mut plain).map_err(explain)?;
+    }
+    Ok(Cow::Owned(plain))
+}
+
+fn explain(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => anyhow!("the gzip stream is cut short"),
+        _ => anyhow!("the gzip stream is damaged ({error})"),
+    }
+}

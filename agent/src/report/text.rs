@@ -1,0 +1,70 @@
+//! Text for people: names made harmless, and quantities in handy units.
+
+use std::borrow::Cow;
+
+/// Escapes what could steer a terminal, reorder its text or break an XML file.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_harmful = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    if !text.contains(is_harmful) {
+        return Cow::Borrowed(text);
+    }
+    let mut safe = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        if is_harmful(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    Cow::Owned(safe)
+}
+
+/// A value with three digits or so, such as `1.25 s`, `48.0 MiB` or `312`.
+pub fn quantity(value: f64, unit: &str) -> String {
+    const TIME: &[(f64, &str)] = &[(1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1.0, "ns")];
+    const SIZE: &[(f64, &str)] =
+        &[(1073741824.0, "GiB"), (1048576.0, "MiB"), (1024.0, "KiB"), (1.0, "B")];
+    let (value, steps) = match unit {
+        _ if value == 0.0 => return "0".to_owned(),
+        "nanoseconds" => (value, TIME),
+        "microseconds" => (value * 1e3, TIME),
+        "milliseconds" => (value * 1e6, TIME),
+        "seconds" => (value * 1e9, TIME),
+        "bytes" => (value, SIZE),
+        _ if value.fract() == 0.0 => return format!("{value}"),
+        _ => return three_digits(value),
+    };
+    match steps.iter().find(|(size, _)| value.abs() >= *size && *size > 1.0) {
+        Some((size, name)) => format!("{} {name}", three_digits(value / size)),
+        None => format!("{value:.0} {}", steps[steps.len() - 1].1),
+    }
+}
+
+fn three_digits(value: f64) -> String {
+    let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 6.0) as usize;
+    format!("{value:.decimals$}")
+}
+
+pub fn percent(part: i64, whole: i64) -> String {
+    format!("{:.1}%", if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_terminal_controls_and_keeps_other_text() {
+        assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}"), r"a\u{1b}[2J\n\u{9b}\u{202e}");
+        assert_eq!(printable("<Vec<é> as \"T\">::名前"), "<Vec<é> as \"T\">::名前");
+    }
+
+    #[test]
+    fn picks_a_unit_for_each_value() {
+        assert_eq!(quantity(1.254e9, "nanoseconds"), "1.25 s");
+        assert_eq!(quantity(-48e3, "microseconds"), "-48.0 ms");
+        assert_eq!(quantity(7.0, "nanoseconds"), "7 ns");
+        assert_eq!(quantity(3.0 * 1048576.0, "bytes"), "3.00 MiB");
+        assert_eq!(quantity(123456.0, "count"), "123456");
+        assert_eq!(quantity(0.01234, "cores"), "0.0123");
+    }
+}

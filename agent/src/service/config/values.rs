@@ -1,0 +1,70 @@
+//! Values that are checked in the same way in a flag, a variable and the file.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::str::FromStr;
+use std::time::Duration;
+
+use humantime::format_duration;
+use serde::Deserialize;
+
+use crate::limits::service::INTERVAL;
+
+/// The length of a window.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(try_from = "String")]
+pub struct Interval(pub Duration);
+
+impl FromStr for Interval {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (least, most) = (format_duration(*INTERVAL.start()), format_duration(*INTERVAL.end()));
+        let interval = humantime::parse_duration(text).ok().filter(|interval| INTERVAL.contains(interval));
+        interval.map(Self).ok_or_else(|| format!("expected a time from {least} to {most}, such as \"10s\""))
+    }
+}
+
+impl TryFrom<String> for Interval {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// Where the HTTP server listens.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(try_from = "String")]
+pub enum Listen {
+    Off,
+    On(SocketAddr),
+}
+
+impl Default for Listen {
+    fn default() -> Self {
+        Self::On((Ipv4Addr::LOCALHOST, 7411).into())
+    }
+}
+
+impl FromStr for Listen {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim().to_ascii_lowercase();
+        let address = match text.rsplit_once(':') {
+            None if text == "off" => return Ok(Self::Off),
+            Some(("", port)) => format!("0.0.0.0:{port}"),
+            Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+            _ => text,
+        };
+        address.parse().map(Self::On).map_err(|_| "expected an IP address and a port, such as 127.0.0.1:7411, or `off`")
+    }
+}
+
+impl TryFrom<String> for Listen {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}

@@ -1,0 +1,128 @@
+//! The routes. Probes, scrapers and scripts rely on them, so none of them may change.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use axum::extract::{Query, Request, State};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Extension, Router};
+use http::{StatusCode, header};
+use prometheus_client::encoding::prometheus_text;
+use tokio::sync::{Semaphore, watch};
+use tokio::task::spawn_blocking;
+
+use super::access::{Access, Ends};
+use crate::format::pprof;
+use crate::limits::service::{CAPTURE_SECONDS, CAPTURES};
+use crate::profile::ops::Merger;
+use crate::service::metrics::Metrics;
+use crate::service::order::Order;
+
+/// What the routes see of the agent.
+#[derive(Clone)]
+pub struct Site {
+    pub access: watch::Receiver<Access>,
+    pub metrics: Arc<Metrics>,
+    pub orders: mpsc::Sender<Order>,
+}
+
+type Refusal = (StatusCode, String);
+
+const INDEX: &str = "rootward agent\n\n/healthz\n/metrics\n/debug/pprof/profile?seconds=30\n";
+
+/// The longest that a healthy agent is deaf to orders is while a reload loads the eBPF program.
+const HEALTH_PATIENCE: Duration = Duration::from_secs(10);
+
+pub fn router(site: Site) -> Router {
+    let captures = Extension(Arc::new(Semaphore::new(CAPTURES)));
+    Router::new()
+        .route("/metrics", get(metrics))
+        .route("/debug/pprof/profile", get(profile).layer(captures).layer(middleware::map_response(mark_for_pprof)))
+        .route_layer(middleware::from_fn_with_state(site.clone(), require_token))
+        .route("/healthz", get(health))
+        .route("/", get(INDEX))
+        .with_state(site)
+}
+
+async fn require_token(State(site): State<Site>, request: Request, next: Next) -> Response {
+    if site.access.borrow().admits(request.headers()) {
+        return next.run(request).await;
+    }
+    let advice = "send the token of http.token_file as a bearer token, or as the password\n";
+    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic realm=\"rootward\"")], advice).into_response()
+}
+
+async fn health(State(site): State<Site>) -> Result<&'static str, Refusal> {
+    let (reply, health) = tokio::sync::oneshot::channel();
+    site.orders.send(Order::Health(reply)).map_err(stopping)?;
+    match tokio::time::timeout(HEALTH_PATIENCE, health).await {
+        Ok(Ok(Ok(()))) => Ok("ok\n"),
+        Ok(Ok(Err(trouble))) => Err(refusal(StatusCode::SERVICE_UNAVAILABLE, trouble)),
+        Ok(Err(closed)) => Err(stopping(closed)),
+        Err(_) => Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "the sampler does not answer")),
+    }
+}
+
+async fn metrics(State(site): State<Site>) -> Result<impl IntoResponse, Refusal> {
+    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], site.metrics.render().map_err(failure)?))
+}
+
+#[derive(serde::Deserialize)]
+struct Span {
+    seconds: Option<u64>,
+}
+
+/// The next so many seconds, as Go's `net/http/pprof` gives them.
+async fn profile(
+    State(site): State<Site>,
+    Extension(ends): Extension<Ends>,
+    Extension(captures): Extension<Arc<Semaphore>>,
+    Query(span): Query<Span>,
+) -> Result<impl IntoResponse, Refusal> {
+    let seconds = span.seconds.unwrap_or(30);
+    if !CAPTURE_SECONDS.contains(&seconds) {
+        let (least, most) = CAPTURE_SECONDS.into_inner();
+        return Err(refusal(StatusCode::BAD_REQUEST, format!("seconds must be from {least} to {most}")));
+    }
+    let too_many = |_| refusal(StatusCode::TOO_MANY_REQUESTS, format!("{CAPTURES} profiles are being taken already"));
+    let place = captures.try_acquire_owned().map_err(too_many)?;
+    let by_user = matches!(*site.access.borrow(), Access::Loopback);
+    // The place goes along, or a client that hangs up could start any number of these.
+    let check = spawn_blocking(move || (!by_user || ends.client_is_trusted(), place));
+    let (trusted, _place) = check.await.map_err(failure)?;
+    if !trusted {
+        let advice = "profiles show other users' programs: ask as root, or set http.token_file or http.allow_anonymous";
+        return Err(refusal(StatusCode::FORBIDDEN, advice));
+    }
+
+    let (viewer, mut windows) = tokio::sync::mpsc::unbounded_channel();
+    site.orders.send(Order::Capture { span: Duration::from_secs(seconds), viewer }).map_err(stopping)?;
+    let first = windows.recv().await.ok_or_else(|| stopping(()))?;
+    let (mut next, mut merger) = (Some(first), Merger::default());
+    while let Some(window) = next {
+        merger = spawn_blocking(move || merger.add(&window).map(|()| merger)).await.map_err(failure)?.map_err(failure)?;
+        next = windows.recv().await;
+    }
+    let body = spawn_blocking(|| pprof::encode_gzipped(&merger.finish())).await.map_err(failure)?;
+    let name = "attachment; filename=\"profile.pb.gz\"";
+    Ok(([(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_DISPOSITION, name)], body))
+}
+
+fn refusal(status: StatusCode, why: impl std::fmt::Display) -> Refusal {
+    (status, format!("{why:#}\n"))
+}
+
+fn failure(cause: impl std::fmt::Display) -> Refusal {
+    refusal(StatusCode::INTERNAL_SERVER_ERROR, cause)
+}
+
+fn stopping<E>(_: E) -> Refusal {
+    refusal(StatusCode::SERVICE_UNAVAILABLE, "the agent is stopping")
+}
+
+/// `go tool pprof` shows the text of a refusal only if it has this header.
+async fn mark_for_pprof(response: Response) -> impl IntoResponse {
+    ([("x-go-pprof", "1")], response)
+}

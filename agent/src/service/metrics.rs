@@ -1,0 +1,169 @@
+//! The agent's Prometheus metrics. Dashboards rely on the names, so none of them may change.
+
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::info::Info;
+use prometheus_client::registry::{Metric, Registry};
+
+use crate::pipeline::Books;
+use crate::profile::contract::stack;
+
+type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], Counter>;
+type Level = Gauge<u64, AtomicU64>;
+
+/// Why a window is not in the history.
+#[derive(Clone, Copy)]
+pub enum Loss {
+    /// The previous agent died before it had stored the window.
+    Killed,
+    Disk,
+    /// Symbolizing it panicked.
+    Bug,
+}
+
+impl Loss {
+    fn reason(self) -> &'static str {
+        match self {
+            Self::Killed => "killed",
+            Self::Disk => "disk",
+            Self::Bug => "bug",
+        }
+    }
+}
+
+pub struct Metrics {
+    /// Also held while a window is counted, so that every scrape finds the books in balance.
+    registry: Mutex<Registry>,
+    samples_taken: Counter,
+    samples: Counters<2>,
+    incidents: Counters<1>,
+    windows: Counter,
+    windows_lost: Counters<1>,
+    processes: Level,
+    binaries: Level,
+    rule_blocks: Level,
+    map_bytes: Level,
+    pub history_windows: Level,
+    pub history_bytes: Level,
+    reloads: Counters<1>,
+    last_reload_successful: Level,
+}
+
+impl Metrics {
+    /// Adds our metrics to those already in `registry`.
+    pub fn new(mut registry: Registry) -> Self {
+        registry.register_collector(Box::new(OwnProcess { started: SystemTime::now() }));
+        let ours = registry.sub_registry_with_prefix("rootward");
+        ours.register("build", "The agent's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        let metrics = Self {
+            samples_taken: add(ours, "samples_taken", "Samples taken, in the windows closed so far"),
+            samples: add(ours, "samples", "What became of the samples taken"),
+            incidents: add(ours, "incidents", "Troubles that cost no sample"),
+            windows: add(ours, "windows", "Windows closed and symbolized"),
+            windows_lost: add(ours, "windows_lost", "Windows that are not in the history"),
+            processes: add(ours, "processes", "Processes that the sampler follows"),
+            binaries: add(ours, "binaries", "Binaries that the sampler holds"),
+            rule_blocks: add(ours, "rule_blocks", "Blocks of unwind rules that the kernel holds"),
+            map_bytes: add(ours, "bpf_map_bytes", "Kernel memory of BPF maps that does not count as resident"),
+            history_windows: add(ours, "history_windows", "Windows in the history"),
+            history_bytes: add(ours, "history_bytes", "Disk space that the history takes"),
+            reloads: add(ours, "config_reloads", "Reloads of the configuration"),
+            last_reload_successful: add(ours, "config_last_reload_successful", "0 if the last reload was refused"),
+            registry: Mutex::new(registry),
+        };
+        // An alert on `increase()` misses the first event of a series that did not exist before it.
+        metrics.count_samples(&Books::default());
+        for loss in [Loss::Killed, Loss::Disk, Loss::Bug] {
+            metrics.count_lost_windows(loss, 0);
+        }
+        for result in ["applied", "refused"] {
+            metrics.reloads.get_or_create(&[("result", result)]).inc_by(0);
+        }
+        metrics.last_reload_successful.set(1);
+        metrics
+    }
+
+    pub fn count_window(&self, books: &Books) {
+        let _no_scrape = self.registry();
+        self.windows.inc();
+        self.count_samples(books);
+        for (&kind, &count) in &books.incidents {
+            self.incidents.get_or_create(&[("kind", kind)]).inc_by(count);
+        }
+        self.processes.set(books.usage.processes);
+        self.binaries.set(books.usage.binaries);
+        self.rule_blocks.set(books.usage.rule_blocks);
+        self.map_bytes.set(books.usage.unmapped_map_bytes);
+    }
+
+    fn count_samples(&self, books: &Books) {
+        self.samples_taken.inc_by(books.taken);
+        let plain = [(stack::WHOLE, "", books.whole), (stack::REPAIRED, "", books.repaired), ("filtered", "", books.filtered)];
+        let truncated = books.truncated.iter().map(|(&reason, &count)| (stack::TRUNCATED, reason, count));
+        let lost = books.lost.iter().map(|(&reason, &count)| ("lost", reason, count));
+        for (outcome, reason, count) in plain.into_iter().chain(truncated).chain(lost) {
+            self.samples.get_or_create(&[("outcome", outcome), ("reason", reason)]).inc_by(count);
+        }
+    }
+
+    pub fn count_lost_windows(&self, loss: Loss, windows: u64) {
+        self.windows_lost.get_or_create(&[("reason", loss.reason())]).inc_by(windows);
+    }
+
+    pub fn count_reload(&self, applied: bool) {
+        self.last_reload_successful.set(applied.into());
+        self.reloads.get_or_create(&[("result", if applied { "applied" } else { "refused" })]).inc();
+    }
+
+    pub fn render(&self) -> Result<String, fmt::Error> {
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &self.registry()).map(|()| text)
+    }
+
+    fn registry(&self) -> MutexGuard<'_, Registry> {
+        self.registry.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+/// The agent's own cost, read at each scrape, under the names that every Prometheus client uses.
+#[derive(Debug)]
+struct OwnProcess {
+    started: SystemTime,
+}
+
+impl Collector for OwnProcess {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let mut emit = |name, help, metric: &dyn EncodeMetric| {
+            metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)
+        };
+        let cpu = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+        let cpu_seconds = cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9;
+        emit("process_cpu_seconds", "User and system CPU time.", &ConstCounter::new(cpu_seconds))?;
+        let started = self.started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        emit("process_start_time_seconds", "When the agent started.", &ConstGauge::new(started.as_secs()))?;
+        // Out of descriptors, the other metrics are all the more wanted.
+        let Ok(myself) = procfs::process::Process::myself() else { return Ok(()) };
+        if let Ok(memory) = myself.statm() {
+            let bytes = memory.resident * procfs::page_size();
+            emit("process_resident_memory_bytes", "Resident memory.", &ConstGauge::new(bytes))?;
+        }
+        if let Ok(descriptors) = myself.fd_count() {
+            emit("process_open_fds", "Open file descriptors.", &ConstGauge::new(descriptors as u64))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,182 @@
+//! Running `rootward record`, and judging what it wrote.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{CommandExt as _, Finished, Profile, Running, Truth, in_guest, rootward, scratch};
+
+const PROFILE: &str = "profile.pb.gz";
+const BOOKS: &str = "books.json";
+
+/// A `rootward record` to run. It names the output files itself.
+pub struct Record {
+    command: Command,
+    frequency: u32,
+    folder: TempDir,
+}
+
+impl Default for Record {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Record {
+    /// Samples at 997 Hz, or at the 97 Hz that an emulated CPU can bear.
+    pub fn new() -> Self {
+        Self::at(if in_guest() { 97 } else { 997 })
+    }
+
+    pub fn at(frequency: u32) -> Self {
+        Self::through(rootward(), frequency)
+    }
+
+    /// Runs it through `command`, which ends in the path of the binary: `unshare … rootward`, say.
+    pub fn through(mut command: Command, frequency: u32) -> Self {
+        let folder = scratch();
+        command.args(["record", "-F", &frequency.to_string()]);
+        command
+            .arg("-o")
+            .arg(folder.path().join(PROFILE))
+            .arg("--summary-json")
+            .arg(folder.path().join(BOOKS));
+        Self { command, frequency, folder }
+    }
+
+    /// Adds flags. They go before the target.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(args);
+        self
+    }
+
+    pub fn env(mut self, key: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(key, value);
+        self
+    }
+
+    /// The target `-- PROGRAM ARGS`.
+    pub fn command(self, program: impl AsRef<OsStr>, args: &[&str]) -> Self {
+        self.args([OsStr::new("--"), program.as_ref()]).args(args)
+    }
+
+    /// The target `-p PID`.
+    pub fn pid(self, pid: u32) -> Self {
+        self.args(["-p", &pid.to_string()])
+    }
+
+    /// The target `--cgroup PATH`.
+    pub fn cgroup(self, path: &Path) -> Self {
+        self.args([OsStr::new("--cgroup"), path.as_os_str()])
+    }
+
+    /// Records to the end, and asserts success.
+    #[track_caller]
+    pub fn run(self) -> Recording {
+        self.start().finish()
+    }
+
+    /// Records in the background.
+    pub fn start(mut self) -> Recorder {
+        Recorder { process: self.command.start(), frequency: self.frequency, folder: self.folder }
+    }
+}
+
+/// A `rootward record` that is under way.
+pub struct Recorder {
+    pub process: Running,
+    frequency: u32,
+    folder: TempDir,
+}
+
+impl Recorder {
+    /// Returns once samples are being taken.
+    #[track_caller]
+    pub fn sampling(self) -> Self {
+        self.process.wait_for_output("Recording");
+        self
+    }
+
+    /// Ends the recording as Ctrl-C would, and asserts success.
+    #[track_caller]
+    pub fn stop(self) -> Recording {
+        self.process.signal(libc::SIGINT);
+        self.finish()
+    }
+
+    /// Waits for its end, and asserts success.
+    #[track_caller]
+    pub fn finish(self) -> Recording {
+        self.finish_with(0)
+    }
+
+    /// Waits for its end, and asserts the exit status.
+    #[track_caller]
+    pub fn finish_with(self, code: i32) -> Recording {
+        let output = self.process.wait().expect_code(code);
+        let books = fs::read(self.folder.path().join(BOOKS))
+            .unwrap_or_else(|_| panic!("no summary from {output}"));
+        Recording {
+            profile: Profile::read(self.folder.path().join(PROFILE)),
+            books: serde_json::from_slice(&books).expect("the summary is not JSON"),
+            output,
+            frequency: self.frequency,
+            folder: self.folder,
+        }
+    }
+}
+
+/// What a `rootward record` left.
+pub struct Recording {
+    pub profile: Profile,
+    /// What `--summary-json` wrote.
+    pub books: Value,
+    pub output: Finished,
+    pub frequency: u32,
+    folder: TempDir,
+}
+
+impl Recording {
+    /// The pprof file. It goes when `self` does.
+    pub fn path(&self) -> PathBuf {
+        self.folder.path().join(PROFILE)
+    }
+
+    /// A count from the summary. One that is kept by reason, such as `lost`, is added up.
+    #[track_caller]
+    pub fn booked(&self, key: &str) -> i64 {
+        match &self.books[key] {
+            Value::Object(by_reason) => by_reason.values().filter_map(Value::as_i64).sum(),
+            count => count.as_i64().unwrap_or_else(|| panic!("no count {key} in {}", self.books)),
+        }
+    }
+
+    /// The samples that `cpu_seconds` of work should get.
+    pub fn due(&self, cpu_seconds: f64) -> f64 {
+        cpu_seconds * f64::from(self.frequency)
+    }
+
+    /// Asserts that 97% of the samples due for `cpu_seconds` are whole and have exactly this stack.
+    ///
+    /// An emulated timer skips beats whenever the host is busy, so in a guest far fewer must do.
+    #[track_caller]
+    pub fn assert_exact(&self, truth: &Truth, cpu_seconds: f64) {
+        let exact = self.profile.count(|sample| sample.is_whole() && truth.matches(sample));
+        let due = self.due(cpu_seconds);
+        let least = due * if in_guest() { 0.3 } else { 0.97 };
+        assert!(
+            exact as f64 >= least,
+            "{exact} of {due:.0} samples due have {truth:?}\n{}",
+            self.describe()
+        );
+    }
+
+    /// The heaviest stacks and the summary, for the message of a failed assertion.
+    pub fn describe(&self) -> String {
+        format!("{}{}\n{}", self.profile.describe(), self.books, self.output.stderr)
+    }
+}

@@ -1,0 +1,61 @@
+//! Saying what a task lacks, and installing it.
+
+mod apt;
+mod rust;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+pub use apt::{debian_packages, real_package, unpack_debian_package};
+pub use rust::{RUST_SOURCES, rust_with_sources};
+use xshell::cmd;
+
+use crate::workspace::{cache_dir, shell};
+
+/// The folder `name` of the cache. If it is missing, `make` fills it, and a failure leaves nothing.
+pub fn cached(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let cache = cache_dir()?;
+    let folder = cache.join(name);
+    if !folder.exists() {
+        eprintln!("Missing: {name}. Installing it in {}", cache.display());
+        fs::create_dir_all(&cache)?;
+        let staging = tempfile::tempdir_in(&cache)?;
+        let staged = staging.path().join(name);
+        make(&staged).with_context(|| format!("cannot install {name}"))?;
+        fs::rename(staged, &folder)?;
+    }
+    Ok(folder)
+}
+
+/// Installs a Debian package, unless its `program` is on PATH already, from wherever.
+pub fn program_or_package(program: &str, package: &str) -> Result<()> {
+    if which::which(program).is_ok() { Ok(()) } else { debian_packages(&[package]) }
+}
+
+/// A program written in Rust that Debian lacks: conda-forge's build if we can, else one of our own.
+pub fn rust_program(name: &str, version: &str) -> Result<PathBuf> {
+    let build = |folder: &Path| {
+        let shell = shell()?;
+        Ok(cmd!(shell, "cargo install --locked {name}@{version} --root {folder}").run()?)
+    };
+    let prefix = if has_conda() {
+        conda_package(name, version)
+    } else {
+        cached(&format!("{name}-{version}"), build)
+    };
+    Ok(prefix?.join("bin").join(name))
+}
+
+fn has_conda() -> bool {
+    which::which("micromamba").is_ok()
+}
+
+/// One conda-forge package, without its dependencies.
+fn conda_package(name: &str, version: &str) -> Result<PathBuf> {
+    cached(&format!("{name}-{version}"), |folder| {
+        let shell = shell()?;
+        let create = cmd!(shell, "micromamba create --quiet --yes --no-deps --channel conda-forge");
+        Ok(create.arg("--prefix").arg(folder).arg(format!("{name}={version}")).run()?)
+    })
+}

@@ -1,0 +1,93 @@
+//! `cargo xtask test`: the unit tests, then the end-to-end suites against the release binary.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use rootward_tests::BINARY_VARIABLE;
+use serde_json::Value;
+use xshell::cmd;
+
+use crate::setup;
+use crate::workspace::{as_root, release_binary, root, shell};
+
+/// Compilers for the workloads, and the real counterparts that tests compare with.
+const PACKAGES: &[&str] = &[
+    "binutils",
+    "clang-22",
+    "debuginfod",
+    "dwz",
+    "elfutils",
+    "g++",
+    "gcc",
+    "iproute2",
+    "libc6-dev",
+    "libclang-rt-22-dev",
+    "libssl-dev",
+    "lld-22",
+    "llvm-22",
+    "mold",
+    "musl-tools",
+    "openssl",
+    "xz-utils",
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only this end-to-end suite, a folder of tests/suites
+    suite: Option<String>,
+    /// Run only the tests whose name contains one of these
+    names: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    setup::debian_packages(PACKAGES)?;
+    setup::program_or_package("go", "golang-go")?;
+    let shell = shell()?;
+    let mut failed = Vec::new();
+    if args.suite.is_none()
+        && cmd!(shell, "cargo test --workspace --lib --bins --no-fail-fast").run().is_err()
+    {
+        failed.push("the unit tests".to_owned());
+    }
+
+    let mut suites = build_suites()?;
+    suites.retain(|name, _| {
+        args.suite.as_ref().map_or(name != crate::vm::SUITE, |chosen| chosen == name)
+    });
+    ensure!(!suites.is_empty(), "there is no such suite: see tests/suites");
+    shell.set_var(BINARY_VARIABLE, release_binary()?);
+    shell.set_var("CARGO_MANIFEST_DIR", root().join("tests"));
+    shell.change_dir("tests");
+    for (name, executable) in suites {
+        let start = Instant::now();
+        // Each test keeps a core busy with a workload, and many count the samples that it gets.
+        let outcome = as_root(&shell, [executable]).arg("--test-threads=2").args(&args.names).run();
+        eprintln!("Suite {name} took {:.0?}", start.elapsed());
+        failed.extend(outcome.is_err().then_some(name));
+    }
+    ensure!(failed.is_empty(), "these failed: {}", failed.join(", "));
+    Ok(())
+}
+
+/// Compiles the end-to-end suites, and gives each one's executable.
+pub fn build_suites() -> Result<BTreeMap<String, PathBuf>> {
+    let shell = shell()?;
+    let messages = cmd!(
+        shell,
+        "cargo test --workspace --test * --no-run --message-format=json-render-diagnostics"
+    );
+    let mut suites = BTreeMap::new();
+    for line in messages.read()?.lines() {
+        let message: Value = serde_json::from_str(line).context("Cargo's message is not JSON")?;
+        let target = &message["target"];
+        if let (Some(name), Some(executable)) =
+            (target["name"].as_str(), message["executable"].as_str())
+            && target["kind"][0] == "test"
+        {
+            suites.insert(name.to_owned(), executable.into());
+        }
+    }
+    Ok(suites)
+}

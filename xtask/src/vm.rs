@@ -1,0 +1,115 @@
+//! `cargo xtask vm`: the tests that depend on the kernel, on Debian's kernels in QEMU.
+
+use std::fmt::Write as _;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rootward_tests::{BINARY_VARIABLE, GUEST_VARIABLE, PREPARE_VARIABLE, WORKLOADS_VARIABLE};
+use xshell::cmd;
+
+use crate::guest::{self, Image, Kernel};
+use crate::workspace::{release_binary, root, shell, target_dir};
+use crate::{setup, test};
+
+/// The suite that changes the whole machine, and so runs nowhere else.
+pub const SUITE: &str = "guest";
+
+/// Each suite, with the arguments that choose those of its tests that guests run.
+const SELECTION: &[(&str, &[&str])] = &[
+    (SUITE, &[]),
+    ("record", &["exact::", "signals::", "kernel::", "lives::", "libraries::", "--skip", "host_"]),
+    ("waits", &["--skip", "host_"]),
+    ("service", &["guest::", "--include-ignored"]),
+];
+
+const PASSED: &str = "Every suite passed";
+const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Boot only this kernel
+    #[arg(long)]
+    kernel: Option<Kernel>,
+    /// Run only this suite
+    suite: Option<String>,
+    /// Run the tests whose name contains one of these, in place of the usual choice
+    names: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    setup::debian_packages(guest::PACKAGES)?;
+    let names: Vec<_> = args.names.iter().map(String::as_str).collect();
+    let mut selection = SELECTION.to_vec();
+    selection.retain(|(suite, _)| args.suite.as_deref().is_none_or(|chosen| chosen == *suite));
+    if let (Some(suite), [_, ..]) = (&args.suite, &names[..]) {
+        selection = vec![(suite, &names)];
+    }
+    ensure!(!selection.is_empty(), "guests usually run no test of that suite: name the tests too");
+
+    let image = image_of(&selection)?;
+    let initramfs = image.pack()?;
+    let mut failed = Vec::new();
+    for kernel in args.kernel.map_or(Kernel::ALL.to_vec(), |kernel| vec![kernel]) {
+        if !kernel.boot(&initramfs, "", TIME_LIMIT)?.contains(PASSED) {
+            failed.push(kernel.series());
+        }
+    }
+    ensure!(failed.is_empty(), "tests failed on Linux {}", failed.join(" and "));
+    Ok(())
+}
+
+/// The suites and all that they need, at the paths that these have on the host.
+fn image_of(selection: &[(&str, &[&str])]) -> Result<Image> {
+    let image = Image::new()?;
+    let (suites, package) = (test::build_suites()?, root().join("tests"));
+    let shell = shell()?;
+    let workloads = shell.create_dir(target_dir().join("guest-workloads"))?;
+    shell.set_var(WORKLOADS_VARIABLE, &workloads);
+    shell.set_var("CARGO_MANIFEST_DIR", &package);
+
+    let mut runs = String::new();
+    for &(suite, choice) in selection {
+        let executable = suites.get(suite).with_context(|| format!("there is no suite {suite}"))?;
+        let listing = cmd!(shell, "{executable} --list {choice...}").read()?;
+        ensure!(listing.contains(": test"), "no test of the suite {suite} matches {choice:?}");
+        let prepare = cmd!(shell, "{executable} {choice...}").env(PREPARE_VARIABLE, "1");
+        prepare.quiet().ignore_status().ignore_stdout().ignore_stderr().run()?;
+        image.program(executable, format!("/suites/{suite}"))?;
+        // The suite `guest` prints figures that are worth reading.
+        let show = if suite == SUITE { "--nocapture" } else { "" };
+        writeln!(
+            runs,
+            "/suites/{suite} --test-threads=1 --color=never {show} {} || failed=1",
+            choice.join(" ")
+        )?;
+    }
+    for built in shell.read_dir(&workloads)? {
+        shell.read_dir(built)?.iter().try_for_each(|file| image.libraries_of(file))?;
+    }
+    for folder in [&workloads, &package.join("workloads")] {
+        image.copy(folder, folder)?;
+    }
+    image.program(release_binary()?, "/bin/rootward")?;
+    image.program(which::which("busybox")?, "/bin/busybox")?;
+    image.script("/init", &init_script(&package, &workloads, &runs))?;
+    Ok(image)
+}
+
+fn init_script(package: &Path, workloads: &Path, runs: &str) -> String {
+    format!(
+        "#!/bin/busybox sh
+/bin/busybox --install -s /bin
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+ip link set lo up
+export PATH=/bin {GUEST_VARIABLE}=1 {BINARY_VARIABLE}=/bin/rootward
+export CARGO_MANIFEST_DIR={package:?} {WORKLOADS_VARIABLE}={workloads:?}
+uname -rv
+{runs}[ -z \"$failed\" ] && echo {PASSED}
+poweroff -f
+"
+    )
+}
