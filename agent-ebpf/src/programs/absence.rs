@@ -1,0 +1,217 @@
+//! Time off the CPU. The scheduler's hooks only note times; whether a stack is worth walking is
+//! decided when the thread runs again, since its user stack has not changed meanwhile.
+
+use core::ffi::c_void;
+use core::ptr;
+
+use aya_ebpf::helpers::generated::{
+    bpf_get_prandom_u32, bpf_get_task_stack, bpf_ktime_get_ns, bpf_seq_write,
+};
+use rootward_ebpf::record::{Absence, Header, MAX_KERNEL_FRAMES, counter};
+use rootward_ebpf::settings::scope;
+
+use crate::maps::{self, SNAPSHOT, THREADS, setting};
+use crate::sample::{self, Context, Scratch};
+use crate::task::{self, Task, UserRegisters};
+
+const TASK_RUNNING: u32 = 0;
+const TASK_DEAD: u32 = 0x80;
+
+#[derive(Default)]
+#[repr(C)]
+pub struct Thread {
+    /// Zero while the thread runs.
+    out_at: u64,
+    woken_at: u64,
+    /// Nanoseconds of short absences since the last one that was reported.
+    unreported: u64,
+    state: u32,
+    /// The agent has seen this absence, and waits to hear of its end.
+    is_watched: u32,
+}
+
+#[repr(C)]
+pub struct Snapshot {
+    header: Header,
+    kernel_frames: [u64; MAX_KERNEL_FRAMES],
+    registers: UserRegisters,
+}
+
+#[inline(always)]
+fn now() -> u64 {
+    // SAFETY: the helper has no arguments.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+fn find(task: u64) -> Option<&'static mut Thread> {
+    // SAFETY: the scheduler orders the hooks of one thread, and the map's memory is never freed.
+    THREADS.get_ptr_mut(task).map(|thread| unsafe { &mut *thread })
+}
+
+#[inline(always)]
+fn find_or_add(task: u64) -> Option<&'static mut Thread> {
+    const ONLY_IF_NEW: u64 = 1;
+    find(task).or_else(|| {
+        // A random start makes the sampling fair to threads that never wait for long in all.
+        // SAFETY: the helper has no arguments.
+        let start = unsafe { bpf_get_prandom_u32() }.checked_rem(setting!(long_absence))?;
+        let thread = Thread { unreported: start.into(), ..Thread::default() };
+        let _ = THREADS.insert(task, thread, ONLY_IF_NEW);
+        find(task).or_else(|| {
+            maps::count(counter::TOO_MANY_THREADS);
+            None
+        })
+    })
+}
+
+impl Thread {
+    #[inline(always)]
+    fn leave(&mut self, state: u32) {
+        self.out_at = now();
+        self.woken_at = if state == TASK_RUNNING { self.out_at } else { 0 };
+        self.state = state;
+        self.is_watched = 0;
+    }
+
+    /// How many nanoseconds an absence of `length` stands for: 0 for just itself, none if it is
+    /// left out.
+    #[inline(always)]
+    fn weigh(&mut self, length: u64) -> Option<u64> {
+        let long = setting!(long_absence).into();
+        if length >= long || self.is_watched != 0 {
+            return Some(0);
+        }
+        self.unreported += length;
+        self.unreported = self.unreported.checked_sub(long)?;
+        Some(long)
+    }
+
+    #[inline(always)]
+    fn report(&self, task: Task, first_argument: u64, stands_for: u64, absence: &mut Absence) {
+        absence.out_at = self.out_at;
+        absence.woken_at = self.woken_at;
+        absence.stands_for = stands_for;
+        absence.state = self.state;
+        absence.in_io_wait = task.in_io_wait();
+        absence.file_mode = task.file_mode(first_argument);
+    }
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp/sched_switch")]
+extern "C" fn on_switch(arguments: &[u64; 2]) -> u32 {
+    let (is_preempted, leaving) = (arguments[0] as u8 != 0, arguments[1]);
+    let task = Task::current();
+    let state = if is_preempted { TASK_RUNNING } else { task.state() };
+    if state & TASK_DEAD != 0 {
+        let _ = THREADS.remove(leaving);
+    } else if task.is_current_in_scope()
+        && (state != TASK_RUNNING || setting!(wants_delays) != 0)
+        && let Some(thread) = find_or_add(leaving)
+    {
+        thread.leave(state);
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp/sched_wakeup")]
+extern "C" fn on_wakeup(arguments: &[u64; 1]) -> u32 {
+    if let Some(thread) = find(arguments[0])
+        && thread.woken_at == 0
+    {
+        thread.woken_at = now();
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp/sched_wakeup_new")]
+extern "C" fn on_new_thread(arguments: &[u64; 1]) -> u32 {
+    if Task::current().is_current_in_scope()
+        && let Some(thread) = find_or_add(arguments[0])
+    {
+        thread.leave(TASK_RUNNING);
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp/sched_exit_tp")]
+extern "C" fn on_resume(context: *mut c_void) -> u32 {
+    resume(context);
+    0
+}
+
+/// For kernels without the tracepoint.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "kprobe")]
+extern "C" fn on_resume_kprobe(context: *mut c_void) -> u32 {
+    resume(context);
+    0
+}
+
+#[inline(always)]
+fn resume(context: *mut c_void) {
+    let task = Task::current();
+    let Some(thread) = find(task.address()).filter(|thread| thread.out_at != 0) else { return };
+    let now = now();
+    if let Some(stands_for) = thread.weigh(now.saturating_sub(thread.out_at))
+        && task.is_current_in_scope()
+        && let Some(scratch) = Scratch::of(Context::Scheduler)
+    {
+        scratch.describe(task, now);
+        thread.report(task, scratch.header.syscall_argument, stands_for, &mut scratch.header.absence);
+        scratch.send_with_stack(task, context);
+    }
+    thread.out_at = 0;
+}
+
+/// The kernel's `bpf_iter__task`.
+#[repr(C)]
+struct Iteration {
+    /// Points to a structure that begins with the file being read.
+    meta: *const *mut c_void,
+    task: Task,
+}
+
+/// Run by the agent: writes a header and the kernel frames of each thread that is off the CPU now,
+/// and starts the clock for those that left it before we came. The agent checks a cgroup's bounds.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+extern "C" fn list_absent(iteration: &Iteration) -> u32 {
+    let task = iteration.task;
+    if task.0.is_null() || task.is_on_cpu() || task.state() & TASK_DEAD != 0 {
+        return 0;
+    }
+    if setting!(scope) != scope::HOST && !task::is_marked(task.pid()) {
+        return 0;
+    }
+    let (Some(thread), Some(snapshot)) = (find_or_add(task.address()), maps::value(&SNAPSHOT, 0))
+    else {
+        return 0;
+    };
+    if thread.out_at == 0 {
+        thread.leave(task.state());
+        if task.is_on_cpu() {
+            thread.out_at = 0;
+            return 0;
+        }
+    }
+    thread.is_watched = 1;
+    let Snapshot { header, kernel_frames, registers } = snapshot;
+    task.copy_user_registers(registers);
+    sample::describe(header, task, registers, now());
+    thread.report(task, registers.di, 0, &mut header.absence);
+    let capacity = size_of_val(kernel_frames) as u32;
+    // SAFETY: the sizes are those of the buffers, and the frames follow the header.
+    unsafe {
+        let bytes = bpf_get_task_stack(task.0.cast(), kernel_frames.as_mut_ptr().cast(), capacity, 0);
+        let bytes = bytes.clamp(0, capacity.into()) as u32;
+        header.kernel_frames = (bytes / 8) as u16;
+        let record = ptr::from_ref(snapshot).cast();
+        bpf_seq_write((*iteration.meta).cast(), record, size_of::<Header>() as u32 + bytes);
+    }
+    0
+}

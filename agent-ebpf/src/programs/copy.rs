@@ -1,0 +1,107 @@
+//! Handing the rest of a stack to the agent, within a budget.
+
+use aya_ebpf::helpers::generated::{
+    bpf_probe_read_kernel, bpf_probe_read_user, bpf_ringbuf_reserve, bpf_ringbuf_submit,
+};
+use rootward_ebpf::PAGE_BYTES;
+use rootward_ebpf::record::{MAX_COPIED_PAGES, PageCopy, register};
+
+use crate::maps::{self, RECORDS, fresh, setting};
+use crate::sample::{MAX_HEAD_BYTES, Scratch, ring_fill};
+use crate::task::Task;
+
+/// Functions may keep data, saved registers too, this far below the stack pointer.
+const RED_ZONE_BYTES: u64 = 128;
+/// A top further away than this belongs to another stack: we are on a fiber or a goroutine.
+const MAX_STACK_BYTES: u64 = 64 << 20;
+const PAGES_OF_UNKNOWN_STACK: u64 = 8;
+/// Copied whatever the budget says, so that the agent always learns of the next frames.
+const MIN_PAGES: u64 = 2;
+/// From this size on, a copy costs more than waking the agent to make it the last of its kind.
+const URGENT_PAGES: u64 = 16;
+/// 128 MiB a second on each CPU.
+const NANOS_PER_PAGE: u64 = 30_500;
+const BURST_PAGES: u64 = 8 * MAX_COPIED_PAGES;
+
+const PAGE_COPY_BYTES: u64 = size_of::<PageCopy>() as u64;
+const MAX_RECORD_BYTES: u64 = MAX_HEAD_BYTES + MAX_COPIED_PAGES * PAGE_COPY_BYTES;
+
+/// A token bucket, kept as the time until which its tokens are spent.
+#[repr(C)]
+pub struct Budget {
+    spent_until: u64,
+    record_bytes: u64,
+}
+
+impl Budget {
+    #[inline(always)]
+    fn take(&mut self, wanted: u64, now: u64) -> u64 {
+        let spent_until = self.spent_until.max(now.saturating_sub(BURST_PAGES * NANOS_PER_PAGE));
+        let affordable = now.saturating_sub(spent_until) / NANOS_PER_PAGE;
+        // A third of what is free at most, so that copies never crowd out later samples.
+        let room = u64::from(setting!(ring_bytes).saturating_sub(ring_fill())) / 3 / PAGE_BYTES;
+        let pages = wanted.min(affordable.max(MIN_PAGES)).min(room).min(MAX_COPIED_PAGES);
+        self.spent_until = now.min(spent_until + pages * NANOS_PER_PAGE);
+        pages
+    }
+}
+
+impl Scratch {
+    /// False if the ring has no room for a copy.
+    #[inline(always)]
+    pub fn send_with_copy(&mut self, task: Task) -> bool {
+        self.plan_copy(task);
+        self.send_planned_copy()
+    }
+
+    #[inline(never)]
+    fn plan_copy(&mut self, task: Task) {
+        let sp = self.header.registers[register::SP];
+        let start = sp.wrapping_sub(RED_ZONE_BYTES) & !(PAGE_BYTES - 1);
+        let wanted = match task.bytes_to_stack_top(sp) {
+            above @ ..MAX_STACK_BYTES => (sp.wrapping_sub(start) + above) / PAGE_BYTES + 1,
+            _ => PAGES_OF_UNKNOWN_STACK,
+        };
+        let pages = self.budget.take(wanted, self.header.time);
+        // A stack that began elsewhere is cut at the end of this one, however small the copy.
+        let is_alternate = task.is_on_alternate_stack(sp);
+        self.is_urgent |= u64::from(pages < wanted || pages >= URGENT_PAGES || is_alternate);
+        self.header.copy_start = start;
+        self.header.copied_pages = pages as u16;
+        self.budget.record_bytes = self.head_bytes() + pages * PAGE_COPY_BYTES;
+    }
+
+    #[inline(never)]
+    fn send_planned_copy(&mut self) -> bool {
+        // A reservation's size must be a constant. The verifier follows each round of this loop on
+        // its own, and so sees one.
+        let mut size = 3 * PAGE_BYTES;
+        while size < fresh(&self.budget.record_bytes) && size < MAX_RECORD_BYTES {
+            size = (size + size / 2).next_multiple_of(8).min(MAX_RECORD_BYTES);
+        }
+        // SAFETY: the map is a ring buffer.
+        let record = unsafe { bpf_ringbuf_reserve(maps::raw(&RECORDS), size, 0) };
+        if record.is_null() {
+            return false;
+        }
+        let head_bytes = self.head_bytes().min(size.min(MAX_HEAD_BYTES));
+        // SAFETY: the length fits both the record and the scratch space.
+        unsafe { bpf_probe_read_kernel(record, head_bytes as u32, self.head()) };
+        for page in 0..MAX_COPIED_PAGES {
+            let offset = self.head_bytes() + page * PAGE_COPY_BYTES;
+            if page >= fresh(&self.header.copied_pages).into() || offset > size - PAGE_COPY_BYTES {
+                break;
+            }
+            let source = self.header.copy_start.wrapping_add(page * PAGE_BYTES);
+            // SAFETY: the page lies within the record, as just checked; the helper checks the source.
+            unsafe {
+                let copy = record.byte_add(offset as usize).cast::<PageCopy>();
+                let bytes = (&raw mut (*copy).bytes).cast();
+                (*copy).error = bpf_probe_read_user(bytes, PAGE_BYTES as u32, source as _);
+            }
+        }
+        // SAFETY: the record was reserved above.
+        unsafe { bpf_ringbuf_submit(record, self.wake_flag()) };
+        true
+    }
+}

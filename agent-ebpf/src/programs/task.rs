@@ -1,0 +1,238 @@
+//! Reading the kernel's `task_struct`.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::generated::{
+    bpf_current_task_under_cgroup, bpf_get_current_pid_tgid, bpf_get_current_task_btf,
+    bpf_probe_read_kernel, bpf_task_pt_regs,
+};
+use rootward_ebpf::record::Image;
+use rootward_ebpf::settings::{PidNamespace, scope};
+
+use crate::maps::{self, CGROUP, PID_NAMESPACE, setting};
+
+/// A pointer whose type the verifier knows, so that its fields can be loaded without a helper.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Task(pub *mut u8);
+
+/// The kernel's `pt_regs`.
+#[repr(C)]
+pub struct UserRegisters {
+    pub r15: u64,
+    pub r14: u64,
+    pub r13: u64,
+    pub r12: u64,
+    pub bp: u64,
+    pub bx: u64,
+    pub r11: u64,
+    pub r10: u64,
+    pub r9: u64,
+    pub r8: u64,
+    pub ax: u64,
+    pub cx: u64,
+    pub dx: u64,
+    pub si: u64,
+    pub di: u64,
+    pub syscall: i64,
+    pub ip: u64,
+    pub cs: u64,
+    flags: u64,
+    pub sp: u64,
+}
+
+/// Zero if the address is bad.
+#[inline(always)]
+fn read<T>(base: u64, offset: u32) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    let address = base.wrapping_add(offset.into());
+    // SAFETY: the helper checks the source and always fills the value. `T` is only ever an integer.
+    unsafe {
+        bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, address as _);
+        value.assume_init()
+    }
+}
+
+/// The number that a `struct pid` has in the agent's namespace, or 0 if it is outside.
+#[inline(always)]
+fn number(pid: u64) -> u32 {
+    let Some(ours) = maps::value(&PID_NAMESPACE, 0) else { return 0 };
+    let upid = upid(pid, ours.level);
+    let is_inside = u64::from(read::<u32>(pid, setting!(offsets.pid_level))) >= ours.level
+        && read::<u64>(upid, setting!(offsets.upid_ns)) == ours.address;
+    if is_inside { read(upid, 0) } else { 0 }
+}
+
+#[inline(always)]
+fn upid(pid: u64, level: u64) -> u64 {
+    let numbers = pid.wrapping_add(setting!(offsets.pid_numbers).into());
+    numbers.wrapping_add(level.wrapping_mul(setting!(offsets.upid_size).into()))
+}
+
+/// For a task that a raw tracepoint passes as a bare number.
+#[inline(always)]
+pub fn pid_of_untyped(task: u64) -> u32 {
+    let leader = read(task, setting!(offsets.task_group_leader));
+    number(read(leader, setting!(offsets.task_thread_pid)))
+}
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no arguments.
+        Self(unsafe { bpf_get_current_task_btf() }.cast())
+    }
+
+    #[inline(always)]
+    fn field<T>(self, offset: u32) -> T {
+        // SAFETY: the verifier checks the load against the kernel's own type.
+        unsafe { self.0.add(offset as usize).cast::<T>().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0 as u64
+    }
+
+    #[inline(always)]
+    fn leader(self) -> Self {
+        self.field(setting!(offsets.task_group_leader))
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        self.leader().tid()
+    }
+
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        number(read(self.address(), setting!(offsets.task_thread_pid)))
+    }
+
+    #[inline(always)]
+    pub fn pid_namespace(self) -> PidNamespace {
+        let pid = read(self.address(), setting!(offsets.task_thread_pid));
+        let level = read::<u32>(pid, setting!(offsets.pid_level)).into();
+        PidNamespace { address: read(upid(pid, level), setting!(offsets.upid_ns)), level }
+    }
+
+    /// Only for the current task. This runs for every thread of the host, so it is kept short.
+    #[inline(always)]
+    pub fn is_current_in_scope(self) -> bool {
+        // SAFETY: the map is one of cgroups, and has this entry.
+        let is_in_cgroup = || unsafe { bpf_current_task_under_cgroup(maps::raw(&CGROUP), 0) } == 1;
+        if setting!(scope) == scope::CGROUP && !is_in_cgroup() {
+            return false;
+        }
+        let pid = match maps::value(&PID_NAMESPACE, 0) {
+            // SAFETY: the helper has no arguments.
+            Some(PidNamespace { level: 0, .. }) => (unsafe { bpf_get_current_pid_tgid() } >> 32) as _,
+            _ => self.pid(),
+        };
+        if setting!(scope) == scope::MARKED_PROCESSES { is_marked(pid) } else { pid != 0 }
+    }
+
+    #[inline(always)]
+    pub fn image(self) -> Image {
+        Image {
+            start_time: self.leader().field(setting!(offsets.task_start_time)),
+            exec_count: self.field(setting!(offsets.task_self_exec_id)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn copy_name(self, name: &mut [u8; 16]) {
+        let comm = self.address().wrapping_add(setting!(offsets.task_comm).into());
+        // SAFETY: the helper checks the source, and the size is the buffer's.
+        unsafe { bpf_probe_read_kernel(name.as_mut_ptr().cast(), 16, comm as _) };
+    }
+
+    #[inline(always)]
+    pub fn copy_user_registers(self, registers: &mut UserRegisters) {
+        let size = size_of::<UserRegisters>() as u32;
+        // SAFETY: the helper checks the source, and the size is the buffer's.
+        unsafe {
+            let source = bpf_task_pt_regs(self.0.cast());
+            bpf_probe_read_kernel(core::ptr::from_mut(registers).cast(), size, source as _);
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_kernel_thread(self) -> bool {
+        const PF_KTHREAD: u32 = 0x0020_0000;
+        self.field::<u32>(setting!(offsets.task_flags)) & PF_KTHREAD != 0
+    }
+
+    #[inline(always)]
+    pub fn is_exiting(self) -> bool {
+        const PF_EXITING: u32 = 0x4;
+        self.field::<u32>(setting!(offsets.task_flags)) & PF_EXITING != 0
+    }
+
+    #[inline(always)]
+    fn bit(self, position: u32) -> u8 {
+        read::<u8>(self.address(), position / 8) >> (position % 8) & 1
+    }
+
+    #[inline(always)]
+    pub fn is_in_exec(self) -> bool {
+        self.bit(setting!(offsets.task_in_execve_bit)) != 0
+    }
+
+    #[inline(always)]
+    pub fn in_io_wait(self) -> u16 {
+        self.bit(setting!(offsets.task_in_iowait_bit)).into()
+    }
+
+    #[inline(always)]
+    pub fn state(self) -> u32 {
+        self.field(setting!(offsets.task_state))
+    }
+
+    #[inline(always)]
+    pub fn is_on_cpu(self) -> bool {
+        read::<u8>(self.address(), setting!(offsets.task_on_cpu)) != 0
+    }
+
+    #[inline(always)]
+    fn alternate_stack(self) -> (u64, u64) {
+        (self.field(setting!(offsets.task_sas_ss_sp)), self.field(setting!(offsets.task_sas_ss_size)))
+    }
+
+    #[inline(always)]
+    pub fn is_on_alternate_stack(self, sp: u64) -> bool {
+        let (start, size) = self.alternate_stack();
+        sp.wrapping_sub(start) < size
+    }
+
+    /// How many bytes of stack lie above `sp`, going by the nearest known top: that of the main
+    /// thread's stack, of the alternate stack, or the thread's control block, which libc puts there.
+    #[inline(always)]
+    pub fn bytes_to_stack_top(self, sp: u64) -> u64 {
+        let task = self.address();
+        let main = read(read(task, setting!(offsets.task_mm)), setting!(offsets.mm_start_stack));
+        let thread = read(task, setting!(offsets.task_fsbase));
+        if self.is_on_alternate_stack(sp) {
+            let (start, size) = self.alternate_stack();
+            return start.wrapping_add(size).wrapping_sub(sp);
+        }
+        u64::wrapping_sub(main, sp).min(u64::wrapping_sub(thread, sp))
+    }
+
+    /// Zero unless `descriptor` is open.
+    #[inline(always)]
+    pub fn file_mode(self, descriptor: u64) -> u16 {
+        let files = read(self.address(), setting!(offsets.task_files));
+        let table = read(files, setting!(offsets.files_fdt));
+        if descriptor >= read::<u32>(table, setting!(offsets.fdtable_max_fds)).into() {
+            return 0;
+        }
+        let file = read(read(table, setting!(offsets.fdtable_fd)), descriptor as u32 * 8);
+        read(read(file, setting!(offsets.file_inode)), setting!(offsets.inode_mode))
+    }
+}
+
+#[inline(always)]
+pub fn is_marked(pid: u32) -> bool {
+    maps::mark(pid).is_some_and(|mark| *mark != 0)
+}

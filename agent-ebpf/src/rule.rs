@@ -1,0 +1,72 @@
+//! How to get from a frame to its caller, in 32 bits.
+
+/// Bits 0-2 hold the kind, 3-7 and 8-12 where `rbp` and `rbx` are saved, and the rest the distance
+/// in words from the base register to the canonical frame address (CFA). The return address lies
+/// just below the CFA. Whatever does not fit is a [`Rule::MISS`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rule(pub u32);
+
+/// The register from which the CFA is counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Base {
+    Sp = 1,
+    Bp = 2,
+    Bx = 3,
+}
+
+/// Where the caller's value of a register is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Saved(u32);
+
+impl Saved {
+    pub const UNCHANGED: Self = Self(0);
+    /// The word just below the CFA is the return address, so its number is free to mean this.
+    pub const LOST: Self = Self(1);
+
+    pub fn at_cfa_offset(bytes: i64) -> Option<Self> {
+        (bytes % 8 == 0 && (-31 * 8..=-2 * 8).contains(&bytes)).then(|| Self((-bytes / 8) as u32))
+    }
+
+    pub fn bytes_below_cfa(self) -> u64 {
+        u64::from(self.0) * 8
+    }
+}
+
+impl Rule {
+    /// Only the agent can unwind this frame.
+    pub const MISS: Self = Self(0);
+    /// The frame is the kernel's signal frame, and holds the interrupted registers.
+    pub const SIGNAL: Self = Self(4);
+    pub const ROOT: Self = Self(5);
+    /// Nothing describes this code: follow `rbp` if it looks like a frame pointer.
+    pub const FRAME_POINTER: Self = Self(6);
+
+    const OFFSET_SHIFT: u32 = 13;
+
+    pub fn frame(base: Base, cfa_offset: i64, bp: Saved, bx: Saved) -> Option<Self> {
+        let words = u32::try_from(cfa_offset / 8).ok()?;
+        (cfa_offset % 8 == 0 && words < 1 << (32 - Self::OFFSET_SHIFT))
+            .then(|| Self(base as u32 | bp.0 << 3 | bx.0 << 8 | words << Self::OFFSET_SHIFT))
+    }
+
+    pub fn base(self) -> Option<Base> {
+        match self.0 & 7 {
+            1 => Some(Base::Sp),
+            2 => Some(Base::Bp),
+            3 => Some(Base::Bx),
+            _ => None,
+        }
+    }
+
+    pub fn cfa_offset(self) -> u64 {
+        u64::from(self.0 >> Self::OFFSET_SHIFT) * 8
+    }
+
+    pub fn saved_bp(self) -> Saved {
+        Saved(self.0 >> 3 & 31)
+    }
+
+    pub fn saved_bx(self) -> Saved {
+        Saved(self.0 >> 8 & 31)
+    }
+}

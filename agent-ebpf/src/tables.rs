@@ -1,0 +1,153 @@
+//! The tables through which the walker finds a rule: process, then range, then block, then row.
+//!
+//! The agent writes them through shared memory while walkers read. A process's ranges are guarded
+//! by a sequence number. A block's index entry and rows are single words that each carry the
+//! block's tag, so a reader that races with eviction sees a miss and never another block's rule.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::PAGE_BYTES;
+use crate::record::Image;
+use crate::rule::Rule;
+
+/// A process or a block may be in any of this many neighbouring slots.
+pub const WAYS: u32 = 4;
+pub const PROCESS_SLOTS: u32 = 512;
+pub const RANGES_PER_PROCESS: u32 = 64;
+pub const BLOCK_SLOTS: u32 = 1 << 15;
+
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct ProcessSlot {
+    /// Odd while the agent changes this slot or its ranges.
+    pub sequence: u32,
+    pub pid: u32,
+    pub image: Image,
+    /// The number of the last mapping that the agent knew of when it wrote the ranges.
+    pub as_of: u32,
+    pub ranges: u32,
+}
+
+pub fn first_process_slot(pid: u32) -> u32 {
+    pid % (PROCESS_SLOTS / WAYS) * WAYS
+}
+
+/// Executable memory. A process's ranges are sorted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Range {
+    pub start: u64,
+    pub end: u64,
+    /// The page of the file that is mapped at `start`.
+    pub first_page: u32,
+    /// The number under which the file's blocks are kept, or [`Range::ANONYMOUS`].
+    pub binary: u32,
+}
+
+impl Range {
+    pub const ANONYMOUS: u32 = 0;
+
+    pub fn contains(&self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.end.wrapping_sub(self.start)
+    }
+}
+
+const TAG_BITS: u32 = 20;
+pub const TAGS: u32 = 1 << TAG_BITS;
+
+/// Names one page of one binary, in 44 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BlockKey(u64);
+
+impl BlockKey {
+    pub const BINARIES: u32 = 1 << 24;
+    pub const PAGES: u64 = 1 << 20;
+
+    pub fn new(binary: u32, page: u64) -> Option<Self> {
+        (binary < Self::BINARIES && page < Self::PAGES)
+            .then(|| Self(u64::from(binary) * Self::PAGES + page))
+    }
+
+    pub fn first_slot(self) -> u32 {
+        (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32 % (BLOCK_SLOTS / WAYS) * WAYS
+    }
+}
+
+/// The two words of an index entry: the block's key, and where its rows are.
+pub fn block_slot(key: BlockKey, first_row: u32, rows: u32, tag: u32) -> [u64; 2] {
+    [tagged(key.0, tag), tagged(u64::from(first_row) << 13 | u64::from(rows), tag)]
+}
+
+/// The rule that holds from `start`, within the page, until the next row.
+pub fn row(start: u16, rule: Rule, tag: u32) -> u64 {
+    tagged(u64::from(start) << 32 | u64::from(rule.0), tag)
+}
+
+fn tagged(value: u64, tag: u32) -> u64 {
+    value << TAG_BITS | u64::from(tag)
+}
+
+fn same_tag(a: u64, b: u64) -> bool {
+    (a ^ b).is_multiple_of(u64::from(TAGS))
+}
+
+/// Read access to the pool of rules. A position past the end reads as zero.
+pub trait Pool {
+    fn block_slot(&self, index: u32) -> [u64; 2];
+    fn row(&self, index: u32) -> u64;
+}
+
+#[inline(always)]
+pub fn find_rule(pool: &impl Pool, range: &Range, address: u64) -> Rule {
+    if range.binary == Range::ANONYMOUS {
+        return Rule::FRAME_POINTER;
+    }
+    let page = address.wrapping_sub(range.start) / PAGE_BYTES + u64::from(range.first_page);
+    let Some(place) = BlockKey::new(range.binary, page).and_then(|key| find_block(pool, key))
+    else {
+        return Rule::MISS;
+    };
+    let (first, rows) = ((place >> (TAG_BITS + 13)) as u32, (place >> TAG_BITS) as u32 % (1 << 13));
+    let offset = address % PAGE_BYTES;
+    let index = last_where::<12>(first, rows, |index| pool.row(index) >> (TAG_BITS + 32) <= offset);
+    // A block is overwritten from its first row on, so if that one still stands after the search,
+    // the search saw no row of another block.
+    let found = pool.row(index);
+    if same_tag(found, place) && same_tag(pool.row(first), place) {
+        Rule((found >> TAG_BITS) as u32)
+    } else {
+        Rule::MISS
+    }
+}
+
+#[inline(always)]
+fn find_block(pool: &impl Pool, key: BlockKey) -> Option<u64> {
+    let first = key.first_slot();
+    for way in 0..WAYS {
+        let [name, place] = pool.block_slot(first + way);
+        if name >> TAG_BITS == key.0 && same_tag(name, place) {
+            return Some(place);
+        }
+    }
+    None
+}
+
+/// A binary search among at most 2^`STEPS` positions. Gives `first` if none qualifies.
+#[inline(always)]
+pub fn last_where<const STEPS: u32>(
+    mut first: u32,
+    mut count: u32,
+    qualifies: impl Fn(u32) -> bool,
+) -> u32 {
+    for _ in 0..STEPS {
+        if count <= 1 {
+            break;
+        }
+        let half = count / 2;
+        if qualifies(first.wrapping_add(half)) {
+            first = first.wrapping_add(half);
+        }
+        count -= half;
+    }
+    first
+}

@@ -1,0 +1,134 @@
+//! One step of the stack walk, for any memory.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::record::{USER_ADDRESS_LIMIT, register};
+use crate::rule::{Base, Rule, Saved};
+
+pub trait Stack {
+    fn word(&mut self, address: u64) -> Option<u64>;
+}
+
+/// The registers that the walker follows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Cursor {
+    pub ip: u64,
+    pub sp: u64,
+    pub bp: u64,
+    pub bx: u64,
+    /// [`KNOWS_BP`] and [`KNOWS_BX`].
+    pub known: u32,
+    /// 1 if `ip` is the instruction that was interrupted, 0 if it is a return address.
+    pub is_exact: u32,
+}
+
+pub const KNOWS_BP: u32 = 1 << register::BP;
+pub const KNOWS_BX: u32 = 1 << register::BX;
+
+/// A frame pointer further than this above the stack pointer is taken for some other value.
+const MAX_UNDESCRIBED_FRAME_BYTES: u64 = 1 << 20;
+
+/// Why the cursor did not move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    Root,
+    Miss,
+    Unreadable,
+}
+
+/// Where the kernel's `ucontext_t` holds a register, by its DWARF number.
+pub const fn offset_in_signal_frame(register: usize) -> u64 {
+    const POSITIONS: [u64; register::COUNT] =
+        [13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16];
+    40 + 8 * POSITIONS[register]
+}
+
+impl Cursor {
+    /// A call may be a function's last instruction, so its return address may lie in the next one.
+    pub fn code_address(&self) -> u64 {
+        self.ip.wrapping_add(u64::from(self.is_exact)).wrapping_sub(1)
+    }
+
+    /// Moves to the caller, or stays where it is.
+    #[inline(always)]
+    pub fn step(&mut self, rule: Rule, stack: &mut impl Stack) -> Result<(), Stop> {
+        match rule {
+            Rule::ROOT => Err(Stop::Root),
+            Rule::SIGNAL => self.leave_signal_frame(stack),
+            _ => self.leave_frame(self.concrete(rule).ok_or(Stop::Miss)?, stack),
+        }
+    }
+
+    #[inline(always)]
+    fn concrete(&self, rule: Rule) -> Option<Rule> {
+        if rule != Rule::FRAME_POINTER {
+            return Some(rule);
+        }
+        let is_plausible = self.bp.is_multiple_of(8)
+            && self.bp.wrapping_sub(self.sp) < MAX_UNDESCRIBED_FRAME_BYTES;
+        Rule::frame(Base::Bp, 16, Saved::at_cfa_offset(-16)?, Saved::LOST).filter(|_| is_plausible)
+    }
+
+    #[inline(always)]
+    fn leave_frame(&mut self, rule: Rule, stack: &mut impl Stack) -> Result<(), Stop> {
+        let base = match rule.base() {
+            Some(Base::Sp) => self.sp,
+            Some(Base::Bp) if self.known & KNOWS_BP != 0 => self.bp,
+            Some(Base::Bx) if self.known & KNOWS_BX != 0 => self.bx,
+            _ => return Err(Stop::Miss),
+        };
+        let cfa = base.wrapping_add(rule.cfa_offset());
+        if cfa <= self.sp {
+            return Err(Stop::Miss);
+        }
+        let mut known = self.known;
+        let bx = restore(self.bx, rule.saved_bx(), KNOWS_BX, &mut known, cfa, stack)?;
+        let bp = restore(self.bp, rule.saved_bp(), KNOWS_BP, &mut known, cfa, stack)?;
+        let ip = return_address(cfa.wrapping_sub(8), stack)?;
+        *self = Self { ip, sp: cfa, bp, bx, known, is_exact: 0 };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn leave_signal_frame(&mut self, stack: &mut impl Stack) -> Result<(), Stop> {
+        let place = |register| self.sp.wrapping_add(offset_in_signal_frame(register));
+        let bp = stack.word(place(register::BP)).ok_or(Stop::Unreadable)?;
+        let bx = stack.word(place(register::BX)).ok_or(Stop::Unreadable)?;
+        let sp = stack.word(place(register::SP)).ok_or(Stop::Unreadable)?;
+        let ip = return_address(place(register::IP), stack)?;
+        *self = Self { ip, sp, bp, bx, known: KNOWS_BP | KNOWS_BX, is_exact: 1 };
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn return_address(place: u64, stack: &mut impl Stack) -> Result<u64, Stop> {
+    match stack.word(place) {
+        Some(ip @ 1..USER_ADDRESS_LIMIT) => Ok(ip),
+        Some(_) => Err(Stop::Miss),
+        None => Err(Stop::Unreadable),
+    }
+}
+
+#[inline(always)]
+fn restore(
+    value: u64,
+    saved: Saved,
+    bit: u32,
+    known: &mut u32,
+    cfa: u64,
+    stack: &mut impl Stack,
+) -> Result<u64, Stop> {
+    match saved {
+        Saved::UNCHANGED => Ok(value),
+        Saved::LOST => {
+            *known &= !bit;
+            Ok(0)
+        }
+        _ => {
+            *known |= bit;
+            stack.word(cfa.wrapping_sub(saved.bytes_below_cfa())).ok_or(Stop::Unreadable)
+        }
+    }
+}
