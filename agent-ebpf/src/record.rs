@@ -59,6 +59,8 @@ pub struct Header {
     /// The system call that the thread is in, or a negative number.
     pub syscall: i64,
     pub syscall_argument: u64,
+    /// The stack pointer of the first frame.
+    pub leaf_sp: u64,
     pub registers: [u64; register::COUNT],
     pub known_registers: u32,
     /// The `as_of` of the ranges with which the frames were walked.
@@ -112,8 +114,9 @@ impl Frame {
         self.0 % USER_ADDRESS_LIMIT
     }
 
-    pub fn stack_position(self) -> u32 {
-        (self.0 >> 47) as u32
+    /// The stack pointer, if it is less than 1 MiB above that of the frame before.
+    pub fn sp_above(self, callee_sp: u64) -> u64 {
+        callee_sp.wrapping_add((self.0 >> 47 << 3).wrapping_sub(callee_sp & !7) % (1 << 20))
     }
 }
 

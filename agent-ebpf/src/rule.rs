@@ -40,6 +40,8 @@ impl Rule {
     pub const ROOT: Self = Self(5);
     /// Nothing describes this code: follow `rbp` if it looks like a frame pointer.
     pub const FRAME_POINTER: Self = Self(6);
+    /// The function moved to another stack, and only `rbp` leads back.
+    pub const STACK_SWITCH: Self = Self(7);
 
     const OFFSET_SHIFT: u32 = 13;
 

@@ -29,6 +29,10 @@ pub const KNOWS_BX: u32 = 1 << register::BX;
 /// A frame pointer further than this above the stack pointer is taken for some other value.
 const MAX_UNDESCRIBED_FRAME_BYTES: u64 = 1 << 20;
 
+pub fn is_plausible_frame_pointer(bp: u64, sp: u64) -> bool {
+    bp.is_multiple_of(8) && bp.wrapping_sub(sp) < MAX_UNDESCRIBED_FRAME_BYTES
+}
+
 /// Why the cursor did not move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
@@ -56,18 +60,21 @@ impl Cursor {
         match rule {
             Rule::ROOT => Err(Stop::Root),
             Rule::SIGNAL => self.leave_signal_frame(stack),
-            _ => self.leave_frame(self.concrete(rule).ok_or(Stop::Miss)?, stack),
+            Rule::FRAME_POINTER if !is_plausible_frame_pointer(self.bp, self.sp) => Err(Stop::Miss),
+            Rule::FRAME_POINTER | Rule::STACK_SWITCH => self.follow_frame_pointer(stack),
+            _ => self.leave_frame(rule, stack),
         }
     }
 
     #[inline(always)]
-    fn concrete(&self, rule: Rule) -> Option<Rule> {
-        if rule != Rule::FRAME_POINTER {
-            return Some(rule);
+    fn follow_frame_pointer(&mut self, stack: &mut impl Stack) -> Result<(), Stop> {
+        if self.known & KNOWS_BP == 0 || self.bp == 0 {
+            return Err(Stop::Miss);
         }
-        let is_plausible = self.bp.is_multiple_of(8)
-            && self.bp.wrapping_sub(self.sp) < MAX_UNDESCRIBED_FRAME_BYTES;
-        Rule::frame(Base::Bp, 16, Saved::at_cfa_offset(-16)?, Saved::LOST).filter(|_| is_plausible)
+        let bp = stack.word(self.bp).ok_or(Stop::Unreadable)?;
+        let ip = return_address(self.bp.wrapping_add(8), stack)?;
+        *self = Self { ip, sp: self.bp.wrapping_add(16), bp, bx: 0, known: KNOWS_BP, is_exact: 0 };
+        Ok(())
     }
 
     #[inline(always)]

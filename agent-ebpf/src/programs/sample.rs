@@ -115,6 +115,7 @@ pub fn describe(header: &mut Header, task: Task, entry: &UserRegisters, time: u6
     task.copy_name(&mut header.thread_name);
     header.syscall = entry.syscall;
     header.syscall_argument = entry.di;
+    header.leaf_sp = entry.sp;
     header.registers = [
         entry.ax, entry.dx, entry.cx, entry.bx, entry.si, entry.di, entry.bp, entry.sp, entry.r8,
         entry.r9, entry.r10, entry.r11, entry.r12, entry.r13, entry.r14, entry.r15, entry.ip,

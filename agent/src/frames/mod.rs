@@ -1,1 +1,11 @@
-//! Finding the call frame information that covers an address.
+//! What a binary says of its frames: for any instruction, how to find the caller.
+
+mod cfi;
+mod go;
+mod index;
+mod row;
+mod rules;
+mod scan;
+
+pub use index::FrameIndex;
+pub use row::{Cfa, Description, Expression, Recovery, Row};

@@ -1,1 +1,19 @@
-//! Limits on what profiled processes can make the sampler hold or do.
+//! Limits on sampling. What lies past one is counted.
+
+/// The kernel's timer goes no faster than this without throttling.
+pub const MAX_FREQUENCY: u32 = 20_000;
+
+/// `--max-depth`.
+pub const MAX_DEPTH: u32 = 65_536;
+
+/// Executable mappings of one process. The kernel's own default limit is 65,530.
+pub const MAX_MAPPINGS: usize = 70_000;
+
+/// Distinct executable files that are open at once.
+pub const MAX_OPEN_BINARIES: usize = 16_384;
+
+/// Threads whose waits are timed at once.
+pub const MAX_WAITING_THREADS: u32 = 32_768;
+
+/// Frames of the distinct stacks in one window of the agent. `record` has no such limit.
+pub const MAX_WINDOW_FRAMES: usize = 4 << 20;

@@ -1,0 +1,109 @@
+//! Finding the files that hold a binary's debug information. One that does not match is never used.
+
+use std::ffi::OsStr;
+use std::io::{self, BufReader, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Binary, BuildId, Root};
+use crate::limits::binaries::{MAX_CHECKSUMMED_BYTES, MAX_MINI_DEBUG_INFO_BYTES, MAX_NAME_BYTES};
+
+const SYSTEM_FOLDER: &str = "/usr/lib/debug";
+
+/// The host's folders of debug files. These are searched by build id alone, whatever root the
+/// binary is in; paths that a binary names are only ever followed inside its own root.
+#[derive(Clone, Debug)]
+pub struct DebugFiles {
+    host: Arc<Root>,
+    folders: Vec<PathBuf>,
+}
+
+impl DebugFiles {
+    pub fn new(extra_folders: &[PathBuf]) -> io::Result<Self> {
+        let folders = extra_folders.iter().map(std::path::absolute).chain([Ok(SYSTEM_FOLDER.into())]);
+        Ok(Self { host: Arc::new(Root::host()?), folders: folders.collect::<io::Result<_>>()? })
+    }
+
+    pub fn find(&self, binary: &Binary) -> Option<Binary> {
+        let by_id = binary.build_id().and_then(|id| self.find_by_id(id, binary.root()));
+        by_id.or_else(|| find_by_link(binary))
+    }
+
+    pub fn find_by_id(&self, id: &BuildId, root: Option<&Arc<Root>>) -> Option<Binary> {
+        let text = id.to_string();
+        let in_tree = format!(".build-id/{}/{}.debug", &text[..2], &text[2..]);
+        // The second is how debuginfod's clients keep files.
+        let names = [in_tree.clone(), format!("{text}/debuginfo"), format!("{text}.debug")];
+        let on_host = (self.folders.iter())
+            .flat_map(|folder| names.iter().map(|name| (&self.host, folder.join(name))));
+        let in_root = root.map(|root| (root, Path::new(SYSTEM_FOLDER).join(&in_tree)));
+        on_host.chain(in_root).find_map(|(root, path)| open_with_id(root, &path, id))
+    }
+
+    /// The file into which dwz moved what `debug` shares with others.
+    pub fn find_supplement(&self, debug: &Binary) -> Option<Binary> {
+        let (path, id) = supplement_link(debug)?;
+        let named = || open_with_id(debug.root()?, &debug.path().parent()?.join(&path), &id);
+        // A debug file that was reached through a build-id symlink lies elsewhere than it seems.
+        let in_dwz_folder = || {
+            let tail: PathBuf = path.iter().skip_while(|&part| part != ".dwz").collect();
+            open_with_id(debug.root()?, &Path::new(SYSTEM_FOLDER).join(tail), &id)
+        };
+        named().or_else(|| self.find_by_id(&id, debug.root())).or_else(in_dwz_folder)
+    }
+
+    pub fn supplement_id(debug: &Binary) -> Option<BuildId> {
+        Some(supplement_link(debug)?.1)
+    }
+
+    /// The symbol table that Fedora and its kin leave in stripped binaries.
+    pub fn mini_debug_info(binary: &Binary) -> Option<Binary> {
+        let packed = BufReader::new(binary.stream(".gnu_debugdata")?);
+        let mut unpacked = lzma_rust2::XzReader::new(packed, false).take(MAX_MINI_DEBUG_INFO_BYTES);
+        Binary::in_memory(".gnu_debugdata", |file| io::copy(&mut unpacked, file).map(drop)).ok()
+    }
+}
+
+fn open_with_id(root: &Arc<Root>, path: &Path, id: &BuildId) -> Option<Binary> {
+    Binary::open(root, path).ok().filter(|found| found.build_id() == Some(id))
+}
+
+/// A section that holds a path, a zero byte, and more.
+fn read_link(binary: &Binary, section: &str) -> Option<(PathBuf, Vec<u8>)> {
+    let mut bytes = Vec::new();
+    binary.stream(section)?.take(MAX_NAME_BYTES as u64).read_to_end(&mut bytes).ok()?;
+    let end = memchr::memchr(0, &bytes)?;
+    Some((OsStr::from_bytes(&bytes[..end]).into(), bytes[end + 1..].to_vec()))
+}
+
+fn supplement_link(debug: &Binary) -> Option<(PathBuf, BuildId)> {
+    let (path, id) = read_link(debug, ".gnu_debugaltlink")?;
+    Some((path, BuildId::new(&id)?))
+}
+
+fn find_by_link(binary: &Binary) -> Option<Binary> {
+    let (name, rest) = read_link(binary, ".gnu_debuglink")?;
+    let checksum = u32::from_le_bytes(*rest.last_chunk()?);
+    let (root, folder) = (binary.root()?, binary.path().parent()?);
+    let mirrored = Path::new(SYSTEM_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
+    let matches = |found: &Binary| match binary.build_id() {
+        Some(id) => found.build_id() == Some(id),
+        None => checksum_of(found) == Some(checksum),
+    };
+    [folder.to_owned(), folder.join(".debug"), mirrored]
+        .iter()
+        .filter_map(|folder| Binary::open(root, &folder.join(&name)).ok())
+        // A link may lead back to the stripped file itself.
+        .filter(|found| found.has_section(".debug_info") || !found.has_section(".gnu_debuglink"))
+        .find(matches)
+}
+
+fn checksum_of(file: &Binary) -> Option<u32> {
+    if file.len() > MAX_CHECKSUMMED_BYTES {
+        return None;
+    }
+    let mut summed = flate2::CrcReader::new(file.contents());
+    io::copy(&mut summed, &mut io::sink()).ok()?;
+    Some(summed.crc().sum())
+}

@@ -1,0 +1,238 @@
+//! DWARF call frame information, from `.eh_frame` or `.debug_frame`.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EhFrameHdr,
+    FrameDescriptionEntry, Pointer, Reader, RegisterRule, UnwindContext, UnwindExpression,
+    UnwindSection, UnwindTableRow,
+};
+use rootward_ebpf::record::register;
+use rootward_ebpf::tables::last_where;
+
+use super::{Cfa, Description, Expression, Recovery, Row};
+use crate::binary::{Binary, Bytes, ElfAddress, Section};
+use crate::limits::binaries::{MAX_FDE_BYTES, MAX_UNINDEXED_FUNCTIONS};
+
+pub struct Cfi {
+    entries: Section,
+    is_eh_frame: bool,
+    search: Search,
+    bases: BaseAddresses,
+}
+
+/// The first address of each function with the offset of its entry, sorted.
+enum Search {
+    /// `.eh_frame_hdr`, whose table holds pairs of 32-bit distances from the header.
+    Header { header: Section, count: u32 },
+    Built(Vec<(u64, usize)>),
+}
+
+const HEADER_TABLE_OFFSET: usize = 12;
+
+type Fde<'a> = FrameDescriptionEntry<Bytes<'a>>;
+
+impl Cfi {
+    pub fn eh_frame(binary: &Binary) -> Option<Self> {
+        Self::with_header(binary).or_else(|| Self::scanned(binary.section(".eh_frame")?, true, binary))
+    }
+
+    /// `code` is the binary that is described, which need not be the one that has the section.
+    pub fn debug_frame(holder: &Binary, code: &Binary) -> Option<Self> {
+        Self::scanned(holder.section(".debug_frame")?, false, code)
+    }
+
+    fn with_header(binary: &Binary) -> Option<Self> {
+        /// A version, then the encodings of pointer, count and table that every linker uses.
+        const USUAL_START: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+        let header = binary.eh_frame_hdr()?;
+        header.bytes().read_u8_array::<[u8; 4]>().ok().filter(|start| *start == USUAL_START)?;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(header.address.0);
+        let parsed = EhFrameHdr::from(header.bytes()).parse(&bases, 8).ok()?;
+        let Pointer::Direct(address) = parsed.eh_frame_ptr() else { return None };
+        let count = header.bytes().from(8).ok()?.read_u32().ok().filter(|&count| count != 0)?;
+        Some(Self {
+            entries: binary.section_at(ElfAddress(address))?,
+            is_eh_frame: true,
+            search: Search::Header { header, count },
+            bases: bases.set_eh_frame(address),
+        })
+    }
+
+    fn scanned(mut entries: Section, is_eh_frame: bool, code: &Binary) -> Option<Self> {
+        const MAX_BYTES: usize = 64 * MAX_UNINDEXED_FUNCTIONS;
+        if entries.len() > MAX_BYTES {
+            return None;
+        }
+        let bases = BaseAddresses::default().set_eh_frame(entries.address.0);
+        let mut starts = match is_eh_frame {
+            true => list_functions(&EhFrame::from(entries.bytes()), &bases),
+            false => list_functions(&DebugFrame::from(entries.bytes()), &bases),
+        };
+        // The entries of functions that the linker dropped point at or near zero.
+        starts.retain(|&(start, _)| start != 0 && code.is_code(start));
+        starts.sort_unstable();
+        entries.release();
+        Some(Self { entries, is_eh_frame, search: Search::Built(starts), bases })
+    }
+
+    pub fn releasable_bytes(&self) -> usize {
+        self.entries.releasable_bytes()
+    }
+
+    pub fn release(&mut self) {
+        self.entries.release();
+        if let Search::Header { header, .. } = &mut self.search {
+            header.release();
+        }
+    }
+
+    fn entry(&self, position: u32) -> Option<(u64, usize)> {
+        match &self.search {
+            Search::Built(starts) => starts.get(position as usize).copied(),
+            Search::Header { count, .. } if position >= *count => None,
+            Search::Header { header, .. } => {
+                let mut pair = header.bytes().from(HEADER_TABLE_OFFSET + position as usize * 8).ok()?;
+                let mut next = || Some(header.address.0.wrapping_add_signed(pair.read_i32().ok()?.into()));
+                Some((next()?, next()?.wrapping_sub(self.entries.address.0) as usize))
+            }
+        }
+    }
+
+    /// The entries of the functions that may overlap `addresses`.
+    fn offsets_in(&self, addresses: Range<u64>) -> impl Iterator<Item = usize> {
+        let count = match &self.search {
+            Search::Header { count, .. } => *count,
+            Search::Built(starts) => starts.len() as u32,
+        };
+        let starts_below = |at| self.entry(at).is_some_and(|(start, _)| start <= addresses.start);
+        let mut previous = None;
+        (last_where::<32>(0, count, starts_below)..count)
+            .map_while(|position| self.entry(position))
+            .take((addresses.end - addresses.start) as usize + 1)
+            .take_while(move |&(start, _)| start < addresses.end)
+            .filter(move |&(start, _)| previous.replace(start) < Some(start))
+            .map(|(_, offset)| offset)
+    }
+
+    pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
+        fn span<'a, S: UnwindSection<Bytes<'a>>>(cfi: &Cfi, section: S, at: usize) -> Option<Range<u64>> {
+            let fde = section.fde_from_offset(&cfi.bases, at.into(), S::cie_from_offset).ok()?;
+            Some(fde.initial_address()..fde.end_address())
+        }
+        let offset = self.offsets_in(address..address.checked_add(1)?).next()?;
+        let function = match self.is_eh_frame {
+            true => span(self, EhFrame::from(self.entries.bytes()), offset),
+            false => span(self, DebugFrame::from(self.entries.bytes()), offset),
+        };
+        function.filter(|function| function.contains(&address))
+    }
+
+    /// Calls `visit` for each described part of `addresses`, in order.
+    pub fn describe(&self, addresses: Range<u64>, visit: &mut dyn FnMut(Range<u64>, Description)) {
+        match self.is_eh_frame {
+            true => self.describe_from(EhFrame::from(self.entries.bytes()), addresses, visit),
+            false => self.describe_from(DebugFrame::from(self.entries.bytes()), addresses, visit),
+        }
+    }
+
+    fn describe_from<'a, S: UnwindSection<Bytes<'a>>>(
+        &self,
+        section: S,
+        addresses: Range<u64>,
+        visit: &mut dyn FnMut(Range<u64>, Description),
+    ) {
+        let mut context = UnwindContext::new();
+        let mut last_cie = None;
+        let mut bytes_left = 4 * MAX_FDE_BYTES;
+        for offset in self.offsets_in(addresses.clone()) {
+            let cie = |_: &S, _: &BaseAddresses, at| cached_cie(&section, &self.bases, at, &mut last_cie);
+            let Ok(fde) = section.fde_from_offset(&self.bases, offset.into(), cie) else { continue };
+            let size = fde.entry_len().saturating_add(fde.cie().entry_len());
+            if size > MAX_FDE_BYTES.min(bytes_left) {
+                continue;
+            }
+            bytes_left -= size;
+            let Ok(mut table) = fde.rows(&section, &self.bases, &mut context) else { continue };
+            let end = addresses.end.min(fde.end_address());
+            while let Ok(Some(row)) = table.next_row() {
+                let span = row.start_address().max(addresses.start)..row.end_address().min(end);
+                if !span.is_empty() {
+                    visit(span, convert(&section, &fde, row).unwrap_or(Description::Unknown));
+                }
+                if row.end_address() >= end {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+/// Nearly all entries share their CIE with the one before.
+fn cached_cie<'a, S: UnwindSection<Bytes<'a>>>(
+    section: &S,
+    bases: &BaseAddresses,
+    offset: S::Offset,
+    last: &mut Option<CommonInformationEntry<Bytes<'a>>>,
+) -> gimli::Result<CommonInformationEntry<Bytes<'a>>> {
+    match last {
+        Some(cie) if S::Offset::from(cie.offset()) == offset => Ok(cie.clone()),
+        _ => Ok(last.insert(section.cie_from_offset(bases, offset)?).clone()),
+    }
+}
+
+fn list_functions<'a, S: UnwindSection<Bytes<'a>>>(
+    section: &S,
+    bases: &BaseAddresses,
+) -> Vec<(u64, usize)> {
+    let (mut entries, mut starts, mut last_cie) = (section.entries(bases), Vec::new(), None);
+    while let Ok(Some(entry)) = entries.next()
+        && starts.len() < MAX_UNINDEXED_FUNCTIONS
+    {
+        if let CieOrFde::Fde(partial) = entry
+            && let Ok(fde) = partial.parse(|_, _, at| cached_cie(section, bases, at, &mut last_cie))
+            && fde.len() != 0
+        {
+            starts.push((fde.initial_address(), fde.offset()));
+        }
+    }
+    starts
+}
+
+fn convert<'a, S: UnwindSection<Bytes<'a>>>(
+    section: &S,
+    fde: &Fde<'a>,
+    row: &UnwindTableRow<usize>,
+) -> Option<Description> {
+    if fde.is_signal_trampoline() && matches!(row.cfa(), CfaRule::Expression(_)) {
+        return Some(Description::Signal);
+    }
+    let number = |register: gimli::Register| (usize::from(register.0) < register::COUNT).then_some(register.0 as u8);
+    let copy = |expression: &UnwindExpression<usize>| {
+        Some(Expression(Arc::new(expression.get(section).ok()?.0.to_slice().ok()?.into_owned())))
+    };
+    let mut registers = smallvec::SmallVec::new();
+    for (register, rule) in row.registers() {
+        let Some(register) = number(*register) else { continue };
+        let recovery = match rule {
+            RegisterRule::SameValue => continue,
+            RegisterRule::Undefined if usize::from(register) == register::IP => {
+                return Some(Description::Root);
+            }
+            &RegisterRule::Offset(offset) => Recovery::AtCfa(offset),
+            &RegisterRule::ValOffset(offset) => Recovery::IsCfa(offset),
+            &RegisterRule::Register(other) => number(other).map_or(Recovery::Undefined, Recovery::InRegister),
+            RegisterRule::Expression(expression) => Recovery::AtExpression(copy(expression)?),
+            RegisterRule::ValExpression(expression) => Recovery::IsExpression(copy(expression)?),
+            _ => Recovery::Undefined,
+        };
+        registers.push((register, recovery));
+    }
+    let cfa = match row.cfa() {
+        &CfaRule::RegisterAndOffset { register, offset } => Cfa::Register { number: number(register)?, offset },
+        CfaRule::Expression(expression) => Cfa::Expression(copy(expression)?),
+    };
+    let row = Row { cfa, registers };
+    row.recovery(register::IP).is_some().then_some(Description::Row(row))
+}
