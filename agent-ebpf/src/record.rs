@@ -136,6 +136,7 @@ impl Header {
         const CLONE3: i64 = 435;
         self.user_frames == 0
             && self.registers[register::AX] == 0
-            && (self.syscall == CLONE3 || self.syscall == CLONE && self.registers[register::SI] != 0)
+            && (self.syscall == CLONE3
+                || self.syscall == CLONE && self.registers[register::SI] != 0)
     }
 }

@@ -162,7 +162,12 @@ fn resume(context: *mut c_void) {
         && let Some(scratch) = Scratch::of(Context::Scheduler)
     {
         scratch.describe(task, now);
-        thread.report(task, scratch.header.syscall_argument, stands_for, &mut scratch.header.absence);
+        thread.report(
+            task,
+            scratch.header.syscall_argument,
+            stands_for,
+            &mut scratch.header.absence,
+        );
         scratch.send_with_stack(task, context);
     }
     thread.out_at = 0;
@@ -207,7 +212,8 @@ extern "C" fn list_absent(iteration: &Iteration) -> u32 {
     let capacity = size_of_val(kernel_frames) as u32;
     // SAFETY: the sizes are those of the buffers, and the frames follow the header.
     unsafe {
-        let bytes = bpf_get_task_stack(task.0.cast(), kernel_frames.as_mut_ptr().cast(), capacity, 0);
+        let bytes =
+            bpf_get_task_stack(task.0.cast(), kernel_frames.as_mut_ptr().cast(), capacity, 0);
         let bytes = bytes.clamp(0, capacity.into()) as u32;
         header.kernel_frames = (bytes / 8) as u16;
         let record = ptr::from_ref(snapshot).cast();

@@ -126,7 +126,9 @@ impl Task {
         }
         let pid = match maps::value(&PID_NAMESPACE, 0) {
             // SAFETY: the helper has no arguments.
-            Some(PidNamespace { level: 0, .. }) => (unsafe { bpf_get_current_pid_tgid() } >> 32) as _,
+            Some(PidNamespace { level: 0, .. }) => {
+                (unsafe { bpf_get_current_pid_tgid() } >> 32) as _
+            }
             _ => self.pid(),
         };
         if setting!(scope) == scope::MARKED_PROCESSES { is_marked(pid) } else { pid != 0 }
@@ -196,7 +198,10 @@ impl Task {
 
     #[inline(always)]
     fn alternate_stack(self) -> (u64, u64) {
-        (self.field(setting!(offsets.task_sas_ss_sp)), self.field(setting!(offsets.task_sas_ss_size)))
+        (
+            self.field(setting!(offsets.task_sas_ss_sp)),
+            self.field(setting!(offsets.task_sas_ss_size)),
+        )
     }
 
     #[inline(always)]

@@ -149,7 +149,8 @@ impl Scratch {
             let sequence = fresh(&slot.sequence);
             if fresh(&slot.pid) == self.header.pid {
                 self.walk.first_range = index * RANGES_PER_PROCESS;
-                let is_valid = sequence.is_multiple_of(2) && fresh(&slot.image) == self.header.image;
+                let is_valid =
+                    sequence.is_multiple_of(2) && fresh(&slot.image) == self.header.image;
                 return is_valid.then_some((slot, sequence));
             }
         }

@@ -21,7 +21,8 @@ pub struct DebugFiles {
 
 impl DebugFiles {
     pub fn new(extra_folders: &[PathBuf]) -> io::Result<Self> {
-        let folders = extra_folders.iter().map(std::path::absolute).chain([Ok(SYSTEM_FOLDER.into())]);
+        let folders =
+            extra_folders.iter().map(std::path::absolute).chain([Ok(SYSTEM_FOLDER.into())]);
         Ok(Self { host: Arc::new(Root::host()?), folders: folders.collect::<io::Result<_>>()? })
     }
 

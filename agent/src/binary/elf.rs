@@ -89,7 +89,9 @@ impl Binary {
         let sections: Vec<elf::SectionHeader64<LE>> =
             read_table(&file, header.e_shoff(LE), header.e_shnum(LE).into()).unwrap_or_default();
         let section_names = (sections.get(usize::from(header.e_shstrndx(LE).0)))
-            .and_then(|names| read_table(&file, names.sh_offset.get(LE), names.sh_size.get(LE)).ok())
+            .and_then(|names| {
+                read_table(&file, names.sh_offset.get(LE), names.sh_size.get(LE)).ok()
+            })
             .unwrap_or_default();
         let mut binary = Self {
             file: Arc::new(file),
@@ -128,7 +130,8 @@ impl Binary {
         let found = maps.iter().find(|map| map.pathname == procfs::process::MMapPath::Vdso);
         let (start, end) = found.context("this process has no vDSO")?.address;
         // SAFETY: the kernel keeps the vDSO mapped and readable for the life of the process.
-        let image = unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) };
+        let image =
+            unsafe { std::slice::from_raw_parts(start as *const u8, (end - start) as usize) };
         Self::in_memory("[vdso]", |file| file.write_all(image))
     }
 
@@ -200,7 +203,8 @@ impl Binary {
 
     /// Reads as much of what is loaded at `address` as there is, and returns that.
     pub fn read<'b>(&self, address: ElfAddress, buffer: &'b mut [u8]) -> &'b [u8] {
-        let part = self.loaded_from(address).map(|range| FilePart { file: self.file.clone(), range });
+        let part =
+            self.loaded_from(address).map(|range| FilePart { file: self.file.clone(), range });
         let count = part.and_then(|mut part| part.read(buffer).ok());
         &buffer[..count.unwrap_or(0)]
     }
@@ -219,7 +223,8 @@ impl Binary {
 
     fn header(&self, name: &str) -> Option<&elf::SectionHeader64<LE>> {
         self.sections.iter().find(|header| {
-            let rest = self.section_names.get(header.sh_name.get(LE) as usize..).unwrap_or_default();
+            let rest =
+                self.section_names.get(header.sh_name.get(LE) as usize..).unwrap_or_default();
             rest.strip_prefix(name.as_bytes()).is_some_and(|end| end.first() == Some(&0))
         })
     }
@@ -255,7 +260,8 @@ impl Binary {
 
     fn part(&self, offset: u64, size: u64) -> Option<FilePart> {
         let end = offset.checked_add(size).filter(|&end| end <= self.len)?;
-        (size <= MAX_SECTION_BYTES).then(|| FilePart { file: self.file.clone(), range: offset..end })
+        (size <= MAX_SECTION_BYTES)
+            .then(|| FilePart { file: self.file.clone(), range: offset..end })
     }
 }
 

@@ -61,7 +61,8 @@ impl GoTable {
             *word = header.read_u64().ok()? as usize;
         }
         let [functions, _, text_start, names, units, files, pc_values, index] = words;
-        if words[3..].iter().any(|&offset| offset > section.len()) || functions > section.len() / 8 {
+        if words[3..].iter().any(|&offset| offset > section.len()) || functions > section.len() / 8
+        {
             return None;
         }
         let has_start_lines = magic == GO_1_20;
@@ -103,7 +104,8 @@ impl GoTable {
 
     /// The functions that overlap `addresses`, in order.
     pub fn functions_in(&self, addresses: Range<u64>) -> impl Iterator<Item = GoFunction> {
-        let starts_below = |at: u32| self.start_of(at as usize).is_some_and(|s| s <= addresses.start);
+        let starts_below =
+            |at: u32| self.start_of(at as usize).is_some_and(|s| s <= addresses.start);
         let first = rootward_ebpf::tables::last_where::<32>(0, self.functions as u32, starts_below);
         (first as usize..self.functions)
             .take((addresses.end - addresses.start) as usize + 1)
@@ -174,7 +176,8 @@ impl GoTable {
     }
 
     fn file_at(&self, function: &GoFunction, address: u64) -> Option<String> {
-        let number = function.unit.checked_add(self.value_at(function, function.files, address)?)?;
+        let number =
+            function.unit.checked_add(self.value_at(function, function.files, address)?)?;
         let offset = self.at(self.units, number as usize * 4).ok()?.read_u32().ok()?;
         self.section.bytes().text_at(self.files + offset as usize).ok()
     }
@@ -214,4 +217,3 @@ impl GoTable {
         }
     }
 }
-

@@ -51,7 +51,8 @@ impl<'a> Bytes<'a> {
         if !self.ready.is_empty() {
             return Ok(self.ready);
         }
-        let page = (self.position < self.end).then(|| self.section.page(self.position / PAGE_BYTES));
+        let page =
+            (self.position < self.end).then(|| self.section.page(self.position / PAGE_BYTES));
         let rest = &page.flatten().ok_or_else(|| self.ended())?[self.position % PAGE_BYTES..];
         Ok(&rest[..rest.len().min(self.len())])
     }

@@ -29,7 +29,8 @@ impl Root {
     /// Equal for equal roots, as long as one of them is held.
     pub fn identity(&self) -> io::Result<(u64, u64)> {
         let wanted = StatxFlags::MNT_ID | StatxFlags::INO;
-        let status = fs::statx(&self.0, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted)?;
+        let status =
+            fs::statx(&self.0, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted)?;
         Ok((status.stx_mnt_id, status.stx_ino))
     }
 
@@ -39,7 +40,8 @@ impl Root {
         let locate = || fs::openat2(&self.0, path, PATH_ONLY, Mode::empty(), inside);
         // The kernel gives up on `..` whenever anything on the host is renamed meanwhile.
         let attempts = std::iter::repeat_with(locate).take(8);
-        let mut settled = attempts.filter(|outcome| !matches!(outcome, Err(rustix::io::Errno::AGAIN)));
+        let mut settled =
+            attempts.filter(|outcome| !matches!(outcome, Err(rustix::io::Errno::AGAIN)));
         Ok(settled.next().ok_or(io::ErrorKind::WouldBlock)??)
     }
 

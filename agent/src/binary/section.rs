@@ -102,7 +102,8 @@ impl Section {
                 }
                 Origin::Compressed(stream) => {
                     for next in self.loaded_pages.get()..=index {
-                        let filled = self.fill(next, |buffer| stream.borrow_mut().read_exact(buffer));
+                        let filled =
+                            self.fill(next, |buffer| stream.borrow_mut().read_exact(buffer));
                         if filled.is_none() {
                             *stream.borrow_mut() = Box::new(io::empty());
                             return None;

@@ -25,7 +25,10 @@ pub struct Cfi {
 /// The first address of each function with the offset of its entry, sorted.
 enum Search {
     /// `.eh_frame_hdr`, whose table holds pairs of 32-bit distances from the header.
-    Header { header: Section, count: u32 },
+    Header {
+        header: Section,
+        count: u32,
+    },
     Built(Vec<(u64, usize)>),
 }
 
@@ -35,7 +38,8 @@ type Fde<'a> = FrameDescriptionEntry<Bytes<'a>>;
 
 impl Cfi {
     pub fn eh_frame(binary: &Binary) -> Option<Self> {
-        Self::with_header(binary).or_else(|| Self::scanned(binary.section(".eh_frame")?, true, binary))
+        Self::with_header(binary)
+            .or_else(|| Self::scanned(binary.section(".eh_frame")?, true, binary))
     }
 
     /// `code` is the binary that is described, which need not be the one that has the section.
@@ -93,8 +97,10 @@ impl Cfi {
             Search::Built(starts) => starts.get(position as usize).copied(),
             Search::Header { count, .. } if position >= *count => None,
             Search::Header { header, .. } => {
-                let mut pair = header.bytes().from(HEADER_TABLE_OFFSET + position as usize * 8).ok()?;
-                let mut next = || Some(header.address.0.wrapping_add_signed(pair.read_i32().ok()?.into()));
+                let mut pair =
+                    header.bytes().from(HEADER_TABLE_OFFSET + position as usize * 8).ok()?;
+                let mut next =
+                    || Some(header.address.0.wrapping_add_signed(pair.read_i32().ok()?.into()));
                 Some((next()?, next()?.wrapping_sub(self.entries.address.0) as usize))
             }
         }
@@ -117,7 +123,11 @@ impl Cfi {
     }
 
     pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
-        fn span<'a, S: UnwindSection<Bytes<'a>>>(cfi: &Cfi, section: S, at: usize) -> Option<Range<u64>> {
+        fn span<'a, S: UnwindSection<Bytes<'a>>>(
+            cfi: &Cfi,
+            section: S,
+            at: usize,
+        ) -> Option<Range<u64>> {
             let fde = section.fde_from_offset(&cfi.bases, at.into(), S::cie_from_offset).ok()?;
             Some(fde.initial_address()..fde.end_address())
         }
@@ -147,8 +157,11 @@ impl Cfi {
         let mut last_cie = None;
         let mut bytes_left = 4 * MAX_FDE_BYTES;
         for offset in self.offsets_in(addresses.clone()) {
-            let cie = |_: &S, _: &BaseAddresses, at| cached_cie(&section, &self.bases, at, &mut last_cie);
-            let Ok(fde) = section.fde_from_offset(&self.bases, offset.into(), cie) else { continue };
+            let cie =
+                |_: &S, _: &BaseAddresses, at| cached_cie(&section, &self.bases, at, &mut last_cie);
+            let Ok(fde) = section.fde_from_offset(&self.bases, offset.into(), cie) else {
+                continue;
+            };
             let size = fde.entry_len().saturating_add(fde.cie().entry_len());
             if size > MAX_FDE_BYTES.min(bytes_left) {
                 continue;
@@ -208,7 +221,9 @@ fn convert<'a, S: UnwindSection<Bytes<'a>>>(
     if fde.is_signal_trampoline() && matches!(row.cfa(), CfaRule::Expression(_)) {
         return Some(Description::Signal);
     }
-    let number = |register: gimli::Register| (usize::from(register.0) < register::COUNT).then_some(register.0 as u8);
+    let number = |register: gimli::Register| {
+        (usize::from(register.0) < register::COUNT).then_some(register.0 as u8)
+    };
     let copy = |expression: &UnwindExpression<usize>| {
         Some(Expression(Arc::new(expression.get(section).ok()?.0.to_slice().ok()?.into_owned())))
     };
@@ -222,7 +237,9 @@ fn convert<'a, S: UnwindSection<Bytes<'a>>>(
             }
             &RegisterRule::Offset(offset) => Recovery::AtCfa(offset),
             &RegisterRule::ValOffset(offset) => Recovery::IsCfa(offset),
-            &RegisterRule::Register(other) => number(other).map_or(Recovery::Undefined, Recovery::InRegister),
+            &RegisterRule::Register(other) => {
+                number(other).map_or(Recovery::Undefined, Recovery::InRegister)
+            }
             RegisterRule::Expression(expression) => Recovery::AtExpression(copy(expression)?),
             RegisterRule::ValExpression(expression) => Recovery::IsExpression(copy(expression)?),
             _ => Recovery::Undefined,
@@ -230,7 +247,9 @@ fn convert<'a, S: UnwindSection<Bytes<'a>>>(
         registers.push((register, recovery));
     }
     let cfa = match row.cfa() {
-        &CfaRule::RegisterAndOffset { register, offset } => Cfa::Register { number: number(register)?, offset },
+        &CfaRule::RegisterAndOffset { register, offset } => {
+            Cfa::Register { number: number(register)?, offset }
+        }
         CfaRule::Expression(expression) => Cfa::Expression(copy(expression)?),
     };
     let row = Row { cfa, registers };

@@ -31,7 +31,8 @@ pub struct FrameIndex {
 
 impl FrameIndex {
     pub fn new(binary: Arc<Binary>, debug_files: &DebugFiles) -> Self {
-        let sources = [GoTable::of(&binary).map(Source::Go), Cfi::eh_frame(&binary).map(Source::Cfi)];
+        let sources =
+            [GoTable::of(&binary).map(Source::Go), Cfi::eh_frame(&binary).map(Source::Cfi)];
         Self {
             sources: sources.into_iter().flatten().collect(),
             binary,
@@ -125,7 +126,8 @@ impl FrameIndex {
     }
 
     fn recognize(&self, address: u64, resumes_at: u64) -> Option<Description> {
-        const SIGRETURN: [&[u8]; 2] = [b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];
+        const SIGRETURN: [&[u8]; 2] =
+            [b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];
         /// glibc's `__start_context`: `mov %rbx,%rsp; mov (%rsp),%rdi`, maybe after `endbr64`.
         const FIBER_ENTRY: &[u8] = b"\x48\x89\xdc\x48\x8b\x3c\x24";
         const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";

@@ -40,7 +40,8 @@ impl Row {
         };
         let is_ordinary = self.recovery(register::IP) == Some(&Recovery::AtCfa(-8))
             && self.recovery(register::SP).is_none();
-        Rule::frame(base, offset, saved(register::BP)?, saved(register::BX)?).filter(|_| is_ordinary)
+        Rule::frame(base, offset, saved(register::BP)?, saved(register::BX)?)
+            .filter(|_| is_ordinary)
     }
 }
 

@@ -36,11 +36,13 @@ pub fn ends_in_call(bytes: &[u8]) -> bool {
 /// known by handing the initial stack pointer on: a library's entry point is just some function.
 pub fn entry_code(binary: &Binary) -> Range<u64> {
     let (entry, mut buffer) = (binary.entry(), [0; 128]);
-    let mut decoder = Decoder::with_ip(64, binary.read(entry, &mut buffer), entry.0, DecoderOptions::NONE);
+    let mut decoder =
+        Decoder::with_ip(64, binary.read(entry, &mut buffer), entry.0, DecoderOptions::NONE);
     let (mut end, mut reads_sp) = (entry.0, false);
     for instruction in &mut decoder {
         end = instruction.next_ip();
-        reads_sp |= instruction.mnemonic() == Mnemonic::Mov && instruction.op1_register() == Register::RSP;
+        reads_sp |=
+            instruction.mnemonic() == Mnemonic::Mov && instruction.op1_register() == Register::RSP;
         let goes_on = matches!(
             instruction.flow_control(),
             FlowControl::Next | FlowControl::Call | FlowControl::IndirectCall
@@ -105,7 +107,11 @@ pub fn to_return(binary: &Binary, start: ElfAddress) -> Option<Row> {
 
 impl Path {
     /// None if the stack pointer gets a value that we cannot follow.
-    fn after(mut self, instruction: &Instruction, uses: &mut InstructionInfoFactory) -> Option<Self> {
+    fn after(
+        mut self,
+        instruction: &Instruction,
+        uses: &mut InstructionInfoFactory,
+    ) -> Option<Self> {
         let target = instruction.op0_register();
         let constant = || instruction.try_immediate(1).ok().map(|value| value as i64);
         let has_index = instruction.memory_index() != Register::None;
@@ -133,7 +139,9 @@ impl Path {
             },
             _ => {
                 let used = uses.info(instruction).used_registers().iter();
-                for written in used.filter(|used| !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)) {
+                for written in used
+                    .filter(|used| !matches!(used.access(), OpAccess::Read | OpAccess::CondRead))
+                {
                     match written.register().full_register() {
                         Register::RSP => return None,
                         Register::RBP => self.is_bp_changed = true,
@@ -163,7 +171,9 @@ impl Path {
         let mut row = Row::ordinary(self.base, cfa);
         for (&(_, register), popped) in CALLEE_SAVED.iter().zip(self.popped) {
             row = match popped {
-                Some((base, offset)) if base == self.base => row.with(register, Recovery::AtCfa(offset - cfa)),
+                Some((base, offset)) if base == self.base => {
+                    row.with(register, Recovery::AtCfa(offset - cfa))
+                }
                 Some(_) => row.with(register, Recovery::Undefined),
                 None => row,
             };

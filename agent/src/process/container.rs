@@ -22,7 +22,8 @@ impl Placement {
 
 /// `ID` with the cgroupfs driver, `RUNTIME-ID.scope` with systemd's, or `SLICE:RUNTIME:ID`.
 fn container_id(folder: &str) -> Option<String> {
-    let (runtime, id) = folder.trim_end_matches(".scope").rsplit_once(['-', ':']).unwrap_or(("", folder));
+    let (runtime, id) =
+        folder.trim_end_matches(".scope").rsplit_once(['-', ':']).unwrap_or(("", folder));
     let is_id = id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
     // conmon watches a container from outside.
     (is_id && !runtime.ends_with("conmon")).then(|| id.to_owned())
@@ -31,9 +32,11 @@ fn container_id(folder: &str) -> Option<String> {
 /// `podUID`, or `kubepods-CLASS-podUID.slice` with underscores for dashes.
 fn pod_uid(folder: &str) -> Option<String> {
     let name = folder.split(['.', ':']).next()?;
-    let uid = name.strip_prefix("pod").or_else(|| Some(name.split_once("-pod")?.1))?.replace('_', "-");
+    let uid =
+        name.strip_prefix("pod").or_else(|| Some(name.split_once("-pod")?.1))?.replace('_', "-");
     // A static pod's is a hash without dashes.
-    let is_uid = [32, 36].contains(&uid.len()) && uid.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-');
+    let is_uid =
+        [32, 36].contains(&uid.len()) && uid.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-');
     is_uid.then_some(uid)
 }
 

@@ -88,7 +88,8 @@ impl Modules {
             vdso: Arc::new(Module { id: 2, path: "[vdso]".into(), code: vdso }),
             last_id: 2,
             // The other half is for roots, debug files, sockets and the spool.
-            capacity: MAX_OPEN_BINARIES.min(descriptors.map_or(usize::MAX, |limit| limit as usize / 2)),
+            capacity: MAX_OPEN_BINARIES
+                .min(descriptors.map_or(usize::MAX, |limit| limit as usize / 2)),
         }
     }
 
@@ -108,7 +109,9 @@ impl Modules {
             return Ok(if is_vdso { &self.vdso } else { &self.generated }.clone());
         }
         let path = mapped.path.as_os_str().as_bytes();
-        let path = Path::new(std::ffi::OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)));
+        let path = Path::new(std::ffi::OsStr::from_bytes(
+            path.strip_suffix(b" (deleted)").unwrap_or(path),
+        ));
         let Some((located, version)) = locate(mapped, path, tid, root) else {
             return Err((self.stand_in(path), "a mapped file was gone"));
         };
@@ -155,7 +158,9 @@ impl Modules {
 
 fn is_in_memory(path: &Path) -> bool {
     let path = path.as_os_str().as_bytes();
-    ["/memfd:", "/dev/zero", "/SYSV", "/anon_hugepage"].iter().any(|start| path.starts_with(start.as_bytes()))
+    ["/memfd:", "/dev/zero", "/SYSV", "/anon_hugepage"]
+        .iter()
+        .any(|start| path.starts_with(start.as_bytes()))
 }
 
 fn locate(mapped: &MappedFile, path: &Path, tid: u32, root: &Root) -> Option<(OwnedFd, Version)> {
@@ -178,6 +183,8 @@ fn locate(mapped: &MappedFile, path: &Path, tid: u32, root: &Root) -> Option<(Ow
     });
     through(format!("/proc/{tid}/map_files/{:x}-{:x}", mapped.start, mapped.end))
         .and_then(check)
-        .or_else(|| tails.by_ref().take(16).find_map(|tail| check(root.locate(tail.as_path()).ok()?)))
+        .or_else(|| {
+            tails.by_ref().take(16).find_map(|tail| check(root.locate(tail.as_path()).ok()?))
+        })
         .or_else(|| check(through(format!("/proc/{tid}/exe"))?))
 }

@@ -21,11 +21,26 @@ const MAPPINGS_BETWEEN_CHECKS: usize = 128;
 /// What the kernel reports of processes.
 #[derive(Debug)]
 pub enum Change {
-    Fork { parent: u32, child: u32 },
-    Exec { pid: u32, name: String },
-    Rename { pid: u32, name: String },
-    Map { pid: u32, tid: u32, file: MappedFile },
-    MainThreadExit { pid: u32 },
+    Fork {
+        parent: u32,
+        child: u32,
+    },
+    Exec {
+        pid: u32,
+        name: String,
+    },
+    Rename {
+        pid: u32,
+        name: String,
+    },
+    Map {
+        pid: u32,
+        tid: u32,
+        file: MappedFile,
+    },
+    MainThreadExit {
+        pid: u32,
+    },
     /// Some reports were dropped.
     Lost,
 }
@@ -62,9 +77,11 @@ pub struct Process {
 impl Process {
     pub fn info(&mut self) -> &Arc<ProcessInfo> {
         self.info.get_or_insert_with(|| {
-            let file = self.executable.as_ref().and_then(|module| module.path.file_name()?.to_str());
+            let file =
+                self.executable.as_ref().and_then(|module| module.path.file_name()?.to_str());
             // The kernel keeps only 15 bytes of a name.
-            let full_name = file.filter(|file| self.name.len() == 15 && file.starts_with(&self.name));
+            let full_name =
+                file.filter(|file| self.name.len() == 15 && file.starts_with(&self.name));
             let placement = proc::placement(self.pid).or_else(|| proc::placement(self.parent));
             Arc::new(ProcessInfo {
                 pid: self.pid,
@@ -224,7 +241,8 @@ fn drop_unmapped(process: &mut Process) {
     let spared = &serials[serials.len().saturating_sub(MAPPINGS_BETWEEN_CHECKS / 2)..];
     process.mappings.retain(|mapping| {
         let next = live.partition_point(|live| live.end <= mapping.start);
-        live.get(next).is_some_and(|live| live.start < mapping.end) || spared.contains(&mapping.serial)
+        live.get(next).is_some_and(|live| live.start < mapping.end)
+            || spared.contains(&mapping.serial)
     });
     process.unchecked_mappings = 0;
 }
@@ -274,7 +292,8 @@ impl Opener {
         }
         let path = proc::executable(tid);
         let main = files.iter().find(|file| Some(&file.path) == path.as_ref());
-        process.executable = main.and_then(|main| Some(process.mappings.find(main.start)?.module.clone()));
+        process.executable =
+            main.and_then(|main| Some(process.mappings.find(main.start)?.module.clone()));
         // We may have missed the exit of its main thread, or of all.
         process.exiting_since = (tid != pid || files.is_empty()).then_some(0);
         process.unchecked_mappings = 0;
@@ -288,10 +307,11 @@ impl Opener {
             process.unchecked_mappings = MAPPINGS_BETWEEN_CHECKS;
             return false;
         }
-        let module = self.modules.find(file, tid, &process.root).unwrap_or_else(|(stand_in, why)| {
-            self.note(why);
-            stand_in
-        });
+        let module =
+            self.modules.find(file, tid, &process.root).unwrap_or_else(|(stand_in, why)| {
+                self.note(why);
+                stand_in
+            });
         // The kernel maps a program before its loader.
         if process.executable.is_none() && file.inode != 0 {
             (process.executable, process.info) = (Some(module.clone()), None);
