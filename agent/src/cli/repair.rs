@@ -1,10 +1,51 @@
 //! `rootward repair`.
 
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Result;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`repair` is not built yet")
+use super::output::OutputArgs;
+use crate::format;
+use crate::repair::{Repairs, repair};
+
+#[derive(clap::Args)]
+#[command(mut_arg("paths", |output| output.required(true)))]
+pub struct Args {
+    /// A profile from any profiler, as pprof or folded text
+    #[arg(value_hint = clap::ValueHint::FilePath)]
+    file: PathBuf,
+    /// The depth at which the profiler cut its stacks [default: 32, 64, 127 or 128, if the profile shows it]
+    #[arg(long, value_name = "N")]
+    cut_at: Option<NonZeroUsize>,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let outputs = args.output.create(None)?;
+    let mut profile = format::read_file(&args.file)?;
+    let Repairs { limit, cut, to_root, extended } =
+        repair(&mut profile, args.cut_at.map(NonZeroUsize::get))?;
+    outputs.into_iter().try_for_each(|output| output.write(&profile))?;
+
+    let at_limit = limit.map(|limit| format!(" at {limit} frames")).unwrap_or_default();
+    if cut == 0 {
+        let deepest = profile.stacks.iter().map(|(_, stack)| stack.len()).max().unwrap_or(0);
+        eprintln!(
+            "No stack is cut{at_limit}, so the profile is unchanged. The deepest has {deepest} \
+             frames; --cut-at names another limit."
+        );
+        return Ok(ExitCode::SUCCESS);
+    }
+    eprintln!("{cut} of {} samples were cut{at_limit}:", profile.samples.len());
+    for (count, outcome) in [
+        (to_root, "repaired to the root"),
+        (extended, "extended, and still truncated"),
+        (cut - to_root - extended, "left as they were, for want of donors that agree"),
+    ] {
+        eprintln!("{count:>9} {:>5.1}%  {outcome}", 100.0 * count as f64 / cut as f64);
+    }
+    Ok(ExitCode::SUCCESS)
 }

@@ -18,3 +18,15 @@ pub const MAX_STACK_DEPTH: usize = 1 << 20;
 
 /// Inlined frames at one location. Every stack that passes through it repeats them all.
 pub const MAX_LOCATION_LINES: usize = 1024;
+
+/// Frames that `repair` adds to one stack. It stays `truncated` past them.
+pub const MAX_FRAMES_ADDED_TO_STACK: usize = 4096;
+
+/// Frames that `repair` adds to a profile. A chain of donors can make each stack as long as all.
+pub const MAX_FRAMES_ADDED: usize = 1 << 27;
+
+/// Frames in a stack made from an XRay log. Deeper calls are counted as calls from the last of them.
+pub const MAX_XRAY_DEPTH: usize = 4096;
+
+/// Frames in all the distinct stacks of an XRay log. The log itself is streamed, and has no limit.
+pub const MAX_XRAY_FRAMES: usize = 1 << 27;

@@ -1,3 +1,11 @@
 //! Completing cut stacks from whole ones. No I/O.
 
+mod donors;
+mod ends;
+mod limit;
 pub mod live;
+mod stored;
+#[cfg(test)]
+mod tests;
+
+pub use stored::{Repairs, repair};

@@ -1,6 +1,8 @@
 //! Folded text: one stack a line, root first, as in `main;parse;read 12`.
 
 mod read;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use read::read;

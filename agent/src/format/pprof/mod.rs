@@ -8,6 +8,8 @@ mod outline;
 mod reader;
 #[cfg(any(test, feature = "internals"))]
 pub mod reference;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use anyhow::Result;
