@@ -6,6 +6,7 @@ pub mod folded;
 mod gzip;
 pub mod otlp;
 pub mod pprof;
+pub mod xray;
 
 use std::fs::File;
 use std::io::Read;
@@ -53,6 +54,10 @@ pub fn decode(bytes: &[u8]) -> Result<Profile> {
     if let Some((_, what)) = OTHER_FORMATS.iter().find(|(magic, _)| bytes.starts_with(magic)) {
         bail!("not a pprof or folded profile: it is {what}");
     }
+    ensure!(
+        !xray::is_log(&bytes),
+        "it is an XRay log; `rootward convert LOG --binary PROGRAM` reads those, unpacked"
+    );
     if is_text(&bytes) { folded::read(&bytes) } else { pprof::decode_plain(&bytes) }
 }
 

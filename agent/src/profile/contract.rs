@@ -7,6 +7,9 @@ pub mod sample_type {
     pub const OFF_CPU: (&str, &str) = ("off_cpu", "nanoseconds");
     pub const WAITS: (&str, &str) = ("waits", "count");
     pub const SCHED_DELAY: (&str, &str) = ("sched_delay", "nanoseconds");
+    /// These two come from XRay logs.
+    pub const CALLS: (&str, &str) = ("calls", "count");
+    pub const WALL: (&str, &str) = ("wall", "nanoseconds");
 }
 
 /// Label keys. `PID` and `TID` hold numbers, the others text.

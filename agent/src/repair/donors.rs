@@ -49,7 +49,8 @@ pub struct Donors {
 impl Donors {
     /// Cut stacks are donors too, which is what lets an extension pass from one to the next.
     pub fn new(stacks: &[Stack], is_cut: &[bool]) -> Self {
-        let donors = || stacks.iter().zip(is_cut).filter(|(stack, _)| stack.frames.len() >= RUNS[0]);
+        let donors =
+            || stacks.iter().zip(is_cut).filter(|(stack, _)| stack.frames.len() >= RUNS[0]);
         let size: usize = donors().map(|(stack, _)| stack.frames.len() + 1).sum();
         let (mut prefixes, mut places) = (Vec::with_capacity(size), Vec::with_capacity(size));
         for (Stack { frames, .. }, &is_cut) in donors() {
@@ -66,7 +67,8 @@ impl Donors {
         let mut donors = Self::default();
         for run in RUNS.map(Run::new) {
             for place in &mut places {
-                place.verdict = donors.vote(run.hash(&prefixes, place.prefix as usize), place.caller);
+                place.verdict =
+                    donors.vote(run.hash(&prefixes, place.prefix as usize), place.caller);
             }
             places.retain(|place| {
                 donors.verdicts[place.verdict as usize].caller == Caller::Disputed

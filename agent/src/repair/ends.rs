@@ -19,7 +19,10 @@ pub struct Stack<'a> {
 /// Every stack of the profile, by id.
 pub fn stacks(profile: &Profile) -> Vec<Stack<'_>> {
     let is_marker = |location| {
-        profile.strings.bytes(name(profile, location)).starts_with(TRUNCATED_FRAME_PREFIX.as_bytes())
+        profile
+            .strings
+            .bytes(name(profile, location))
+            .starts_with(TRUNCATED_FRAME_PREFIX.as_bytes())
     };
     let stacks = profile.stacks.iter().map(|(_, frames)| match frames.split_last() {
         Some((&last, frames)) if is_marker(last) => Stack { frames, marker: Some(last) },

@@ -78,7 +78,8 @@ impl Survey<'_> {
     /// Go counts inlined calls, and then completes the location in which it reached the limit.
     fn inlined_depths(&self) -> Vec<Depth> {
         let locations = self.profile.locations.iter();
-        let calls: Vec<_> = locations.map(|(id, _)| self.profile.lines_of(id).len().max(1)).collect();
+        let calls: Vec<_> =
+            locations.map(|(id, _)| self.profile.lines_of(id).len().max(1)).collect();
         let depth = |stack: &Stack| {
             let most = stack.frames.iter().map(|location| calls[location.index()]).sum();
             let completed = stack.frames.last().map_or(0, |last| calls[last.index()] - 1);
@@ -112,14 +113,15 @@ impl Survey<'_> {
 
     fn judge(&self, depths: &[Depth], limit: usize, shortfall: usize) -> Judgement {
         let ends = self.ends(depths, |depth| depth.is_near(limit, shortfall));
-        let is_cut = self.stacks.iter().zip(depths).map(|(stack, depth)| match stack.frames.last() {
-            _ if stack.marker.is_some() => true,
-            Some(&last) if depth.is_near(limit, shortfall) && !ends.is_root(last) => {
-                let tally = ends.of_function(last);
-                depth.is_near(limit, 0) || tally.called > tally.ends
-            }
-            _ => false,
-        });
+        let is_cut =
+            self.stacks.iter().zip(depths).map(|(stack, depth)| match stack.frames.last() {
+                _ if stack.marker.is_some() => true,
+                Some(&last) if depth.is_near(limit, shortfall) && !ends.is_root(last) => {
+                    let tally = ends.of_function(last);
+                    depth.is_near(limit, 0) || tally.called > tally.ends
+                }
+                _ => false,
+            });
         Judgement { limit: Some(limit), is_cut: is_cut.collect(), ends }
     }
 }

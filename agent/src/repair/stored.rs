@@ -46,7 +46,10 @@ pub fn repair(profile: &mut Profile, cut_at: Option<usize>) -> Result<Repairs> {
         frames.extend_from_slice(stack.frames);
         let at_root = is_cut && donors.extend(&mut frames, &ends);
         added += frames.len() - stack.frames.len();
-        ensure!(added <= MAX_FRAMES_ADDED, "repair would add over the limit of {MAX_FRAMES_ADDED} frames");
+        ensure!(
+            added <= MAX_FRAMES_ADDED,
+            "repair would add over the limit of {MAX_FRAMES_ADDED} frames"
+        );
         frames.extend(stack.marker.filter(|_| !at_root));
         mended.push(Mended { stack: table.intern(&frames), at_root });
     }

@@ -76,7 +76,8 @@ fn inlined_calls_count_towards_the_limit_as_go_counts_them() {
 fn extension_stops_where_donors_differ() {
     let shared = calls("f", 0..15);
     let deep = format!("main;left;{}", calls("f", 0..37));
-    let mut profile = cut(&[format!("main;left;{shared}"), format!("main;right;{shared}"), deep], 32);
+    let mut profile =
+        cut(&[format!("main;left;{shared}"), format!("main;right;{shared}"), deep], 32);
     assert_eq!(repair(&mut profile, None).unwrap().extended, 1);
     assert_eq!(sample(&profile, 2), (calls("f", 0..37), "truncated"));
 }
@@ -93,7 +94,8 @@ fn seven_shared_frames_are_too_few() {
 fn three_donors_of_a_longer_run_overrule_those_of_a_shorter() {
     let (shared, own) = (calls("f", 0..8), calls("g", 0..24));
     for (donors, to_root) in [(2, 0), (3, 1)] {
-        let mut stacks = vec![format!("main;right;{shared};h"), format!("main;left;{shared};{own}")];
+        let mut stacks =
+            vec![format!("main;right;{shared};h"), format!("main;left;{shared};{own}")];
         stacks.extend((0..donors).map(|n| format!("main;left;{shared};{}", calls("g", 0..4 + n))));
         assert_eq!(repair(&mut cut(&stacks, 32), None).unwrap().to_root, to_root);
     }

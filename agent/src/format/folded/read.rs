@@ -18,7 +18,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     let mut fractional = false;
     let mut with_two_counts = 0;
     let mut counts = Vec::new();
-    for (index, line) in text.lines().enumerate() {
+    for (index, line) in text.lines().flat_map(|line| line.split('\r')).enumerate() {
         let line = line.trim();
         if line.is_empty() || line == "#" || line.starts_with("# ") {
             continue;

@@ -15,7 +15,7 @@ const COLUMNS: usize = 2;
 
 /// Of every size that a varint has, and of both signs.
 fn number() -> impl Strategy<Value = i64> + Clone {
-    (any::<i64>(), 0..64).prop_map(|(bits, shift): (i64, u32)| bits >> shift)
+    (any::<i64>(), 0..64_u32).prop_map(|(bits, shift)| bits >> shift)
 }
 
 fn value_type() -> impl Strategy<Value = proto::ValueType> {

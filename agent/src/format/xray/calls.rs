@@ -74,7 +74,10 @@ impl CallTree {
     fn enter(&mut self, function: u32) -> Result<()> {
         let depth = self.current.stack.len();
         if depth > MAX_XRAY_DEPTH {
-            ensure!(depth <= MAX_STACK_DEPTH, "a thread has more open calls than the limit of {MAX_STACK_DEPTH}");
+            ensure!(
+                depth <= MAX_STACK_DEPTH,
+                "a thread has more open calls than the limit of {MAX_STACK_DEPTH}"
+            );
             self.oddities.too_deep += 1;
         }
         let depth = depth.min(MAX_XRAY_DEPTH);
@@ -82,7 +85,8 @@ impl CallTree {
         let call = match self.callees.get(&(caller, function)) {
             Some(&known) => known,
             None => {
-                let new = self.push(Call { caller: Some(caller), function, ..Call::default() }, depth)?;
+                let new =
+                    self.push(Call { caller: Some(caller), function, ..Call::default() }, depth)?;
                 self.callees.insert((caller, function), new);
                 new
             }
@@ -109,7 +113,9 @@ impl CallTree {
     fn switch_to(&mut self, Record { thread, ticks, .. }: Record) -> Result<()> {
         let next = match self.others.remove(&thread) {
             Some(known) => known,
-            None => Thread { stack: vec![self.push(Call { thread, ..Call::default() }, 1)?], ticks },
+            None => {
+                Thread { stack: vec![self.push(Call { thread, ..Call::default() }, 1)?], ticks }
+            }
         };
         let previous = std::mem::replace(&mut self.current, next);
         if let Some(id) = self.current_id.replace(thread) {

@@ -37,7 +37,9 @@ enum Mode {
 fn mode(start: &[u8]) -> Option<Mode> {
     match *start {
         [version @ 1..=7, 0, 0, 0, ..] => Some(Mode::Basic { version }),
-        [1..=7, 0, 1, 0, ..] => Some(Mode::Other("from XRay's flight data recorder mode (xray-fdr)")),
+        [1..=7, 0, 1, 0, ..] => {
+            Some(Mode::Other("from XRay's flight data recorder mode (xray-fdr)"))
+        }
         _ if start.starts_with(b"forpyarx") => {
             Some(Mode::Other("from XRay's profiling mode (xray-profiling)"))
         }
@@ -59,7 +61,10 @@ pub fn read(mut input: impl Read, mut take: impl FnMut(Record) -> Result<()>) ->
         Mode::Basic { version } => version,
         Mode::Other(what) => bail!("it is {what}, and only basic mode is read; {USE_BASIC_MODE}"),
     };
-    ensure!(version <= NEWEST_VERSION, "it is version {version} of XRay's log, and only 1 to 3 are read");
+    ensure!(
+        version <= NEWEST_VERSION,
+        "it is version {version} of XRay's log, and only 1 to 3 are read"
+    );
     let header = buffer.first_chunk().context("the XRay log is cut short in its header")?;
     let ticks_per_second = u64::from_le_bytes(field(header, 8));
 
@@ -82,7 +87,9 @@ pub fn read(mut input: impl Read, mut take: impl FnMut(Record) -> Result<()>) ->
                 (0, 1 | 2) => false,
                 // The argument of the entry before it.
                 (1, _) => continue,
-                _ => bail!("the XRay log is damaged: the record at byte {offset} is of no known kind"),
+                _ => bail!(
+                    "the XRay log is damaged: the record at byte {offset} is of no known kind"
+                ),
             };
             let ticks = u64::from_le_bytes(field(bytes, 8));
             (first, last) = (first.min(ticks), last.max(ticks));

@@ -53,7 +53,8 @@ pub fn read(input: impl Read, program: Option<&Program>) -> Result<(Profile, Odd
     for call in &calls {
         let Some(caller) = call.caller else {
             let (pid, tid) = call.thread;
-            let labels = [(PID, pid), (TID, tid)].map(|(key, id)| profile.number_label(key, id.into()));
+            let labels =
+                [(PID, pid), (TID, tid)].map(|(key, id)| profile.number_label(key, id.into()));
             samples.push(Sample { labels: profile.labels.intern(&labels), ..Sample::default() });
             continue;
         };

@@ -34,11 +34,13 @@ impl Program {
         for (index, sled) in table.as_chunks::<SLED_BYTES>().0.iter().enumerate() {
             let mut address = u64::from_le_bytes(std::array::from_fn(|at| sled[FUNCTION_AT + at]));
             if sled[VERSION_AT] >= FIRST_RELATIVE_VERSION {
-                let stored_at = addresses.start.wrapping_add((index * SLED_BYTES + FUNCTION_AT) as u64);
+                let stored_at =
+                    addresses.start.wrapping_add((index * SLED_BYTES + FUNCTION_AT) as u64);
                 address = address.wrapping_add(stored_at);
             }
             let code = binary.code().find(|code| address.wrapping_sub(code.address) < code.size);
-            let code = code.with_context(|| format!("sled {index} of {path} lies outside its code"))?;
+            let code =
+                code.with_context(|| format!("sled {index} of {path} lies outside its code"))?;
             offsets.push(FileOffset(code.offset + (address - code.address)));
         }
         offsets.dedup();

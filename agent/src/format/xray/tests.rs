@@ -62,8 +62,13 @@ fn lost_entries_lost_exits_and_a_cut_off_end_are_counted() {
     log.truncate(log.len() - 12);
     let (columns, oddities) = totals(&log);
     assert_eq!(columns, ["1 1, 1;2 2, 1;2;3 2", "1 1, 1;2 10, 1;2;3 4"]);
-    let expected =
-        Oddities { unfinished: 3, unwound: 1, exits_without_entry: 1, too_deep: 0, stray_bytes: 20 };
+    let expected = Oddities {
+        unfinished: 3,
+        unwound: 1,
+        exits_without_entry: 1,
+        too_deep: 0,
+        stray_bytes: 20,
+    };
     assert_eq!(oddities, expected);
 }
 
