@@ -68,6 +68,11 @@ impl BlockKey {
             .then(|| Self(u64::from(binary) * Self::PAGES + page))
     }
 
+    /// The key in the first word of an index entry.
+    pub fn in_slot(word: u64) -> Self {
+        Self(word >> TAG_BITS)
+    }
+
     pub fn first_slot(self) -> u32 {
         (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32 % (BLOCK_SLOTS / WAYS) * WAYS
     }

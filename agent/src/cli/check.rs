@@ -1,10 +1,57 @@
-//! `rootward check`.
+//! `rootward check`: whether this host can be profiled.
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Result;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`check` is not built yet")
+use crate::pipeline::{self, Event, Options, Target};
+use crate::sampler::CHECKS;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Accept a kernel whose version is known to be unsafe
+    #[arg(long)]
+    allow_unsafe_kernel: bool,
+    /// Also give the number of instructions that the verifier went through for each program
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut is_fit = true;
+    for check in CHECKS {
+        is_fit &= tell(check.name, (check.run)(args.allow_unsafe_kernel).map_err(Into::into))?;
+    }
+    if is_fit {
+        is_fit = tell("sampling", try_events(&args, &[Event::Cpu]))?;
+        // Without these, CPU profiles can still be taken.
+        tell("waits", try_events(&args, &[Event::Wait, Event::Sched]))?;
+    }
+    Ok(if is_fit { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn tell(name: &str, outcome: Result<String>) -> io::Result<bool> {
+    match &outcome {
+        Ok(found) => writeln!(io::stdout(), "ok      {name}: {found}"),
+        Err(error) => writeln!(io::stdout(), "FAILED  {name}: {error:#}"),
+    }?;
+    Ok(outcome.is_ok())
+}
+
+fn try_events(args: &Args, events: &[Event]) -> Result<String> {
+    let (mut programs, walks) = pipeline::trial(Options {
+        events: events.to_vec(),
+        allow_unsafe_kernel: args.allow_unsafe_kernel,
+        ..Options::new(Target::Processes(Vec::new()), 19)
+    })?;
+    let mut text = match walks {
+        true => "the kernel walks stacks itself".to_owned(),
+        false => "every stack is copied, since this kernel has no bpf_loop".to_owned(),
+    };
+    programs.sort();
+    for (name, count) in programs.iter().filter(|_| args.verbose) {
+        text += &format!("\n          {name}: {count} instructions verified");
+    }
+    Ok(text)
 }

@@ -14,6 +14,7 @@ mod record;
 mod repair;
 mod report;
 mod stacks;
+mod summary;
 mod symbolize;
 mod target;
 

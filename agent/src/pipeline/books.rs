@@ -32,4 +32,6 @@ pub struct Usage {
     pub rule_blocks: u64,
     /// Kernel memory of the BPF maps, apart from what is mapped into us and so counts as resident.
     pub unmapped_map_bytes: u64,
+    /// The ring buffer is mapped twice over, and so is counted twice as resident.
+    pub ring_bytes: u64,
 }

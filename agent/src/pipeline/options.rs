@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::limits::sampling::MAX_WINDOW_FRAMES;
+
 /// Whose threads are sampled. Children are followed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -39,6 +41,10 @@ pub struct Options {
     pub debug_dirs: Vec<PathBuf>,
     /// Runs even on a kernel whose version is known to be unsafe.
     pub allow_unsafe_kernel: bool,
+    /// The frames that one window's distinct stacks may have. Later ones are counted as lost.
+    pub max_window_frames: usize,
+    /// Notes where each thread was last seen, for [`super::Window::threads`].
+    pub notes_threads: bool,
     pub tuning: Tuning,
 }
 
@@ -63,7 +69,27 @@ impl Options {
             threads: Vec::new(),
             debug_dirs: Vec::new(),
             allow_unsafe_kernel: false,
+            max_window_frames: MAX_WINDOW_FRAMES,
+            notes_threads: false,
             tuning: Tuning::default(),
         }
+    }
+
+    pub fn has(&self, event: Event) -> bool {
+        self.events.contains(&event)
+    }
+
+    /// Fails if the windows will have no sample type of this name.
+    pub fn require_sample_type(&self, name: Option<&str>) -> anyhow::Result<()> {
+        let kinds = super::finish::COLUMNS.iter().filter(|(event, _)| self.has(*event));
+        let names: Vec<&str> = kinds.map(|(_, ((name, _), _))| *name).collect();
+        match name.filter(|name| !names.iter().any(|known| known.eq_ignore_ascii_case(name))) {
+            Some(name) => anyhow::bail!("these --events give {}, and no {name}", names.join(", ")),
+            None => Ok(()),
+        }
+    }
+
+    pub fn period_nanos(&self) -> u64 {
+        1_000_000_000 / u64::from(self.frequency.max(1))
     }
 }

@@ -58,6 +58,13 @@ pub fn has_exited(pid: u32) -> bool {
     !status.is_ok_and(|status| status.state != 'Z' || status.num_threads > 1)
 }
 
+/// A main thread that has exited stays listed, and is left out here.
+pub fn live_threads(pid: u32) -> Vec<u32> {
+    let threads = procfs::process::Process::new(pid as i32).and_then(|process| process.tasks());
+    let statuses = threads.into_iter().flatten().filter_map(|thread| thread.ok()?.stat().ok());
+    statuses.filter(|status| status.state != 'Z').map(|status| status.pid as u32).collect()
+}
+
 fn numbered(folder: &Path) -> impl Iterator<Item = u32> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())

@@ -67,7 +67,6 @@ pub struct Process {
     parent: u32,
     executable: Option<Arc<Module>>,
     info: Option<Arc<ProcessInfo>>,
-    innermost_pid: Option<u32>,
     /// The mappings of a process that may be none of ours, which are opened only if it proves to be.
     unopened: Option<Vec<MappedFile>>,
     exiting_since: Option<u64>,
@@ -91,10 +90,6 @@ impl Process {
             })
         })
     }
-
-    pub fn innermost_pid(&mut self) -> u32 {
-        *self.innermost_pid.get_or_insert_with(|| proc::innermost_pid(self.pid).unwrap_or(self.pid))
-    }
 }
 
 pub struct Processes {
@@ -102,6 +97,8 @@ pub struct Processes {
     opener: Opener,
     /// Whether a process that we have not met may be a target, as it may in a cgroup or on the host.
     follows_strangers: bool,
+    /// A child of ours that is a target from its exec on.
+    awaited: Option<u32>,
 }
 
 /// Makes processes and their mappings.
@@ -125,7 +122,19 @@ impl Processes {
             last_generation: 0,
             incidents: BTreeMap::new(),
         };
-        Ok(Self { by_pid: HashMap::default(), opener, follows_strangers })
+        Ok(Self { by_pid: HashMap::default(), opener, follows_strangers, awaited: None })
+    }
+
+    pub fn await_exec(&mut self, pid: u32) {
+        self.awaited = Some(pid);
+    }
+
+    pub fn is_awaited(&self, pid: u32) -> bool {
+        self.awaited == Some(pid)
+    }
+
+    pub fn get(&self, pid: u32) -> Option<&Process> {
+        self.by_pid.get(&pid)
     }
 
     pub fn len(&self) -> usize {
@@ -159,30 +168,31 @@ impl Processes {
         process
     }
 
-    /// Returns the pid whose code is no longer all where it was, if there is one.
-    pub fn apply(&mut self, change: Change, time: u64) -> Option<u32> {
+    pub fn apply(&mut self, change: Change, time: u64) {
         match change {
             Change::Fork { parent, child } => self.fork(parent, child),
             Change::Exec { pid, name } => self.exec(pid, name),
             Change::Rename { pid, name } => {
-                let process = self.by_pid.get_mut(&pid)?;
+                let Some(process) = self.by_pid.get_mut(&pid) else { return };
                 (process.name, process.info) = (name, None);
             }
             Change::Map { pid, tid, file } => {
-                let process = self.by_pid.get_mut(&pid)?;
+                let Some(process) = self.by_pid.get_mut(&pid) else { return };
                 match &mut process.unopened {
                     Some(files) if files.len() < MAPPINGS_BETWEEN_CHECKS => files.push(file),
                     Some(_) => drop(self.by_pid.remove(&pid)),
-                    None => return self.opener.map(process, tid, &file, time).then_some(pid),
+                    None => self.opener.map(process, tid, &file, time),
                 }
             }
-            Change::MainThreadExit { pid } => self.by_pid.get_mut(&pid)?.exiting_since = Some(time),
+            Change::MainThreadExit { pid } => {
+                self.by_pid.entry(pid).and_modify(|process| process.exiting_since = Some(time));
+            }
             Change::Lost => {
                 self.opener.note("reports of mappings were lost");
                 self.by_pid.clear();
+                self.awaited = None;
             }
         }
-        None
     }
 
     fn fork(&mut self, parent: u32, pid: u32) {
@@ -202,12 +212,13 @@ impl Processes {
 
     fn exec(&mut self, pid: u32, name: String) {
         let old = self.by_pid.remove(&pid);
-        if old.is_none() && !self.follows_strangers {
+        let is_awaited = self.awaited.take_if(|awaited| *awaited == pid).is_some();
+        if old.is_none() && !self.follows_strangers && !is_awaited {
             return;
         }
         let inherited = old.as_ref().map_or(&self.opener.host, |old| &old.root).clone();
         let root = self.opener.root_of(pid).unwrap_or(inherited);
-        let is_target = old.as_ref().is_some_and(|old| old.unopened.is_none());
+        let is_target = is_awaited || old.as_ref().is_some_and(|old| old.unopened.is_none());
         let process = Process {
             parent: old.map_or(0, |old| old.parent),
             unopened: (!is_target).then(Vec::new),
@@ -225,7 +236,11 @@ impl Processes {
         });
         for process in self.by_pid.values_mut() {
             if process.unchecked_mappings >= MAPPINGS_BETWEEN_CHECKS {
+                let before = process.mappings.len();
                 drop_unmapped(process);
+                if process.mappings.len() < before {
+                    process.generation = self.opener.next_generation();
+                }
             }
         }
         self.opener.roots.retain(|_, root| root.strong_count() > 0);
@@ -276,7 +291,6 @@ impl Opener {
             parent: 0,
             executable: None,
             info: None,
-            innermost_pid: None,
             unopened: None,
             exiting_since: None,
             unchecked_mappings: 0,
@@ -300,12 +314,11 @@ impl Opener {
         process
     }
 
-    /// Returns whether other code was there before.
-    fn map(&mut self, process: &mut Process, tid: u32, file: &MappedFile, time: u64) -> bool {
+    fn map(&mut self, process: &mut Process, tid: u32, file: &MappedFile, time: u64) {
         if process.mappings.len() >= MAX_MAPPINGS {
             self.note("too many mappings");
             process.unchecked_mappings = MAPPINGS_BETWEEN_CHECKS;
-            return false;
+            return;
         }
         let module =
             self.modules.find(file, tid, &process.root).unwrap_or_else(|(stand_in, why)| {
@@ -325,6 +338,5 @@ impl Opener {
         if replaces {
             process.generation = self.next_generation();
         }
-        replaces
     }
 }

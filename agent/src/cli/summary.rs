@@ -1,0 +1,100 @@
+//! What `record` says when it is done.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::output::Format;
+use crate::pipeline::{Books, Event, Options, Target, Window};
+use crate::profile::Profile;
+use crate::profile::contract::sample_type::{CPU, OFF_CPU, SAMPLES, SCHED_DELAY};
+use crate::report::{percent, printable, quantity, top_functions};
+
+const TOP_FUNCTIONS: usize = 10;
+const NAME_WIDTH: usize = 100;
+
+pub fn of(window: &Window, options: &Options, sample_type: Option<&str>, written: &[(PathBuf, Format)]) -> Result<String> {
+    let (profile, mut text) = (&window.profile, String::new());
+    write_counts(&mut text, profile, &window.books)?;
+    write_top(&mut text, profile, profile.choose_column(sample_type)?)?;
+    for advice in window.naming.advice(profile).into_iter().chain(advice_if_idle(profile, options)) {
+        writeln!(text, "\n{}", advice.trim_end())?;
+    }
+    for (path, format) in written {
+        let path = printable(&path.to_string_lossy()).into_owned();
+        match format {
+            Format::Pprof => write!(text, "\nWrote {path}. Read it with `rootward report {path}` or `go tool pprof -http=: {path}`."),
+            Format::Folded => write!(text, "\nWrote {path}."),
+            Format::Svg | Format::Page => write!(text, "\nWrote {path}. Open it in a browser."),
+        }?;
+    }
+    Ok(text)
+}
+
+fn total(profile: &Profile, column: usize) -> i64 {
+    profile.rows().map(|(_, values)| values[column]).sum()
+}
+
+fn write_counts(text: &mut String, profile: &Profile, books: &Books) -> Result<()> {
+    let sum = |by_reason: &BTreeMap<&str, u64>| by_reason.values().sum::<u64>();
+    let reasons = |by_reason: &BTreeMap<&str, u64>| {
+        by_reason.iter().map(|(why, count)| format!("{why}: {count}")).collect::<Vec<_>>().join(", ")
+    };
+    let kept = books.whole + books.repaired + sum(&books.truncated);
+    let time = |nanos: i64| quantity(nanos as f64, CPU.1);
+    write!(text, "\n{kept} samples in {}", time(profile.duration_nanos))?;
+    if kept > 0 {
+        // Rounded down, so that 100% means all.
+        write!(text, ": {:.1}% whole", (books.whole * 1000 / kept) as f64 / 10.0)?;
+    }
+    if books.repaired > 0 {
+        write!(text, ", {} repaired", books.repaired)?;
+    }
+    if !books.truncated.is_empty() {
+        write!(text, ", {} truncated ({})", sum(&books.truncated), reasons(&books.truncated))?;
+    }
+    match sum(&books.lost) {
+        0 => writeln!(text, ", none lost."),
+        lost => writeln!(text, ", {lost} lost ({}).", reasons(&books.lost)),
+    }?;
+    let times = [(CPU.0, "on a CPU"), (OFF_CPU.0, "waiting"), (SCHED_DELAY.0, "kept from a CPU")];
+    let spent = |&(name, how)| Some(format!("{} {how}", time(total(profile, profile.column(name)?))));
+    writeln!(text, "Threads spent {}.", times.iter().filter_map(spent).collect::<Vec<_>>().join(", "))?;
+    if books.filtered > 0 {
+        writeln!(text, "--thread left out {} samples.", books.filtered)?;
+    }
+    if !books.incidents.is_empty() {
+        writeln!(text, "Troubles: {}.", reasons(&books.incidents))?;
+    }
+    Ok(())
+}
+
+fn write_top(text: &mut String, profile: &Profile, column: usize) -> Result<()> {
+    let whole = total(profile, column);
+    if whole == 0 {
+        return Ok(());
+    }
+    writeln!(text, "\n  self   total  {}", &profile.strings[profile.sample_types[column].name])?;
+    for function in top_functions(profile, column).iter().take(TOP_FUNCTIONS).filter(|f| f.own > 0) {
+        let name: String = printable(&function.name).chars().take(NAME_WIDTH).collect();
+        writeln!(text, "{:>6}  {:>6}  {name}", percent(function.own, whole), percent(function.total, whole))?;
+    }
+    Ok(())
+}
+
+fn advice_if_idle(profile: &Profile, options: &Options) -> Option<String> {
+    let due = profile.duration_nanos / profile.period;
+    let is_idle = total(profile, profile.column(SAMPLES.0)?) * 50 < due && profile.duration_nanos > 200_000_000;
+    let pid = match &options.target {
+        Target::Processes(pids) => pids[0].to_string(),
+        _ => "PID".to_owned(),
+    };
+    (is_idle && !options.has(Event::Wait)).then(|| {
+        format!(
+            "The target was hardly on a CPU. `--events wait` shows where it waits, and \
+             `rootward stacks -p {pid}` where its threads are now."
+        )
+    })
+}

@@ -1,0 +1,169 @@
+//! Giving the kernel's walker what it lacked, and taking back what no longer holds.
+
+use std::ops::Range as Span;
+
+use foldhash::HashMap;
+use rootward_ebpf::PAGE_BYTES;
+use rootward_ebpf::rule::Rule;
+use rootward_ebpf::tables::{BlockKey, RANGES_PER_PROCESS, Range};
+
+use crate::process::{Code, Mapping, Module, Process};
+use crate::sampler::{ProcessTables, RulePool};
+use crate::unwind::{Indexes, Step};
+
+/// Code that took the place of other code stays on the copy path for this long. It may soon be
+/// replaced in turn, and the kernel would use its rules for a moment after.
+const SETTLING_NANOS: u64 = 1_000_000_000;
+
+pub struct Supply {
+    tables: ProcessTables,
+    pool: RulePool,
+    /// Each module's number in the pool.
+    numbers: HashMap<u64, u32>,
+    last_number: u32,
+    /// The neighbours of a page that missed are supplied with it, in aligned runs of this many.
+    pages_per_miss: u64,
+}
+
+impl Supply {
+    pub fn new(tables: ProcessTables, pool: RulePool, frequency: u32) -> Self {
+        // At a low rate, few of the neighbours would ever be hit.
+        let pages_per_miss = if frequency < 200 { 1 } else { 16 };
+        Self { tables, pool, numbers: HashMap::default(), last_number: 0, pages_per_miss }
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.pool.len()
+    }
+
+    /// Whether frames that were walked with ranges from `as_of` need no check.
+    pub fn is_current(&mut self, pid: u32, as_of: u32) -> bool {
+        self.tables.get(pid).is_some_and(|table| table.as_of() == as_of)
+    }
+
+    /// `mapped` has just been mapped in `process`.
+    pub fn withdraw_if_stale(&mut self, process: &Process, mapped: Span<u64>, latest: u32) {
+        let Some(table) = self.tables.get(process.pid) else { return };
+        let is_new = |mapping: &Mapping| mapping.is_newer_than(table.as_of(), latest);
+        if table.ranges.iter().any(|range| range.start < mapped.end && mapped.start < range.end)
+            && process.mappings.find(mapped.start).is_none_or(is_new)
+        {
+            self.tables.withdraw(process.pid);
+        }
+    }
+
+    pub fn withdraw(&mut self, pid: u32) {
+        self.tables.withdraw(pid);
+    }
+
+    pub fn withdraw_all(&mut self) {
+        self.tables.withdraw_all();
+    }
+
+    pub fn forget(&mut self, module: u64) {
+        self.numbers.remove(&module);
+    }
+
+    /// Supplies what is missing for the kernel to walk `steps` by itself.
+    pub fn learn(&mut self, process: &Process, steps: &[Step], indexes: &mut Indexes, latest: u32, now: u64) {
+        if self.last_number >= BlockKey::BINARIES - (1 << 17) {
+            self.tables.withdraw_all();
+            self.pool.clear();
+            self.numbers.clear();
+            self.last_number = 0;
+        }
+        let mut used: Vec<&Mapping> = Vec::new();
+        for page in steps.chunk_by(|a, b| a.address / PAGE_BYTES == b.address / PAGE_BYTES) {
+            let found = process.mappings.find(page[0].address);
+            let Some(mapping) = found.filter(|mapping| is_walkable(mapping, now)) else { continue };
+            self.supply_rules(&mapping.module, mapping.file_offset(page[0].address).0 / PAGE_BYTES, indexes);
+            if used.len() < RANGES_PER_PROCESS as usize && used.iter().all(|m| m.start != mapping.start) {
+                used.push(mapping);
+            }
+        }
+        self.supply_ranges(process, used, latest, now);
+    }
+
+    /// A table holds only so many ranges: those in use now come first, then those that it had.
+    fn supply_ranges<'a>(&mut self, process: &'a Process, mut chosen: Vec<&'a Mapping>, latest: u32, now: u64) {
+        let Some(image) = process.image else { return };
+        let table = self.tables.get(process.pid).filter(|table| table.image() == image);
+        if table.is_some_and(|table| chosen.iter().all(|m| table.covers(m.start) && table.covers(m.end - 1))) {
+            return;
+        }
+        let before = table.into_iter().flat_map(|table| &table.ranges);
+        let before = before.filter_map(|range| process.mappings.find(range.start));
+        for mapping in before.chain(process.mappings.iter().take(4 * RANGES_PER_PROCESS as usize)) {
+            if chosen.len() < RANGES_PER_PROCESS as usize
+                && is_walkable(mapping, now)
+                && chosen.iter().all(|other| other.start != mapping.start)
+            {
+                chosen.push(mapping);
+            }
+        }
+        let range = |mapping: &Mapping| Range {
+            start: mapping.start,
+            end: mapping.end,
+            first_page: (mapping.offset / PAGE_BYTES) as u32,
+            binary: self.number(&mapping.module),
+        };
+        let ranges = chosen.into_iter().map(range).collect();
+        self.tables.publish(process.pid, image, latest, ranges);
+    }
+
+    fn number(&mut self, module: &Module) -> u32 {
+        if matches!(module.code, Code::Generated) {
+            return Range::ANONYMOUS;
+        }
+        *self.numbers.entry(module.id).or_insert_with(|| {
+            self.last_number += 1;
+            self.last_number
+        })
+    }
+
+    fn supply_rules(&mut self, module: &Module, page: u64, indexes: &mut Indexes) {
+        let Some(binary) = module.binary() else { return };
+        let (number, revision) = (self.number(module), indexes.revision(module));
+        if BlockKey::new(number, page).is_none_or(|key| self.pool.has(key, revision)) {
+            return;
+        }
+        let Some(index) = indexes.of(module) else { return };
+        let first = page - page % self.pages_per_miss;
+        let (start, end) = (first * PAGE_BYTES, (first + self.pages_per_miss) * PAGE_BYTES);
+        // By offset in the file.
+        let mut rules = vec![(start, Rule::MISS)];
+        for segment in binary.code() {
+            let from = segment.offset.max(rules[rules.len() - 1].0);
+            let to = segment.offset.saturating_add(segment.size).min(end);
+            let bias = segment.address.wrapping_sub(segment.offset);
+            if from < to {
+                let found = index.rules(from.wrapping_add(bias)..to.wrapping_add(bias));
+                rules.extend(found.into_iter().map(|(at, rule)| (at.wrapping_sub(bias), rule)));
+                rules.push((to, Rule::MISS));
+            }
+        }
+        // The page that missed comes last, so that even the smallest pool keeps it.
+        for page in (first..first + self.pages_per_miss).filter(|&other| other != page).chain([page]) {
+            if let Some(key) = BlockKey::new(number, page).filter(|&key| !self.pool.has(key, revision)) {
+                self.pool.insert(key, revision, &rules_of_page(&rules, page * PAGE_BYTES));
+            }
+        }
+    }
+}
+
+fn is_walkable(mapping: &Mapping, now: u64) -> bool {
+    let has_settled = mapping.replaced_at == 0 || mapping.replaced_at + SETTLING_NANOS < now;
+    match mapping.module.code {
+        Code::Elf(_) => has_settled && mapping.offset / PAGE_BYTES < BlockKey::PAGES,
+        Code::Generated => has_settled,
+        Code::Unreadable => false,
+    }
+}
+
+/// Of several rules that start at one offset, the last holds.
+fn rules_of_page(rules: &[(u64, Rule)], start: u64) -> Vec<(u16, Rule)> {
+    let first = rules.partition_point(|&(at, _)| at <= start).saturating_sub(1);
+    let end = rules.partition_point(|&(at, _)| at < start + PAGE_BYTES).max(first + 1);
+    let by_start = rules[first..end].chunk_by(|a, b| a.0 == b.0).map(|same| same[same.len() - 1]);
+    by_start.map(|(at, rule)| (at.saturating_sub(start) as u16, rule)).collect()
+}

@@ -1,0 +1,111 @@
+//! Finding, starting and watching the processes that are sampled.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
+
+use super::{Caller, Target};
+use crate::process::{Processes, descendants, members_of_cgroup};
+use crate::sampler::{Marks, Scope};
+
+/// What became of the target once sampling began.
+#[derive(Default)]
+pub struct Started {
+    pub child: Option<Child>,
+    /// Each becomes readable when its process exits. Empty for a target that never ends.
+    pub exits: Vec<OwnedFd>,
+}
+
+/// Fails if there is no such target.
+pub fn scope_of(target: &Target) -> Result<Scope> {
+    match target {
+        Target::Command(_) => Ok(Scope::MarkedProcesses),
+        Target::Processes(pids) => {
+            pids.iter().try_for_each(|&pid| watch(pid).map(drop))?;
+            Ok(Scope::MarkedProcesses)
+        }
+        Target::Cgroup(path) => open_cgroup(path).map(Scope::Cgroup),
+        Target::Host => Ok(Scope::Host),
+    }
+}
+
+pub fn start(target: &Target, marks: &Marks, processes: &mut Processes, files: Rlimit) -> Result<Started> {
+    match target {
+        Target::Command(words) => {
+            let child = spawn(words, marks.clone(), files)?;
+            processes.await_exec(child.id());
+            Ok(Started { exits: vec![watch(child.id())?], child: Some(child) })
+        }
+        Target::Processes(pids) => {
+            // The kernel marks the children that are born from here on.
+            pids.iter().for_each(|&pid| marks.set(pid, true));
+            for pid in descendants(pids) {
+                marks.set(pid, true);
+                processes.target(pid, None);
+            }
+            Ok(Started { child: None, exits: pids.iter().map(|&pid| watch(pid)).collect::<Result<_>>()? })
+        }
+        Target::Cgroup(path) => {
+            for pid in members_of_cgroup(path) {
+                processes.target(pid, None);
+            }
+            Ok(Started::default())
+        }
+        Target::Host => Ok(Started::default()),
+    }
+}
+
+/// Every binary that is in use stays open. Returns the limit as it was.
+pub fn raise_file_limit() -> Rlimit {
+    let before = rustix::process::getrlimit(Resource::Nofile);
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: before.maximum, ..before });
+    before
+}
+
+fn watch(pid: u32) -> Result<OwnedFd> {
+    let id = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(Errno::SRCH);
+    id.and_then(|id| rustix::process::pidfd_open(id, PidfdFlags::empty())).map_err(|error| {
+        match procfs::process::Process::new(pid as i32).and_then(|thread| thread.status()) {
+            Ok(status) if status.tgid as u32 != pid => {
+                anyhow!("{pid} is a thread of process {0}: use -p {0}", status.tgid)
+            }
+            Ok(_) => anyhow!(error).context(format!("cannot watch process {pid}")),
+            Err(_) => anyhow!("there is no process with pid {pid}"),
+        }
+    })
+}
+
+fn open_cgroup(path: &Path) -> Result<File> {
+    const CGROUP2_SUPER_MAGIC: u64 = 0x6367_7270;
+    let shown = path.display();
+    let folder = File::open(path).with_context(|| format!("cannot open the cgroup {shown}"))?;
+    ensure!(
+        rustix::fs::fstatfs(&folder)?.f_type as u64 == CGROUP2_SUPER_MAGIC && path.is_dir(),
+        "{shown} is not a folder of the cgroup v2 file system, which `findmnt -t cgroup2` shows"
+    );
+    Ok(folder)
+}
+
+fn spawn(words: &[OsString], marks: Marks, files: Rlimit) -> Result<Child> {
+    let (program, arguments) = words.split_first().context("the command is empty")?;
+    let mut command = Command::new(program);
+    command.args(arguments);
+    // SAFETY: this stores one byte and makes bare system calls.
+    unsafe {
+        command.pre_exec(move || {
+            marks.set(std::process::id(), true);
+            Ok(rustix::process::setrlimit(Resource::Nofile, files)?)
+        });
+    }
+    if let Some(caller) = Caller::behind_sudo() {
+        caller.run_as(&mut command);
+    }
+    command.spawn().with_context(|| format!("cannot run {}", program.display()))
+}

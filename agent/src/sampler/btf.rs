@@ -1,0 +1,124 @@
+//! Finding the fields of the kernel's structures in its BTF. aya keeps members private, and Rust's
+//! eBPF target emits no relocations for them.
+
+use std::ffi::CStr;
+
+use anyhow::{Context, Result};
+use rootward_ebpf::settings::Offsets;
+
+pub const PATH: &str = "/sys/kernel/btf/vmlinux";
+
+const STRUCT: u32 = 4;
+const TYPEDEF: u32 = 8;
+const FUNCTION: u32 = 12;
+
+pub struct KernelTypes {
+    types: Vec<u32>,
+    strings: Vec<u8>,
+    /// Where in `types` each one begins. Type 0 is `void`, and is not listed.
+    starts: Vec<u32>,
+}
+
+impl KernelTypes {
+    pub fn read() -> Result<Self> {
+        let bytes = std::fs::read(PATH).with_context(|| format!("cannot read {PATH}"))?;
+        Self::parse(&bytes).with_context(|| format!("{PATH} is in a format that we do not know"))
+    }
+
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let [_, header, types, types_len, strings, strings_len] =
+            bytemuck::pod_read_unaligned::<[u32; 6]>(bytes.get(..24)?).map(|word| word as usize);
+        let types: Vec<u32> =
+            bytemuck::pod_collect_to_vec(bytes.get(header + types..)?.get(..types_len)?);
+        let (mut starts, mut start) = (Vec::new(), 0);
+        while let Some(&info) = types.get(start + 1) {
+            starts.push(start as u32);
+            let members = (info & 0xff_ffff) as usize;
+            start += 3 + match kind(info) {
+                2 | 7..=12 | 16 | 18 => 0,
+                1 | 14 | 17 => 1,
+                3 => 3,
+                6 | 13 => 2 * members,
+                4 | 5 | 15 | 19 => 3 * members,
+                _ => return None,
+            };
+        }
+        let strings = bytes.get(header + strings..)?.get(..strings_len)?.to_vec();
+        Some(Self { types, strings, starts })
+    }
+
+    fn text(&self, offset: u32) -> Option<&[u8]> {
+        Some(CStr::from_bytes_until_nul(self.strings.get(offset as usize..)?).ok()?.to_bytes())
+    }
+
+    fn find(&self, wanted: u32, name: &str) -> Option<&[u32]> {
+        let mut all = self.starts.iter().map(|&start| &self.types[start as usize..]);
+        all.find(|words| kind(words[1]) == wanted && self.text(words[0]) == Some(name.as_bytes()))
+    }
+
+    pub fn has_function(&self, name: &str) -> bool {
+        self.find(FUNCTION, name).is_some()
+    }
+
+    pub fn has_tracepoint(&self, name: &str) -> bool {
+        self.find(TYPEDEF, &format!("btf_trace_{name}")).is_some()
+    }
+
+    /// Looks inside members that have no name, too.
+    fn bit_of(&self, structure: &[u32], field: &str) -> Option<u32> {
+        let members = structure.get(3..3 + 3 * (structure[1] & 0xff_ffff) as usize)?;
+        members.chunks_exact(3).find_map(|member| {
+            let position = member[2] & 0xff_ffff;
+            if member[0] != 0 {
+                return (self.text(member[0])? == field.as_bytes()).then_some(position);
+            }
+            let start = *self.starts.get((member[1] as usize).checked_sub(1)?)?;
+            let inner = &self.types[start as usize..];
+            let is_composite = matches!(kind(inner[1]), 4 | 5);
+            Some(position + is_composite.then(|| self.bit_of(inner, field))??)
+        })
+    }
+
+    pub fn offsets(&self) -> Result<Offsets> {
+        let structure = |name| {
+            self.find(STRUCT, name).with_context(|| format!("the kernel has no struct {name}"))
+        };
+        let bit = |within: &[u32], field| {
+            self.bit_of(within, field).with_context(|| format!("the kernel has no field {field}"))
+        };
+        let byte = |within: &[u32], field| bit(within, field).map(|bit| bit / 8);
+        let (task, pid, upid) = (structure("task_struct")?, structure("pid")?, structure("upid")?);
+        let fdtable = structure("fdtable")?;
+        Ok(Offsets {
+            task_flags: byte(task, "flags")?,
+            task_state: byte(task, "__state")?,
+            task_on_cpu: byte(task, "on_cpu")?,
+            task_mm: byte(task, "mm")?,
+            task_group_leader: byte(task, "group_leader")?,
+            task_thread_pid: byte(task, "thread_pid")?,
+            task_start_time: byte(task, "start_time")?,
+            task_self_exec_id: byte(task, "self_exec_id")?,
+            task_comm: byte(task, "comm")?,
+            task_files: byte(task, "files")?,
+            task_fsbase: byte(task, "thread")? + byte(structure("thread_struct")?, "fsbase")?,
+            task_sas_ss_sp: byte(task, "sas_ss_sp")?,
+            task_sas_ss_size: byte(task, "sas_ss_size")?,
+            task_in_execve_bit: bit(task, "in_execve")?,
+            task_in_iowait_bit: bit(task, "in_iowait")?,
+            mm_start_stack: byte(structure("mm_struct")?, "start_stack")?,
+            pid_level: byte(pid, "level")?,
+            pid_numbers: byte(pid, "numbers")?,
+            upid_size: upid[2],
+            upid_ns: byte(upid, "ns")?,
+            files_fdt: byte(structure("files_struct")?, "fdt")?,
+            fdtable_max_fds: byte(fdtable, "max_fds")?,
+            fdtable_fd: byte(fdtable, "fd")?,
+            file_inode: byte(structure("file")?, "f_inode")?,
+            inode_mode: byte(structure("inode")?, "i_mode")?,
+        })
+    }
+}
+
+fn kind(info: u32) -> u32 {
+    info >> 24 & 0x7f
+}

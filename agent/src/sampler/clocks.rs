@@ -1,0 +1,156 @@
+//! One perf event on each CPU. It is the timer that runs our program, and its buffer brings the
+//! reports of processes and mappings.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use anyhow::{Context, Result, anyhow};
+use perf_event_open_sys::{bindings as perf, ioctls};
+use rootward_ebpf::PAGE_BYTES;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::shared::Shared;
+use super::{Unfit, side_band};
+use crate::process::Change;
+
+/// The time on the clock that the kernel stamps everything with.
+pub fn now() -> u64 {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+pub struct Clocks {
+    by_cpu: BTreeMap<u32, Clock>,
+    /// The program, and the nanoseconds between its runs.
+    timer: Option<(OwnedFd, u64)>,
+    scratch: Vec<u64>,
+}
+
+struct Clock {
+    event: OwnedFd,
+    buffer: Shared,
+    running_nanos: u64,
+}
+
+impl Clocks {
+    pub fn start(timer: Option<(OwnedFd, u64)>) -> Result<Self> {
+        let mut clocks = Self { by_cpu: BTreeMap::new(), timer, scratch: Vec::new() };
+        clocks.follow_hotplug()?;
+        Ok(clocks)
+    }
+
+    /// Starts a clock on each online CPU that has none, and returns whether there was one.
+    pub fn follow_hotplug(&mut self) -> Result<bool> {
+        // An event stops for good when its CPU goes offline, however briefly.
+        self.by_cpu.retain(|_, clock| clock.has_run_on());
+        let online = aya::util::online_cpus()
+            .map_err(|(path, error)| anyhow!(error).context(format!("cannot read {path}")))?;
+        let pages = (512 / online.len().max(1)).next_power_of_two().clamp(16, 64);
+        let before = self.by_cpu.len();
+        for cpu in online {
+            if self.by_cpu.contains_key(&cpu) {
+                continue;
+            }
+            match Clock::start(cpu, self.timer.as_ref(), pages) {
+                Ok(clock) => drop(self.by_cpu.insert(cpu, clock)),
+                Err(gone) if gone.raw_os_error() == Some(libc::ENODEV) => {}
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Unfit {
+                    cause: format!("perf_event_open was refused: {error}"),
+                    remedy: "Allow it in the container's seccomp profile; where \
+                             kernel.perf_event_paranoid is above 2, it also needs CAP_SYS_ADMIN",
+                })?,
+                Err(error) => Err(error).context(format!("cannot start the timer of CPU {cpu}"))?,
+            }
+        }
+        Ok(self.by_cpu.len() > before)
+    }
+
+    pub fn stop_timers(&mut self) {
+        for clock in self.by_cpu.values() {
+            // SAFETY: the descriptor is a perf event.
+            unsafe { ioctls::DISABLE(clock.event.as_raw_fd(), 0) };
+        }
+    }
+
+    /// Each becomes readable when a report comes.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.by_cpu.values().map(|clock| clock.event.as_fd())
+    }
+
+    /// The reports are in order for each CPU, but not between CPUs.
+    pub fn drain(&mut self, mut visit: impl FnMut(u64, Change)) {
+        const HEAD: usize = std::mem::offset_of!(perf::perf_event_mmap_page, data_head) / 8;
+        const TAIL: usize = std::mem::offset_of!(perf::perf_event_mmap_page, data_tail) / 8;
+        for clock in self.by_cpu.values() {
+            let (control, data) = clock.buffer.words().split_at(PAGE_BYTES as usize / 8);
+            let (head, mut tail) = (control[HEAD].load(Acquire), control[TAIL].load(Relaxed));
+            let word = |position: u64| data[position as usize / 8 % data.len()].load(Relaxed);
+            while tail < head {
+                let end = tail + (word(tail) >> 48).max(8);
+                self.scratch.clear();
+                self.scratch.extend((tail..end).step_by(8).map(word));
+                if let Some((time, change)) = side_band::decode(&self.scratch) {
+                    visit(time, change);
+                }
+                tail = end;
+            }
+            control[TAIL].store(tail, Release);
+        }
+    }
+}
+
+impl Clock {
+    fn start(cpu: u32, timer: Option<&(OwnedFd, u64)>, pages: usize) -> io::Result<Self> {
+        let mut attributes = perf::perf_event_attr::default();
+        attributes.size = size_of_val(&attributes) as u32;
+        attributes.type_ = perf::PERF_TYPE_SOFTWARE;
+        attributes.config = perf::PERF_COUNT_SW_DUMMY.into();
+        if let Some(&(_, period)) = timer {
+            attributes.config = perf::PERF_COUNT_SW_CPU_CLOCK.into();
+            attributes.__bindgen_anon_1.sample_period = period;
+        }
+        attributes.sample_type = perf::PERF_SAMPLE_TIME;
+        attributes.read_format = perf::PERF_FORMAT_TOTAL_TIME_RUNNING.into();
+        attributes.clockid = libc::CLOCK_MONOTONIC;
+        // At once: a mapped file must be opened while its process lives.
+        attributes.__bindgen_anon_2.wakeup_watermark = 1;
+        for set in [
+            perf::perf_event_attr::set_disabled,
+            perf::perf_event_attr::set_exclude_idle,
+            perf::perf_event_attr::set_mmap,
+            perf::perf_event_attr::set_mmap2,
+            perf::perf_event_attr::set_comm,
+            perf::perf_event_attr::set_comm_exec,
+            perf::perf_event_attr::set_task,
+            perf::perf_event_attr::set_sample_id_all,
+            perf::perf_event_attr::set_use_clockid,
+            perf::perf_event_attr::set_watermark,
+        ] {
+            set(&mut attributes, 1);
+        }
+        let checked = |result| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) };
+        let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: the attributes state their own size, and the new descriptor is ours alone.
+        let event = unsafe {
+            let fd = perf_event_open_sys::perf_event_open(&mut attributes, -1, cpu as _, -1, flags);
+            OwnedFd::from_raw_fd(checked(fd)?)
+        };
+        let buffer = Shared::map(&event, (pages + 1) * PAGE_BYTES as usize)?;
+        // SAFETY: the descriptors are a perf event and a program.
+        unsafe {
+            if let Some((program, _)) = timer {
+                checked(ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32))?;
+            }
+            checked(ioctls::ENABLE(event.as_raw_fd(), 0))?;
+        }
+        Ok(Self { event, buffer, running_nanos: 0 })
+    }
+
+    fn has_run_on(&mut self) -> bool {
+        let mut values = [0u64; 2];
+        let is_read = rustix::io::read(&self.event, bytemuck::bytes_of_mut(&mut values)).is_ok();
+        is_read && std::mem::replace(&mut self.running_nanos, values[1]) < values[1]
+    }
+}

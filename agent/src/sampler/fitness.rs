@@ -1,0 +1,121 @@
+//! Whether this host can be profiled, and if not, what to change.
+
+use std::path::Path;
+
+use rustix::thread::CapabilitySet;
+
+use super::btf;
+
+/// A failure that trying again will not mend.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}. {remedy}.")]
+pub struct Unfit {
+    pub cause: String,
+    pub remedy: &'static str,
+}
+
+pub struct Check {
+    pub name: &'static str,
+    /// On success, what was found.
+    pub run: fn(allow_unsafe_kernel: bool) -> Result<String, Unfit>,
+}
+
+pub const CHECKS: [Check; 3] = [
+    Check { name: "kernel", run: kernel },
+    Check { name: "BTF", run: |_| type_information(btf::PATH.as_ref()) },
+    Check { name: "privilege", run: |_| privilege() },
+];
+
+pub fn require_fit_host(allow_unsafe_kernel: bool) -> Result<(), Unfit> {
+    CHECKS.iter().try_for_each(|check| (check.run)(allow_unsafe_kernel).map(drop))
+}
+
+fn kernel(allow_unsafe: bool) -> Result<String, Unfit> {
+    let names = rustix::system::uname();
+    let (release, build) = (names.release().to_string_lossy(), names.version().to_string_lossy());
+    judge_kernel(&release, &build, allow_unsafe)
+}
+
+fn judge_kernel(release: &str, build: &str, allow_unsafe: bool) -> Result<String, Unfit> {
+    // Debian's release string keeps a patch level of 0, and gives the real one here.
+    let version = build.rsplit_once("Debian ").and_then(|(_, version)| numbers(version));
+    match version.or_else(|| numbers(release)).unwrap_or_default() {
+        version if version < (5, 15, 0) => Err(Unfit {
+            cause: format!("Linux {release} is too old"),
+            remedy: "Rootward needs Linux 5.15 or later",
+        }),
+        // "mm: Fix copy_from_user_nofault()" went into 6.4, and from there into 6.1.36 and 6.3.10.
+        (5, 19, _) | (6, 0 | 2, _) | (6, 1, ..36) | (6, 3, ..10) if !allow_unsafe => Err(Unfit {
+            cause: format!(
+                "Linux {release} can freeze when a stack is read from the timer interrupt"
+            ),
+            remedy: "Upgrade to 6.1.36, 6.3.10, 6.4 or later; if your kernel has the patch \
+                     \"mm: Fix copy_from_user_nofault()\", pass --allow-unsafe-kernel",
+        }),
+        _ => Ok(format!("Linux {release}")),
+    }
+}
+
+fn numbers(version: &str) -> Option<(u32, u32, u32)> {
+    let mut parts = version.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().ok());
+    Some((parts.next()??, parts.next()??, parts.next().flatten().unwrap_or(0)))
+}
+
+fn type_information(path: &Path) -> Result<String, Unfit> {
+    path.exists().then(|| path.display().to_string()).ok_or_else(|| Unfit {
+        cause: format!("the kernel has no BTF type information: {} is missing", path.display()),
+        remedy: "Use a kernel built with CONFIG_DEBUG_INFO_BTF=y; in a container, mount /sys",
+    })
+}
+
+fn privilege() -> Result<String, Unfit> {
+    let held = rustix::thread::capabilities(None).map(|sets| sets.effective);
+    let held = held.unwrap_or(CapabilitySet::empty());
+    if held.contains(CapabilitySet::SYS_ADMIN) {
+        return Ok("CAP_SYS_ADMIN".to_owned());
+    }
+    let needed = [(CapabilitySet::BPF, "CAP_BPF"), (CapabilitySet::PERFMON, "CAP_PERFMON")];
+    let missing = needed.iter().filter(|(capability, _)| !held.contains(*capability));
+    match missing.map(|&(_, name)| name).collect::<Vec<_>>().join(" and ") {
+        none if none.is_empty() => Ok("CAP_BPF and CAP_PERFMON".to_owned()),
+        missing => Err(Unfit {
+            cause: format!("sampling needs privilege, and this process lacks {missing}"),
+            remedy: "Run it with sudo, or grant those capabilities",
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refuses_kernels_that_are_old_or_can_freeze() {
+        let debian = |version| format!("#1 SMP PREEMPT_DYNAMIC Debian {version} (2023-05-08)");
+        let cases = [
+            ("5.10.0-28-amd64", debian("5.10.209-2"), "too old"),
+            ("5.15.0-91-generic", "#101-Ubuntu SMP".into(), "fit"),
+            ("5.19.0-50-generic", "#50-Ubuntu SMP".into(), "freeze"),
+            ("6.1.0-9-amd64", debian("6.1.27-1"), "freeze"),
+            ("6.1.0-10-amd64", debian("6.1.37-1"), "fit"),
+            ("6.1.35", "#1".into(), "freeze"),
+            ("6.1.36", "#1".into(), "fit"),
+            ("6.2.16-3-pve", "#1 SMP".into(), "freeze"),
+            ("6.3.9-arch1-1", "#1".into(), "freeze"),
+            ("6.3.10-arch1-1", "#1".into(), "fit"),
+            ("6.4-rc1", "#1".into(), "fit"),
+            ("7.0.0", "#1".into(), "fit"),
+        ];
+        for (release, build, expected) in cases {
+            let verdict = judge_kernel(release, &build, false).map_or_else(|u| u.cause, |_| "fit".into());
+            assert!(verdict.contains(expected), "{release}: {verdict}");
+            assert_eq!(judge_kernel(release, &build, true).is_ok(), expected != "too old");
+        }
+    }
+
+    #[test]
+    fn names_the_option_that_a_kernel_without_btf_lacks() {
+        let message = type_information("/nonexistent/vmlinux".as_ref()).unwrap_err().to_string();
+        assert!(message.contains("CONFIG_DEBUG_INFO_BTF"), "{message}");
+    }
+}

@@ -1,0 +1,263 @@
+//! Loading and attaching the kernel programs. Nothing is pinned, so they end with our process.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, Result, anyhow};
+use aya::maps::{CgroupArray, Map, MapData, PerCpuArray, RingBuf};
+use aya::programs::{Iter, KProbe, PerfEvent, Program, ProgramError, RawTracePoint, TestRun};
+use aya::{Btf, Ebpf, EbpfLoader};
+use rootward_ebpf::record::counter;
+use rootward_ebpf::settings::{MARKS_PER_VALUE, Settings, scope};
+use rootward_ebpf::tables::BLOCK_SLOTS;
+
+use super::btf::KernelTypes;
+use super::shared::Shared;
+use super::kernel_names::KernelNames;
+use super::{ProcessTables, RulePool, Unfit};
+use crate::limits::sampling::MAX_WAITING_THREADS;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/rootward.bpf.o");
+
+const POOL_ROWS: u32 = 1 << 20;
+/// The most that `kernel.pid_max` can be raised to while we run.
+const PID_LIMIT: u32 = 1 << 22;
+
+pub enum Scope {
+    MarkedProcesses,
+    Cgroup(File),
+    Host,
+}
+
+pub struct Plan {
+    pub scope: Scope,
+    pub samples_cpu: bool,
+    /// Times off the CPU are wanted, and those shorter than this many nanoseconds are sampled.
+    pub long_absence: Option<u32>,
+    pub wants_delays: bool,
+    pub walks: bool,
+    pub max_depth: u32,
+    pub check_one_in: u32,
+    pub ring_bytes: u32,
+    pub rule_blocks: Option<u32>,
+}
+
+pub struct Loaded {
+    pub programs: Programs,
+    pub records: RingBuf<MapData>,
+    pub timer: Option<OwnedFd>,
+    pub marks: Marks,
+    /// Only if the kernel walks stacks.
+    pub tables: Option<(ProcessTables, RulePool)>,
+}
+
+pub struct Programs {
+    ebpf: Ebpf,
+    pub kernel_names: KernelNames,
+    counters: PerCpuArray<MapData, u64>,
+    counted: [u64; counter::COUNT as usize],
+    /// Kernel memory of the maps that are not mapped into us.
+    pub unmapped_bytes: u64,
+}
+
+/// The processes that are sampled. Their children are marked by the kernel.
+#[derive(Clone)]
+pub struct Marks(Arc<Shared>);
+
+impl Marks {
+    /// Safe to call between `fork` and `exec`.
+    pub fn set(&self, pid: u32, is_marked: bool) {
+        if let Some(mark) = self.0.bytes().get(pid as usize) {
+            mark.store(is_marked.into(), Relaxed);
+        }
+    }
+
+    pub fn is_set(&self, pid: u32) -> bool {
+        self.0.bytes().get(pid as usize).is_some_and(|mark| mark.load(Relaxed) != 0)
+    }
+}
+
+impl Programs {
+    pub fn load(plan: &Plan) -> Result<Loaded> {
+        Self::try_load(plan).map_err(explain)
+    }
+
+    fn try_load(plan: &Plan) -> Result<Loaded> {
+        let types = KernelTypes::read()?;
+        let (settings, has_resume_tracepoint) =
+            (settings(plan, &types)?, types.has_tracepoint("sched_exit_tp"));
+        drop(types);
+        let mut ebpf = create_maps(plan, &settings)?;
+        if let Scope::Cgroup(folder) = &plan.scope {
+            let map = ebpf.map_mut("CGROUP").context("a map is missing")?;
+            CgroupArray::try_from(map)?.set(0, folder.as_fd(), 0)?;
+        }
+        let unmapped = ["SCRATCH", "THREADS", "SNAPSHOT"].into_iter();
+        let unmapped_bytes = unmapped.map(|name| map_bytes(&ebpf, name)).sum::<Result<u64>>()?;
+
+        load_tracepoint(&mut ebpf, "introduce")?.test_run(Default::default())?;
+        load_tracepoint(&mut ebpf, "name_address")?;
+        let kernel_names = KernelNames::new(share(&ebpf, "SYMBOL_TEXT")?);
+        if matches!(plan.scope, Scope::MarkedProcesses) {
+            load_tracepoint(&mut ebpf, "on_fork")?.attach("sched_process_fork")?;
+        }
+        if plan.long_absence.is_some() {
+            attach_to_scheduler(&mut ebpf, has_resume_tracepoint)?;
+        }
+        let timer = plan.samples_cpu.then(|| load_timer(&mut ebpf)).transpose()?;
+        let tables = (settings.walks != 0).then(|| {
+            let tables = ProcessTables::new(share(&ebpf, "PROCESSES")?, share(&ebpf, "RANGES")?);
+            let blocks = plan.rule_blocks.unwrap_or(BLOCK_SLOTS).max(1) as usize;
+            anyhow::Ok((tables, RulePool::new(share(&ebpf, "BLOCKS")?, share(&ebpf, "ROWS")?, blocks)))
+        });
+        let (tables, marks) = (tables.transpose()?, Marks(Arc::new(share(&ebpf, "MARKS")?)));
+        let records = ebpf.take_map("RECORDS").context("a map is missing")?.try_into()?;
+        let counters = ebpf.take_map("COUNTERS").context("a map is missing")?.try_into()?;
+        let programs = Self { ebpf, kernel_names, counters, counted: Default::default(), unmapped_bytes };
+        Ok(Loaded { programs, records, timer, marks, tables })
+    }
+
+    pub fn kernel_name(&self, address: u64) -> Option<String> {
+        self.kernel_names.name(self.ebpf.program("name_address")?.try_into().ok()?, address)
+    }
+
+    /// By how much one of the kernel's counters has grown since the last call.
+    pub fn take_count(&mut self, counter: u32) -> Result<u64> {
+        let total = self.counters.get(&counter, 0)?.iter().sum();
+        Ok(total - std::mem::replace(&mut self.counted[counter as usize], total))
+    }
+
+    /// A record for each thread that is off the CPU now, as words so that they are aligned.
+    pub fn list_absent(&mut self) -> Result<Vec<u64>> {
+        let iterator: &mut Iter = program(&mut self.ebpf, "list_absent")?.try_into()?;
+        let (link, mut bytes) = (iterator.attach()?, Vec::new());
+        let mut file = iterator.take_link(link)?.into_file()?;
+        file.read_to_end(&mut bytes).context("cannot list the threads that are off the CPU")?;
+        Ok(bytemuck::pod_collect_to_vec(&bytes))
+    }
+
+    /// How many instructions the verifier went through, for each program that is loaded.
+    pub fn verified_instructions(&self) -> impl Iterator<Item = (&str, u32)> {
+        let programs = self.ebpf.programs();
+        programs.filter_map(|(name, p)| Some((name, p.info().ok()?.verified_instruction_count()?)))
+    }
+}
+
+fn settings(plan: &Plan, types: &KernelTypes) -> Result<Settings> {
+    Ok(Settings {
+        scope: match plan.scope {
+            Scope::MarkedProcesses => scope::MARKED_PROCESSES,
+            Scope::Cgroup(_) => scope::CGROUP,
+            Scope::Host => scope::HOST,
+        },
+        walks: (plan.walks && types.has_function("bpf_loop")).into(),
+        max_depth: plan.max_depth,
+        check_one_in: plan.check_one_in,
+        cpus: aya::util::nr_cpus().map_err(|(_, error)| error)? as u32,
+        ring_bytes: plan.ring_bytes,
+        long_absence: plan.long_absence.unwrap_or(0),
+        wants_delays: plan.wants_delays.into(),
+        offsets: types.offsets()?,
+    })
+}
+
+fn create_maps(plan: &Plan, settings: &Settings) -> Result<Ebpf> {
+    let has_waits = plan.long_absence.is_some();
+    let pids = match plan.scope {
+        Scope::Host => 1,
+        Scope::Cgroup(_) if !has_waits => 1,
+        _ => procfs::sys::kernel::pid_max().map_or(PID_LIMIT, |pids| pids as u32),
+    };
+    Ok(EbpfLoader::new()
+        .btf(None)
+        .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
+        .map_max_entries("RECORDS", plan.ring_bytes)
+        .map_max_entries("SCRATCH", settings.cpus * if has_waits { 2 } else { 1 })
+        .map_max_entries("MARKS", pids.div_ceil(MARKS_PER_VALUE))
+        .map_max_entries("ROWS", if settings.walks != 0 { POOL_ROWS } else { 1 })
+        .map_max_entries("THREADS", if has_waits { MAX_WAITING_THREADS } else { 1 })
+        .load(OBJECT)?)
+}
+
+fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
+    ebpf.program_mut(name).with_context(|| format!("the program {name} is missing"))
+}
+
+fn load_tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
+    let tracepoint: &mut RawTracePoint = program(ebpf, name)?.try_into()?;
+    tracepoint.load()?;
+    Ok(tracepoint)
+}
+
+fn load_timer(ebpf: &mut Ebpf) -> Result<OwnedFd> {
+    let timer: &mut PerfEvent = program(ebpf, "on_timer")?.try_into()?;
+    timer.load()?;
+    Ok(timer.fd()?.as_fd().try_clone_to_owned()?)
+}
+
+/// Last the hooks that start an absence, so that none is started whose end we would miss.
+fn attach_to_scheduler(ebpf: &mut Ebpf, has_resume_tracepoint: bool) -> Result<()> {
+    let iterator: &mut Iter = program(ebpf, "list_absent")?.try_into()?;
+    iterator.load("task", &Btf::from_sys_fs()?)?;
+    if has_resume_tracepoint {
+        load_tracepoint(ebpf, "on_resume")?.attach("sched_exit_tp")?;
+    } else {
+        let probe: &mut KProbe = program(ebpf, "on_resume_kprobe")?.try_into()?;
+        probe.load()?;
+        // Compilers add a suffix to a function whose arguments they have changed.
+        let names = ["finish_task_switch.isra.0", "finish_task_switch"];
+        probe.attach(names[0], 0).or_else(|_| probe.attach(names[1], 0)).map_err(|error| Unfit {
+            cause: format!("cannot watch the scheduler: {:#}", anyhow!(error)),
+            remedy: "Waits need a kernel with the tracepoint sched_exit_tp, or with kprobes",
+        })?;
+    }
+    load_tracepoint(ebpf, "on_wakeup")?.attach("sched_wakeup")?;
+    load_tracepoint(ebpf, "on_new_thread")?.attach("sched_wakeup_new")?;
+    load_tracepoint(ebpf, "on_switch")?.attach("sched_switch")?;
+    Ok(())
+}
+
+fn map_data<'a>(ebpf: &'a Ebpf, name: &str) -> Result<&'a MapData> {
+    match ebpf.map(name) {
+        Some(Map::Array(data) | Map::HashMap(data)) => Ok(data),
+        _ => Err(anyhow!("the map {name} is missing")),
+    }
+}
+
+fn map_bytes(ebpf: &Ebpf, name: &str) -> Result<u64> {
+    /// A hash map's links and buckets.
+    const BYTES_PER_KEY: u64 = 64;
+    let info = map_data(ebpf, name)?.info()?;
+    let entry = u64::from(info.value_size() + info.key_size()) + BYTES_PER_KEY;
+    Ok(entry * u64::from(info.max_entries()))
+}
+
+fn share(ebpf: &Ebpf, name: &str) -> Result<Shared> {
+    let data = map_data(ebpf, name)?;
+    let info = data.info()?;
+    Ok(Shared::map(data.fd(), info.value_size() as usize * info.max_entries() as usize)?)
+}
+
+/// Turns the failures that will happen again into one message with a remedy.
+fn explain(error: anyhow::Error) -> anyhow::Error {
+    if let Some(ProgramError::LoadError { io_error, verifier_log }) = error.downcast_ref() {
+        let log = verifier_log.to_string();
+        let statistics = ["processed ", "verification time", "stack depth"];
+        let mut lines = log.lines().rev().filter(|line| !statistics.iter().any(|s| line.starts_with(s)));
+        if let Some(reason) = lines.find(|line| !line.is_empty()) {
+            let cause = format!("the kernel's verifier rejected our program: {reason} ({io_error})");
+            let remedy = "Please report this, with the output of `uname -a`";
+            return Unfit { cause, remedy }.into();
+        }
+    }
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+    if causes.any(|cause| matches!(cause.raw_os_error(), Some(libc::EPERM | libc::ENOSYS))) {
+        let remedy = "Allow the bpf system call in the container's seccomp profile, run outside \
+                      any user namespace, and keep kernel lockdown below \"confidentiality\"";
+        return Unfit { cause: format!("the kernel refused eBPF: {error:#}"), remedy }.into();
+    }
+    error.context("cannot load the kernel programs")
+}

@@ -1,0 +1,97 @@
+//! The kernel's walker against this unwinder, over every row of real libraries.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
+use rootward_ebpf::rule::Rule;
+use rootward_ebpf::walk::{Cursor, KNOWS_BP, KNOWS_BX, Stack, Stop};
+
+use super::*;
+use crate::binary::{Binary, DebugFiles, ElfAddress};
+use crate::frames::{Description, FrameIndex};
+
+/// Every word holds a value of its own.
+struct Noise;
+
+impl Stack for Noise {
+    fn word(&mut self, address: u64) -> Option<u64> {
+        Some(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 18 | 1)
+    }
+}
+
+impl Memory for Noise {
+    fn page(&mut self, _: u64) -> Result<&[u8; 4096], Cut> {
+        unreachable!("words are made up one by one")
+    }
+
+    fn word(&mut self, address: u64) -> Result<u64, Cut> {
+        Stack::word(self, address).ok_or(Cut::NotResident)
+    }
+}
+
+fn ask(program: &str, argument: &str) -> PathBuf {
+    let output = Command::new(program).arg(argument).output().unwrap();
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+fn assert_same_caller(index: &mut FrameIndex, address: u64, rule: Rule) {
+    let mut values = std::array::from_fn(|number| 0x7000_1000 + 0x100 * number as u64);
+    (values[register::SP], values[register::IP]) = (0x7000_0000, address);
+    let frame = Registers { values, known: register::ALL, is_exact: true };
+    let (bp, bx, known) = (values[register::BP], values[register::BX], KNOWS_BP | KNOWS_BX);
+    let mut cursor = Cursor { ip: address, sp: frame.sp(), bp, bx, known, is_exact: 1 };
+    let outcome = cursor.step(rule, &mut Noise);
+    let caller = match index.describe(ElfAddress(address), true) {
+        _ if outcome == Err(Stop::Miss) => return,
+        Description::Root => return assert_eq!(outcome, Err(Stop::Root), "{address:#x}"),
+        Description::Signal => frame.leave_signal_frame(&mut Noise).unwrap(),
+        Description::Row(row) => frame.follow_row(&row, &mut Noise).unwrap(),
+        other => panic!("{address:#x} has {rule:?}, but is {other:?}"),
+    };
+    let kept = |bit, value| (cursor.known & bit != 0).then_some(value);
+    assert_eq!(
+        (cursor.ip, cursor.sp, kept(KNOWS_BP, cursor.bp), kept(KNOWS_BX, cursor.bx)),
+        (caller.ip(), caller.sp(), caller.get(register::BP).ok(), caller.get(register::BX).ok()),
+        "{address:#x}"
+    );
+    assert_eq!(cursor.is_exact == 1, caller.is_exact, "{address:#x}");
+}
+
+fn assert_rules_agree(path: PathBuf, least_rows: usize) {
+    let binary = Arc::new(Binary::open_on_host(&path).unwrap());
+    let mut index = FrameIndex::new(binary.clone(), &DebugFiles::new(&[]).unwrap());
+    let mut rows = 0;
+    for segment in binary.code() {
+        let end = segment.address + segment.size;
+        for start in (segment.address..end).step_by(1 << 16) {
+            let stop = end.min(start + (1 << 16));
+            let rules = index.rules(start..stop);
+            let ends = rules.iter().skip(1).map(|&(next, _)| next).chain([stop]);
+            for (&(first, rule), next) in rules.iter().zip(ends).filter(|((_, r), _)| *r != Rule::MISS) {
+                // Neighbouring rows with one rule are joined, so look at both ends.
+                assert_same_caller(&mut index, if rows % 2 == 0 { first } else { next - 1 }, rule);
+                rows += 1;
+            }
+        }
+    }
+    assert!(rows >= least_rows, "only {rows} rules in {}", path.display());
+}
+
+#[test]
+fn the_kernels_rules_give_the_same_caller_in_libc() {
+    assert_rules_agree(ask("gcc", "-print-file-name=libc.so.6"), 15_000);
+}
+
+#[test]
+fn the_kernels_rules_give_the_same_caller_in_libstdcxx() {
+    assert_rules_agree(ask("gcc", "-print-file-name=libstdc++.so.6"), 15_000);
+}
+
+#[test]
+fn the_kernels_rules_give_the_same_caller_in_rustc() {
+    let libraries = ask("rustc", "--print=sysroot").join("lib").read_dir().unwrap();
+    let mut paths = libraries.map(|entry| entry.unwrap().path());
+    let driver = paths.find(|path| path.to_string_lossy().contains("librustc_driver"));
+    assert_rules_agree(driver.unwrap(), 300_000);
+}

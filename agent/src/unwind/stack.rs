@@ -1,0 +1,50 @@
+//! What unwinding gives: frames, and how they ended.
+
+/// One frame. The stack pointer tells apart two visits to the same code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Step {
+    /// The interrupted instruction, or a byte inside a call.
+    pub address: u64,
+    pub sp: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum End {
+    Root,
+    Cut(Cut),
+}
+
+/// Why a stack ends before its root. `docs/troubleshooting.md` gives the cure for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cut {
+    MaxDepth,
+    CopyBudget,
+    NotResident,
+    NoUnwindInfo,
+    BadUnwindInfo,
+    UnknownCode,
+    UnreadableBinary,
+    Remapped,
+    Compat32Bit,
+}
+
+impl Cut {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::MaxDepth => "max depth",
+            Self::CopyBudget => "copy budget",
+            Self::NotResident => "page not resident",
+            Self::NoUnwindInfo => "no unwind info",
+            Self::BadUnwindInfo => "bad unwind info",
+            Self::UnknownCode => "unknown code",
+            Self::UnreadableBinary => "unreadable binary",
+            Self::Remapped => "remapped",
+            Self::Compat32Bit => "32-bit process",
+        }
+    }
+
+    /// Whether the frames so far are sound, and other samples may have got further.
+    pub fn is_repairable(self) -> bool {
+        matches!(self, Self::MaxDepth | Self::CopyBudget | Self::NotResident)
+    }
+}
