@@ -1,7 +1,8 @@
 //! Files that appear whole or not at all.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -58,4 +59,36 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 
 fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Creates a folder that only we can enter. Its parents, and a folder that exists, keep the usual mode.
+pub fn create_private_folder(path: &Path) -> Result<()> {
+    let parents = path.parent().map_or(Ok(()), fs::create_dir_all);
+    parents
+        .and_then(|()| fs::DirBuilder::new().recursive(true).mode(0o700).create(path))
+        .with_context(|| format!("cannot create the folder {}", path.display()))
+}
+
+/// A small file takes up a whole block of the disk.
+pub const BLOCK_BYTES: u64 = 4096;
+
+pub struct FinishedFile {
+    pub name: String,
+    pub metadata: fs::Metadata,
+}
+
+/// The regular files of a folder that we alone write in. What a killed process left unfinished goes.
+pub fn finished_files(folder: &Path) -> io::Result<Vec<FinishedFile>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with(UNFINISHED_PREFIX) {
+            // On a read-only disk it stays, and does no harm.
+            let _ = fs::remove_file(entry.path());
+        } else if let Some(metadata) = entry.metadata().ok().filter(fs::Metadata::is_file) {
+            files.push(FinishedFile { name, metadata });
+        }
+    }
+    Ok(files)
 }

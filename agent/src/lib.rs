@@ -19,6 +19,7 @@ mod sampler;
 mod service;
 mod ship;
 mod symbolize;
+mod text_file;
 mod unwind;
 
 pub use cli::run;

@@ -3,7 +3,7 @@
 #[cfg(any(test, feature = "internals"))]
 pub mod allocations;
 pub mod folded;
-mod gzip;
+pub mod gzip;
 pub mod otlp;
 pub mod pprof;
 pub mod xray;

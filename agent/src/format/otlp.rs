@@ -1,1 +1,213 @@
-//! Profiles as OTLP export requests.
+//! OTLP profiles, in the layout of opentelemetry-proto 1.10 and later.
+
+use indexmap::{IndexMap, IndexSet};
+use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
+use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
+use opentelemetry_proto::tonic::profiles::v1development as otlp;
+use opentelemetry_proto::tonic::resource::v1::Resource;
+use prost::Message;
+
+use crate::profile::contract::{KERNEL_MAPPING, label};
+use crate::profile::{Id, Label, LabelsId, Profile, ValueType};
+
+const BUILD_ID: &str = "process.executable.build_id.gnu";
+
+/// Labels that the semantic conventions have a name for. The others keep their own.
+const CONVENTIONS: [(&str, &str); 9] = [
+    (label::SERVICE_NAME, "service.name"),
+    (label::HOST, "host.name"),
+    (label::PID, "process.pid"),
+    (label::PROCESS, "process.executable.name"),
+    (label::BUILD_ID, BUILD_ID),
+    (label::CONTAINER_ID, "container.id"),
+    (label::POD_UID, "k8s.pod.uid"),
+    (label::TID, "thread.id"),
+    (label::THREAD, "thread.name"),
+];
+
+/// Labels that describe a sample. The others describe its resource.
+const OF_SAMPLES: [&str; 5] =
+    [label::TID, label::THREAD, label::STACK, label::WAIT, label::SYSCALL];
+
+/// An export request: a resource for each set of labels, and in it a profile for each sample type.
+pub fn encode(profile: &Profile) -> Vec<u8> {
+    let mut encoder =
+        Encoder { profile, strings: IndexSet::from([""]), attributes: IndexSet::new() };
+    let mut resources: IndexMap<Vec<Label>, Vec<usize>> = IndexMap::new();
+    for (row, sample) in profile.samples.iter().enumerate() {
+        resources.entry(encoder.labels(sample.labels, false)).or_default().push(row);
+    }
+    let resource_profiles =
+        resources.iter().map(|(labels, rows)| encoder.resource(labels, rows)).collect();
+    ExportProfilesServiceRequest { resource_profiles, dictionary: Some(encoder.dictionary()) }
+        .encode_to_vec()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Value<'a> {
+    Text(&'a str),
+    Number(i64),
+}
+
+impl From<Value<'_>> for AnyValue {
+    fn from(value: Value) -> Self {
+        // Pyroscope resolves no index into the string table here.
+        let value = match value {
+            Value::Text(text) => any_value::Value::StringValue(text.to_owned()),
+            Value::Number(number) => any_value::Value::IntValue(number),
+        };
+        Self { value: Some(value) }
+    }
+}
+
+struct Encoder<'a> {
+    profile: &'a Profile,
+    strings: IndexSet<&'a str>,
+    attributes: IndexSet<(&'a str, Value<'a>)>,
+}
+
+impl<'a> Encoder<'a> {
+    fn labels(&self, labels: LabelsId, of_samples: bool) -> Vec<Label> {
+        let Profile { labels: table, strings, .. } = self.profile;
+        let is_wanted = |label: &Label| OF_SAMPLES.contains(&&strings[label.key]) == of_samples;
+        table[labels].iter().copied().filter(is_wanted).collect()
+    }
+
+    fn convert(&self, label: &Label) -> (&'a str, Value<'a>) {
+        let (key, text) = (&self.profile.strings[label.key], &self.profile.strings[label.text]);
+        let name = CONVENTIONS.iter().find(|(ours, _)| *ours == key).map_or(key, |names| names.1);
+        let number = if text.is_empty() {
+            Some(label.number)
+        } else {
+            text.parse().ok().filter(|_| [label::PID, label::TID].contains(&key))
+        };
+        (name, number.map_or(Value::Text(text), Value::Number))
+    }
+
+    fn string(&mut self, text: &'a str) -> i32 {
+        self.strings.insert_full(text).0 as i32
+    }
+
+    fn attribute(&mut self, attribute: (&'a str, Value<'a>)) -> i32 {
+        self.attributes.insert_full(attribute).0 as i32 + 1
+    }
+
+    fn value_type(&mut self, kind: ValueType) -> otlp::ValueType {
+        let [type_strindex, unit_strindex] =
+            [kind.name, kind.unit].map(|text| self.string(&self.profile.strings[text]));
+        otlp::ValueType { type_strindex, unit_strindex }
+    }
+
+    fn resource(&mut self, labels: &[Label], rows: &[usize]) -> otlp::ResourceProfiles {
+        let attributes = labels.iter().map(|label| self.convert(label)).map(|(key, value)| {
+            KeyValue { key: key.to_owned(), value: Some(value.into()), ..KeyValue::default() }
+        });
+        let resource = Resource { attributes: attributes.collect(), ..Resource::default() };
+        let scope = InstrumentationScope {
+            name: env!("CARGO_PKG_NAME").into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            ..InstrumentationScope::default()
+        };
+        let profiles = (0..self.profile.sample_types.len())
+            .map(|column| self.column(column, rows))
+            .filter(|profile| !profile.samples.is_empty())
+            .collect();
+        otlp::ResourceProfiles {
+            resource: Some(resource),
+            scope_profiles: vec![otlp::ScopeProfiles {
+                scope: Some(scope),
+                profiles,
+                schema_url: String::new(),
+            }],
+            schema_url: String::new(),
+        }
+    }
+
+    fn column(&mut self, column: usize, rows: &[usize]) -> otlp::Profile {
+        let profile = self.profile;
+        let sample = |&row: &usize| {
+            let value = profile.values[row * profile.sample_types.len() + column];
+            let labels = self.labels(profile.samples[row].labels, true);
+            (value != 0).then(|| otlp::Sample {
+                stack_index: profile.samples[row].stack.index() as i32,
+                attribute_indices: labels.iter().map(|l| self.attribute(self.convert(l))).collect(),
+                values: vec![value],
+                ..otlp::Sample::default()
+            })
+        };
+        otlp::Profile {
+            samples: rows.iter().filter_map(sample).collect(),
+            sample_type: Some(self.value_type(profile.sample_types[column])),
+            period_type: profile.period_type.map(|kind| self.value_type(kind)),
+            period: profile.period,
+            time_unix_nano: profile.time_nanos as u64,
+            duration_nano: profile.duration_nanos as u64,
+            ..otlp::Profile::default()
+        }
+    }
+
+    fn dictionary(mut self) -> otlp::ProfilesDictionary {
+        let profile = self.profile;
+        let strings = &profile.strings;
+        let mapping_table = table(profile.mappings.iter().map(|(_, mapping)| {
+            let build_id = Some(&strings[mapping.build_id]).filter(|id| !id.is_empty());
+            let build_id = build_id.map(|id| self.attribute((BUILD_ID, Value::Text(id))));
+            otlp::Mapping {
+                memory_start: mapping.start,
+                memory_limit: mapping.limit,
+                file_offset: mapping.file_offset,
+                filename_strindex: self.string(&strings[mapping.file]),
+                attribute_indices: Vec::from_iter(build_id),
+            }
+        }));
+        let function_table = table(profile.functions.iter().map(|(_, function)| otlp::Function {
+            name_strindex: self.string(&strings[function.name]),
+            system_name_strindex: self.string(&strings[function.system_name]),
+            filename_strindex: self.string(&strings[function.file]),
+            start_line: function.start_line,
+        }));
+        let location_table = table(profile.locations.iter().map(|(id, location)| {
+            let file = location.mapping.map(|mapping| &strings[profile.mappings[mapping].file]);
+            let kind = if file == Some(KERNEL_MAPPING) { "kernel" } else { "native" };
+            let lines = profile.lines_of(id).iter().map(|line| otlp::Line {
+                function_index: position(line.function),
+                line: line.line,
+                column: line.column,
+            });
+            otlp::Location {
+                mapping_index: location.mapping.map_or(0, position),
+                address: location.address,
+                lines: lines.collect(),
+                attribute_indices: vec![self.attribute(("profile.frame.type", Value::Text(kind)))],
+            }
+        }));
+        // Our own stack 0 is the empty one already.
+        let stacks = profile.stacks.iter().map(|(_, stack)| otlp::Stack {
+            location_indices: stack.iter().copied().map(position).collect(),
+        });
+        let attributes = std::mem::take(&mut self.attributes).into_iter();
+        let attribute_table = table(attributes.map(|(key, value)| otlp::KeyValueAndUnit {
+            key_strindex: self.string(key),
+            value: Some(value.into()),
+            unit_strindex: 0,
+        }));
+        otlp::ProfilesDictionary {
+            mapping_table,
+            location_table,
+            function_table,
+            link_table: table([]),
+            string_table: self.strings.into_iter().map(str::to_owned).collect(),
+            attribute_table,
+            stack_table: stacks.collect(),
+        }
+    }
+}
+
+/// Every table starts with an empty entry, which stands for "none".
+fn table<T: Default>(rows: impl IntoIterator<Item = T>) -> Vec<T> {
+    [T::default()].into_iter().chain(rows).collect()
+}
+
+fn position(id: impl Id) -> i32 {
+    id.index() as i32 + 1
+}

@@ -25,6 +25,8 @@ pub mod label {
     pub const SYSTEMD_UNIT: &str = "systemd_unit";
     pub const WAIT: &str = "wait";
     pub const SYSCALL: &str = "syscall";
+    pub const HOST: &str = "host";
+    pub const SERVICE_NAME: &str = "service_name";
 }
 
 /// Values of the label `stack`.

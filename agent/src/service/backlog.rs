@@ -14,6 +14,8 @@ pub struct Backlog {
 #[derive(Default)]
 struct Tally {
     windows: u64,
+    /// Closed ones that the disk did not take, and that wait in memory to be pushed.
+    unspooled: u64,
     /// The writer's last sign of life, while it has work.
     progress: Option<Instant>,
 }
@@ -27,7 +29,7 @@ impl Backlog {
     pub fn begin_window(&self) {
         let mut tally = self.tally();
         tally.windows += 1;
-        self.state.note_windows_at_risk(tally.windows);
+        self.state.note_windows_at_risk(tally.windows + tally.unspooled);
     }
 
     pub fn note_progress(&self) {
@@ -35,10 +37,15 @@ impl Backlog {
     }
 
     /// The oldest window is now stored, or counted as lost.
-    pub fn settle_window(&self) {
+    pub fn settle_window(&self, unspooled: u64) {
         let mut tally = self.tally();
-        *tally = Tally { windows: tally.windows - 1, progress: None };
-        self.state.note_windows_at_risk(tally.windows);
+        *tally = Tally { windows: tally.windows - 1, unspooled, progress: None };
+        self.state.note_windows_at_risk(tally.windows + tally.unspooled);
+    }
+
+    /// The agent is stopping, and these windows never left its memory.
+    pub fn abandon(&self, unspooled: u64) {
+        self.state.note_windows_at_risk(self.tally().windows + unspooled);
     }
 
     /// All but the open one.

@@ -9,13 +9,9 @@ use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use jiff::{SignedDuration, Timestamp, civil, tz};
 
-use super::state::create_private_folder;
-use crate::atomic_file;
+use crate::atomic_file::{self, BLOCK_BYTES, FinishedFile, create_private_folder};
 
 const NAME: &str = "%Y%m%dT%H%M%S%.3fZ.pb.gz";
-
-/// Most windows are smaller than a disk block, and take up a whole one.
-const BLOCK_BYTES: u64 = 4096;
 
 /// The `[history]` table.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
@@ -56,9 +52,21 @@ struct Stored {
 impl History {
     /// Takes stock of the folder. Files with other names are not ours, and are never touched.
     pub fn open(folder: PathBuf) -> Result<Self> {
-        create_private_folder(&folder)?;
-        let mut files =
-            take_stock(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
+        let found = match atomic_file::finished_files(&folder) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
+            found => found.with_context(|| format!("cannot read {}", folder.display()))?,
+        };
+        let now = Timestamp::now();
+        let stored = |file: FinishedFile| {
+            let start = start_in_name(&file.name)?;
+            let written = start.duration_since(now).min(SignedDuration::ZERO);
+            Some(Stored {
+                start,
+                bytes: file.metadata.len().next_multiple_of(BLOCK_BYTES),
+                written,
+            })
+        };
+        let mut files: Vec<_> = found.into_iter().filter_map(stored).collect();
         files.sort_by_key(|file| file.start);
         let bytes = files.iter().map(|file| file.bytes).sum();
         Ok(Self { folder, files: files.into(), bytes, opened: Instant::now() })
@@ -112,30 +120,6 @@ impl History {
     fn path(&self, start: Timestamp) -> PathBuf {
         self.folder.join(start.strftime(NAME).to_string())
     }
-}
-
-fn take_stock(folder: &std::path::Path) -> io::Result<Vec<Stored>> {
-    let now = Timestamp::now();
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let name = entry.file_name();
-        let name = name.to_string_lossy();
-        if name.starts_with(atomic_file::UNFINISHED_PREFIX) {
-            fs::remove_file(entry.path())?;
-        } else if let Some(start) = start_in_name(&name)
-            && let Ok(metadata) = entry.metadata()
-            && metadata.is_file()
-        {
-            let written = start.duration_since(now).min(SignedDuration::ZERO);
-            files.push(Stored {
-                start,
-                bytes: metadata.len().next_multiple_of(BLOCK_BYTES),
-                written,
-            });
-        }
-    }
-    Ok(files)
 }
 
 fn start_in_name(name: &str) -> Option<Timestamp> {

@@ -11,10 +11,11 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::info::Info;
-use prometheus_client::registry::{Metric, Registry};
+use prometheus_client::registry::Registry;
 
 use crate::pipeline::Books;
 use crate::profile::contract::stack;
+use crate::ship::add_metric as add;
 
 type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], Counter>;
 type Level = Gauge<u64, AtomicU64>;
@@ -62,9 +63,17 @@ impl Metrics {
     pub fn new(mut registry: Registry) -> Self {
         registry.register_collector(Box::new(OwnProcess { started: SystemTime::now() }));
         let ours = registry.sub_registry_with_prefix("rootward");
-        ours.register("build", "The agent's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        ours.register(
+            "build",
+            "The agent's version",
+            Info::new([("version", env!("CARGO_PKG_VERSION"))]),
+        );
         let metrics = Self {
-            samples_taken: add(ours, "samples_taken", "Samples taken, in the windows closed so far"),
+            samples_taken: add(
+                ours,
+                "samples_taken",
+                "Samples taken, in the windows closed so far",
+            ),
             samples: add(ours, "samples", "What became of the samples taken"),
             incidents: add(ours, "incidents", "Troubles that cost no sample"),
             windows: add(ours, "windows", "Windows closed and symbolized"),
@@ -72,11 +81,19 @@ impl Metrics {
             processes: add(ours, "processes", "Processes that the sampler follows"),
             binaries: add(ours, "binaries", "Binaries that the sampler holds"),
             rule_blocks: add(ours, "rule_blocks", "Blocks of unwind rules that the kernel holds"),
-            map_bytes: add(ours, "bpf_map_bytes", "Kernel memory of BPF maps that does not count as resident"),
+            map_bytes: add(
+                ours,
+                "bpf_map_bytes",
+                "Kernel memory of BPF maps that does not count as resident",
+            ),
             history_windows: add(ours, "history_windows", "Windows in the history"),
             history_bytes: add(ours, "history_bytes", "Disk space that the history takes"),
             reloads: add(ours, "config_reloads", "Reloads of the configuration"),
-            last_reload_successful: add(ours, "config_last_reload_successful", "0 if the last reload was refused"),
+            last_reload_successful: add(
+                ours,
+                "config_last_reload_successful",
+                "0 if the last reload was refused",
+            ),
             registry: Mutex::new(registry),
         };
         // An alert on `increase()` misses the first event of a series that did not exist before it.
@@ -106,8 +123,13 @@ impl Metrics {
 
     fn count_samples(&self, books: &Books) {
         self.samples_taken.inc_by(books.taken);
-        let plain = [(stack::WHOLE, "", books.whole), (stack::REPAIRED, "", books.repaired), ("filtered", "", books.filtered)];
-        let truncated = books.truncated.iter().map(|(&reason, &count)| (stack::TRUNCATED, reason, count));
+        let plain = [
+            (stack::WHOLE, "", books.whole),
+            (stack::REPAIRED, "", books.repaired),
+            ("filtered", "", books.filtered),
+        ];
+        let truncated =
+            books.truncated.iter().map(|(&reason, &count)| (stack::TRUNCATED, reason, count));
         let lost = books.lost.iter().map(|(&reason, &count)| ("lost", reason, count));
         for (outcome, reason, count) in plain.into_iter().chain(truncated).chain(lost) {
             self.samples.get_or_create(&[("outcome", outcome), ("reason", reason)]).inc_by(count);
@@ -120,7 +142,9 @@ impl Metrics {
 
     pub fn count_reload(&self, applied: bool) {
         self.last_reload_successful.set(applied.into());
-        self.reloads.get_or_create(&[("result", if applied { "applied" } else { "refused" })]).inc();
+        self.reloads
+            .get_or_create(&[("result", if applied { "applied" } else { "refused" })])
+            .inc();
     }
 
     pub fn render(&self) -> Result<String, fmt::Error> {
@@ -131,12 +155,6 @@ impl Metrics {
     fn registry(&self) -> MutexGuard<'_, Registry> {
         self.registry.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-    let metric = M::default();
-    registry.register(name, help, metric.clone());
-    metric
 }
 
 /// The agent's own cost, read at each scrape, under the names that every Prometheus client uses.
@@ -154,7 +172,11 @@ impl Collector for OwnProcess {
         let cpu_seconds = cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9;
         emit("process_cpu_seconds", "User and system CPU time.", &ConstCounter::new(cpu_seconds))?;
         let started = self.started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        emit("process_start_time_seconds", "When the agent started.", &ConstGauge::new(started.as_secs()))?;
+        emit(
+            "process_start_time_seconds",
+            "When the agent started.",
+            &ConstGauge::new(started.as_secs()),
+        )?;
         // Out of descriptors, the other metrics are all the more wanted.
         let Ok(myself) = procfs::process::Process::myself() else { return Ok(()) };
         if let Ok(memory) = myself.statm() {
@@ -162,7 +184,11 @@ impl Collector for OwnProcess {
             emit("process_resident_memory_bytes", "Resident memory.", &ConstGauge::new(bytes))?;
         }
         if let Ok(descriptors) = myself.fd_count() {
-            emit("process_open_fds", "Open file descriptors.", &ConstGauge::new(descriptors as u64))?;
+            emit(
+                "process_open_fds",
+                "Open file descriptors.",
+                &ConstGauge::new(descriptors as u64),
+            )?;
         }
         Ok(())
     }

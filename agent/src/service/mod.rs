@@ -1,10 +1,21 @@
 //! `rootward agent`: the pipeline, cut into windows for ever, with what a service needs around it.
 //!
 //! The main thread keeps time and takes orders (`agent`). A second names and stores closed windows
-//! (`writer`), so that neither a large binary nor a slow disk delays a cut. A third serves `http`.
+//! (`writer`), so that neither a large binary nor a slow disk delays a cut. A third does all
+//! networking: it serves `http`, and runs the couriers that push.
 
+mod agent;
 mod backlog;
+pub mod config;
 mod history;
+mod http;
+mod metrics;
+mod order;
 mod rules;
+mod schedule;
 mod state;
 mod systemd;
+mod writer;
+
+pub use agent::run;
+pub use systemd::is_supervising;

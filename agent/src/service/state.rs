@@ -1,11 +1,13 @@
 //! The state folder: one agent at a time, and what a killed one left behind.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io::Read;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+
+use crate::atomic_file::create_private_folder;
 
 /// A state folder that this process has to itself, until it exits in whatever way.
 pub struct StateFolder {
@@ -76,16 +78,10 @@ fn read_note(lock: &File) -> Option<(u32, u64)> {
     Some((pid.parse().ok()?, windows.parse().ok()?))
 }
 
-/// Creates a folder that only we can enter. Its parents, and a folder that exists, keep the usual mode.
-pub fn create_private_folder(path: &Path) -> Result<()> {
-    let parents = path.parent().map_or(Ok(()), fs::create_dir_all);
-    parents
-        .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(path))
-        .with_context(|| format!("cannot create the folder {}", path.display()))
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

@@ -1,1 +1,28 @@
-//! Delivering windows to collectors: the spool, retries and each protocol.
+//! Getting windows to collectors.
+//!
+//! A window is stamped with its `labels` and stored in each destination's `spool`. There a `courier`
+//! finds it when its `pace` allows, cuts it into `series`, and has the `client` send it in the
+//! collector's `protocol`. `record` and `check` send at `once`, without a spool.
+
+mod client;
+mod courier;
+mod destination;
+mod labels;
+mod metrics;
+mod once;
+mod pace;
+mod parcel;
+mod protocol;
+mod series;
+mod shipper;
+mod spool;
+mod tls;
+
+pub use client::{Client, clients};
+pub use destination::Destination;
+pub use labels::{LabelName, LabelValue, Labeling, PushedLabel};
+pub use metrics::{PushMetrics, add as add_metric};
+pub use once::{probe, push};
+pub use parcel::Parcel;
+pub use shipper::Shipper;
+pub use spool::SpoolLimits;

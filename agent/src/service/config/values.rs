@@ -19,8 +19,11 @@ impl FromStr for Interval {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (least, most) = (format_duration(*INTERVAL.start()), format_duration(*INTERVAL.end()));
-        let interval = humantime::parse_duration(text).ok().filter(|interval| INTERVAL.contains(interval));
-        interval.map(Self).ok_or_else(|| format!("expected a time from {least} to {most}, such as \"10s\""))
+        let interval =
+            humantime::parse_duration(text).ok().filter(|interval| INTERVAL.contains(interval));
+        interval
+            .map(Self)
+            .ok_or_else(|| format!("expected a time from {least} to {most}, such as \"10s\""))
     }
 }
 
@@ -57,7 +60,10 @@ impl FromStr for Listen {
             Some(("localhost", port)) => format!("127.0.0.1:{port}"),
             _ => text,
         };
-        address.parse().map(Self::On).map_err(|_| "expected an IP address and a port, such as 127.0.0.1:7411, or `off`")
+        address
+            .parse()
+            .map(Self::On)
+            .map_err(|_| "expected an IP address and a port, such as 127.0.0.1:7411, or `off`")
     }
 }
 
@@ -66,5 +72,27 @@ impl TryFrom<String> for Listen {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()
+    }
+}
+
+/// A whole number from 1 to `MOST`.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(try_from = "i64")]
+pub struct Count<const MOST: u32>(pub u32);
+
+impl<const MOST: u32> TryFrom<i64> for Count<MOST> {
+    type Error = String;
+
+    fn try_from(number: i64) -> Result<Self, String> {
+        let number = u32::try_from(number).ok().filter(|number| (1..=MOST).contains(number));
+        number.map(Self).ok_or_else(|| format!("expected a whole number from 1 to {MOST}"))
+    }
+}
+
+impl<const MOST: u32> FromStr for Count<MOST> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.trim().parse().unwrap_or(0i64).try_into()
     }
 }

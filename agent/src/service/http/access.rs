@@ -10,9 +10,11 @@ use procfs::net::TcpState;
 use subtle::ConstantTimeEq;
 
 use crate::limits::service::TOKEN_BYTES;
-use crate::service::config::{Http, Listen, read_text};
+use crate::service::config::{Http, Listen};
+use crate::text_file;
 
 /// Has no `Debug`, so that the token cannot reach a log.
+#[derive(Clone)]
 pub enum Access {
     Token(String),
     /// Metrics for every local user; profiles, which show other users' programs, for root and us.
@@ -45,8 +47,7 @@ impl Access {
 }
 
 fn read_token(path: &Path) -> Result<String> {
-    let token = read_text(path, TOKEN_BYTES)?.trim().to_owned();
-    ensure!(!token.is_empty(), "the token file {} is empty", path.display());
+    let token = text_file::read_secret(path, TOKEN_BYTES)?;
     let sendable = token.bytes().all(|byte| byte.is_ascii_graphic());
     ensure!(sendable, "the token file {} must hold one word of printable ASCII", path.display());
     Ok(token)
@@ -54,7 +55,8 @@ fn read_token(path: &Path) -> Result<String> {
 
 /// A bearer token, or a basic password: `go tool pprof` can send only the latter.
 fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let (scheme, value) = headers.get(http::header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let (scheme, value) =
+        headers.get(http::header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {
         "bearer" => Some(value.trim().into()),
         "basic" => {
@@ -75,8 +77,12 @@ pub struct Ends {
 impl Ends {
     /// Whether the client's socket belongs to a user who could read the state folder anyway.
     pub fn client_is_trusted(self) -> bool {
-        let same = |a: SocketAddr, b: SocketAddr| a.port() == b.port() && a.ip().to_canonical() == b.ip().to_canonical();
-        let mut sockets = [procfs::net::tcp, procfs::net::tcp6].into_iter().flat_map(|table| table().unwrap_or_default());
+        let same = |a: SocketAddr, b: SocketAddr| {
+            a.port() == b.port() && a.ip().to_canonical() == b.ip().to_canonical()
+        };
+        let mut sockets = [procfs::net::tcp, procfs::net::tcp6]
+            .into_iter()
+            .flat_map(|table| table().unwrap_or_default());
         sockets.any(|socket| {
             same(socket.local_address, self.client)
                 && same(socket.remote_address, self.server)
@@ -94,12 +100,21 @@ mod tests {
     #[test]
     fn the_token_is_taken_as_bearer_or_as_password() {
         let access = Access::Token("se:cret".into());
-        let admits = |value: &str| access.admits(&HeaderMap::from_iter([(http::header::AUTHORIZATION, value.parse().unwrap())]));
+        let admits = |value: &str| {
+            access.admits(&HeaderMap::from_iter([(
+                http::header::AUTHORIZATION,
+                value.parse().unwrap(),
+            )]))
+        };
         let basic = |credentials: &str| format!("Basic {}", BASE64_STANDARD.encode(credentials));
-        for good in ["Bearer se:cret", "bearer  se:cret", &basic("anyone:se:cret"), &basic(":se:cret")] {
+        for good in
+            ["Bearer se:cret", "bearer  se:cret", &basic("anyone:se:cret"), &basic(":se:cret")]
+        {
             assert!(admits(good), "{good}");
         }
-        for bad in ["Bearer se:cre", "Bearer se:crets", "Bearer ", "se:cret", "Basic !", &basic("se:cret")] {
+        for bad in
+            ["Bearer se:cre", "Bearer se:crets", "Bearer ", "se:cret", "Basic !", &basic("se:cret")]
+        {
             assert!(!admits(bad), "{bad}");
         }
         assert!(!access.admits(&HeaderMap::new()));
@@ -113,7 +128,10 @@ mod tests {
         }
         for listen in ["0.0.0.0:1", "[::]:1", ":1", "192.0.2.1:1"] {
             assert!(Access::new(&http(listen)).is_err(), "{listen}");
-            assert!(matches!(Access::new(&Http { allow_anonymous: true, ..http(listen) }), Ok(Access::Anyone)));
+            assert!(matches!(
+                Access::new(&Http { allow_anonymous: true, ..http(listen) }),
+                Ok(Access::Anyone)
+            ));
         }
     }
 

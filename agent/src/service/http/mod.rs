@@ -19,10 +19,13 @@ pub use access::Access;
 use access::Ends;
 pub use routes::Site;
 
-use crate::limits::service::{CAPTURE_SECONDS, HTTP_CONNECTIONS, HTTP_HEAD_BYTES, HTTP_PATIENCE, STALL};
+use crate::limits::service::{
+    CAPTURE_SECONDS, HTTP_CONNECTIONS, HTTP_HEAD_BYTES, HTTP_PATIENCE, STALL,
+};
 
 pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    let advice = || format!("cannot listen on {address} (choose another address, or `off`, with --listen)");
+    let advice =
+        || format!("cannot listen on {address} (choose another address, or `off`, with --listen)");
     TcpListener::bind(address).await.with_context(advice)
 }
 
@@ -55,7 +58,10 @@ async fn answer(stream: TcpStream, client: SocketAddr, router: Router) -> Result
         .max_buf_size(HTTP_HEAD_BYTES)
         .timer(TokioTimer::new())
         .header_read_timeout(HTTP_PATIENCE)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.layer(Extension(ends))));
+        .serve_connection(
+            TokioIo::new(stream),
+            TowerToHyperService::new(router.layer(Extension(ends))),
+        );
     let longest_request = Duration::from_secs(*CAPTURE_SECONDS.end()) + STALL;
     Ok(tokio::time::timeout(longest_request, connection).await??)
 }

@@ -39,7 +39,10 @@ pub fn router(site: Site) -> Router {
     let captures = Extension(Arc::new(Semaphore::new(CAPTURES)));
     Router::new()
         .route("/metrics", get(metrics))
-        .route("/debug/pprof/profile", get(profile).layer(captures).layer(middleware::map_response(mark_for_pprof)))
+        .route(
+            "/debug/pprof/profile",
+            get(profile).layer(captures).layer(middleware::map_response(mark_for_pprof)),
+        )
         .route_layer(middleware::from_fn_with_state(site.clone(), require_token))
         .route("/healthz", get(health))
         .route("/", get(INDEX))
@@ -51,22 +54,25 @@ async fn require_token(State(site): State<Site>, request: Request, next: Next) -
         return next.run(request).await;
     }
     let advice = "send the token of http.token_file as a bearer token, or as the password\n";
-    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic realm=\"rootward\"")], advice).into_response()
+    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic realm=\"rootward\"")], advice)
+        .into_response()
 }
 
 async fn health(State(site): State<Site>) -> Result<&'static str, Refusal> {
     let (reply, health) = tokio::sync::oneshot::channel();
-    site.orders.send(Order::Health(reply)).map_err(stopping)?;
+    site.orders.send(Order::Ping(reply)).map_err(stopping)?;
     match tokio::time::timeout(HEALTH_PATIENCE, health).await {
-        Ok(Ok(Ok(()))) => Ok("ok\n"),
-        Ok(Ok(Err(trouble))) => Err(refusal(StatusCode::SERVICE_UNAVAILABLE, trouble)),
+        Ok(Ok(())) => Ok("ok\n"),
         Ok(Err(closed)) => Err(stopping(closed)),
-        Err(_) => Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "the sampler does not answer")),
+        Err(_) => Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "the agent does not answer")),
     }
 }
 
 async fn metrics(State(site): State<Site>) -> Result<impl IntoResponse, Refusal> {
-    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], site.metrics.render().map_err(failure)?))
+    Ok((
+        [(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)],
+        site.metrics.render().map_err(failure)?,
+    ))
 }
 
 #[derive(serde::Deserialize)]
@@ -84,9 +90,17 @@ async fn profile(
     let seconds = span.seconds.unwrap_or(30);
     if !CAPTURE_SECONDS.contains(&seconds) {
         let (least, most) = CAPTURE_SECONDS.into_inner();
-        return Err(refusal(StatusCode::BAD_REQUEST, format!("seconds must be from {least} to {most}")));
+        return Err(refusal(
+            StatusCode::BAD_REQUEST,
+            format!("seconds must be from {least} to {most}"),
+        ));
     }
-    let too_many = |_| refusal(StatusCode::TOO_MANY_REQUESTS, format!("{CAPTURES} profiles are being taken already"));
+    let too_many = |_| {
+        refusal(
+            StatusCode::TOO_MANY_REQUESTS,
+            format!("{CAPTURES} profiles are being taken already"),
+        )
+    };
     let place = captures.try_acquire_owned().map_err(too_many)?;
     let by_user = matches!(*site.access.borrow(), Access::Loopback);
     // The place goes along, or a client that hangs up could start any number of these.
@@ -98,16 +112,24 @@ async fn profile(
     }
 
     let (viewer, mut windows) = tokio::sync::mpsc::unbounded_channel();
-    site.orders.send(Order::Capture { span: Duration::from_secs(seconds), viewer }).map_err(stopping)?;
+    site.orders
+        .send(Order::Capture { span: Duration::from_secs(seconds), viewer })
+        .map_err(stopping)?;
     let first = windows.recv().await.ok_or_else(|| stopping(()))?;
     let (mut next, mut merger) = (Some(first), Merger::default());
     while let Some(window) = next {
-        merger = spawn_blocking(move || merger.add(&window).map(|()| merger)).await.map_err(failure)?.map_err(failure)?;
+        merger = spawn_blocking(move || merger.add(&window).map(|()| merger))
+            .await
+            .map_err(failure)?
+            .map_err(failure)?;
         next = windows.recv().await;
     }
     let body = spawn_blocking(|| pprof::encode_gzipped(&merger.finish())).await.map_err(failure)?;
     let name = "attachment; filename=\"profile.pb.gz\"";
-    Ok(([(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_DISPOSITION, name)], body))
+    Ok((
+        [(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_DISPOSITION, name)],
+        body,
+    ))
 }
 
 fn refusal(status: StatusCode, why: impl std::fmt::Display) -> Refusal {

@@ -1,0 +1,201 @@
+//! The main thread: it starts the others, cuts windows on time, and takes orders.
+
+use std::process::Child;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use prometheus_client::registry::Registry;
+use rustix::process::{Pid, Signal};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use super::backlog::Backlog;
+use super::config::{Config, Listen, Sources};
+use super::history::History;
+use super::http::{self, Access, Site};
+use super::metrics::{Loss, Metrics};
+use super::order::{self, Order, Viewer};
+use super::schedule::Schedule;
+use super::state::StateFolder;
+use super::systemd;
+use super::writer::{Job, Writer};
+use crate::limits::service::{STALL, WINDOWS_WAITING};
+use crate::pipeline::{Pipeline, RawWindow, Target};
+use crate::ship::{PushMetrics, Shipper};
+
+/// How often processes that are the target are asked whether they have ended.
+const TARGET_POLL: Duration = Duration::from_millis(250);
+
+struct Agent<'a> {
+    sources: &'a Sources,
+    config: Arc<Config>,
+    pipeline: Pipeline,
+    schedule: Schedule,
+    jobs: mpsc::Sender<Job>,
+    backlog: Arc<Backlog>,
+    metrics: Arc<Metrics>,
+    access: watch::Sender<Access>,
+}
+
+/// Runs until a signal stops it or its target ends. `config` is what `sources` gave.
+pub fn run(sources: &Sources, config: Config) -> Result<()> {
+    let config = Arc::new(config);
+    let (orders, inbox) = mpsc::channel();
+    order::forward_signals(orders.clone())?;
+    let state = StateFolder::claim(&config.state_dir)?;
+    let history = History::open(state.history())?;
+    let mut registry = Registry::default();
+    let network = start_network()?;
+    let shipper = Shipper::new(state.spool(), network.clone(), PushMetrics::new(&mut registry));
+    let metrics = Arc::new(Metrics::new(registry));
+
+    let (access, viewed) = watch::channel(config.access.clone());
+    if let Listen::On(address) = config.listen {
+        let listener = network.block_on(http::bind(address))?;
+        info!("listening on http://{}", listener.local_addr()?);
+        network.spawn(http::serve(
+            listener,
+            Site { access: viewed, metrics: metrics.clone(), orders },
+        ));
+    }
+
+    let mut pipeline = Pipeline::start(config.sampling.clone())?;
+    let schedule = Schedule::new(Instant::now(), config.interval);
+    let command = pipeline.take_child();
+    if let lost @ 1.. = state.windows_lost() {
+        warn!("the previous agent ended before it had stored its last windows: {lost} lost");
+        metrics.count_lost_windows(Loss::Killed, lost);
+    }
+    let backlog = Arc::new(Backlog::new(state));
+    backlog.begin_window();
+    let writer = Writer::new(config.clone(), history, shipper, backlog.clone(), metrics.clone());
+    let (jobs, queue) = mpsc::channel();
+    let writer = thread::Builder::new().name("writer".into()).spawn(|| writer.run(queue))?;
+
+    let mut agent = Agent { sources, config, pipeline, schedule, jobs, backlog, metrics, access };
+    agent.announce();
+    let served = agent.serve(&inbox);
+    drop(inbox);
+    systemd::stopping();
+    let is_writer_stuck = agent.backlog.stuck_for() > STALL;
+    let stopped = agent.stop();
+    command.into_iter().for_each(end_command);
+    if !is_writer_stuck {
+        writer.join().map_err(|_| anyhow!("the writer has crashed"))?;
+    }
+    served.and(stopped).inspect(|()| info!("stopped"))
+}
+
+/// The one thread for all sockets. It ends with the process.
+fn start_network() -> Result<Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    let drive = move || runtime.block_on(std::future::pending::<()>());
+    thread::Builder::new().name("network".into()).spawn(drive)?;
+    Ok(handle)
+}
+
+/// A command that we started does not outlive us.
+fn end_command(mut command: Child) {
+    if let Ok(None) = command.try_wait() {
+        let _ = rustix::process::kill_process(Pid::from_child(&command), Signal::TERM);
+    }
+}
+
+impl Agent<'_> {
+    fn announce(&self) {
+        let Config { sampling, interval, state_dir, clients, .. } = &*self.config;
+        let destinations: Vec<_> =
+            clients.iter().map(|client| client.destination.to_string()).collect();
+        let status = format!(
+            "sampling at {} Hz in windows of {}; state in {}; pushing to {}",
+            sampling.frequency,
+            humantime::format_duration(*interval),
+            state_dir.display(),
+            if clients.is_empty() { "nothing".to_owned() } else { destinations.join(", ") },
+        );
+        info!("{status}");
+        systemd::ready(&status);
+    }
+
+    fn serve(&mut self, inbox: &mpsc::Receiver<Order>) -> Result<()> {
+        let can_end =
+            matches!(self.config.sampling.target, Target::Command(_) | Target::Processes(_));
+        let watchdog = systemd::watchdog_period();
+        let longest_nap = can_end.then_some(TARGET_POLL).into_iter().chain(watchdog).min();
+        while !(can_end && self.pipeline.has_target_ended()) {
+            ensure!(self.backlog.stuck_for() <= STALL, "a window has been stuck for {STALL:?}");
+            if watchdog.is_some() {
+                systemd::alive();
+            }
+            let left = self.schedule.deadline().saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                self.cut()?;
+                continue;
+            }
+            match inbox.recv_timeout(longest_nap.map_or(left, |nap| nap.min(left))) {
+                Ok(Order::Stop) => break,
+                Ok(Order::Reload) => self.reload(),
+                Ok(Order::Ping(reply)) => reply.send(()).unwrap_or_default(),
+                Ok(Order::Capture { span, viewer }) => {
+                    self.cut()?;
+                    self.schedule.add_capture(Instant::now() + span, viewer);
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn cut(&mut self) -> Result<()> {
+        let viewers = self.schedule.end_window(Instant::now());
+        if self.backlog.closed_windows() >= WINDOWS_WAITING && viewers.is_empty() {
+            return Ok(());
+        }
+        let raw = self.pipeline.cut()?;
+        self.backlog.begin_window();
+        hand_over(&self.jobs, raw, viewers)
+    }
+
+    fn stop(mut self) -> Result<()> {
+        let viewers = self.schedule.end_window(Instant::now());
+        hand_over(&self.jobs, self.pipeline.stop()?, viewers)
+    }
+
+    fn reload(&mut self) {
+        systemd::reloading();
+        let outcome = self.sources.load().and_then(|config| self.apply(config));
+        self.metrics.count_reload(outcome.is_ok());
+        match outcome {
+            Ok(()) => info!("reloaded the configuration"),
+            Err(cause) => warn!("keeping the running configuration: {cause:#}"),
+        }
+        self.announce();
+    }
+
+    fn apply(&mut self, new: Config) -> Result<()> {
+        ensure!(new.state_dir == self.config.state_dir, "a new `state_dir` needs a restart");
+        ensure!(new.listen == self.config.listen, "a new `http.listen` needs a restart");
+        if new.sampling != self.config.sampling {
+            let is_command = matches!(new.sampling.target, Target::Command(_));
+            ensure!(!is_command, "how a command is sampled cannot change while it runs");
+            // The old one runs until the new one is known to work. What both saw counts once.
+            let pipeline = Pipeline::start(new.sampling.clone())?;
+            pipeline.cut()?;
+            let raw = std::mem::replace(&mut self.pipeline, pipeline).stop()?;
+            self.backlog.begin_window();
+            hand_over(&self.jobs, raw, self.schedule.end_window(Instant::now()))?;
+        }
+        self.schedule.set_interval(new.interval);
+        self.access.send_replace(new.access.clone());
+        self.config = Arc::new(new);
+        self.jobs.send(Job::Configure(self.config.clone())).ok().context("the writer has crashed")
+    }
+}
+
+fn hand_over(jobs: &mpsc::Sender<Job>, raw: RawWindow, viewers: Vec<Viewer>) -> Result<()> {
+    jobs.send(Job::Window(Box::new(raw), viewers)).ok().context("the writer has crashed")
+}

@@ -1,0 +1,197 @@
+//! The configuration: defaults, then the file, then variables and flags.
+
+mod file;
+mod values;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use toml::Spanned;
+
+pub use self::values::{Count, Interval, Listen};
+use super::history::Retention;
+use super::http::Access;
+use super::rules::Rule;
+use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
+use crate::limits::service::CONFIG_BYTES;
+use crate::pipeline::{self, Event, Target};
+use crate::ship::{
+    self, Client, Destination, LabelName, LabelValue, Labeling, PushedLabel, SpoolLimits,
+};
+use crate::{symbolize, text_file};
+
+const FREQUENCY: u32 = 19;
+const INTERVAL: Duration = Duration::from_secs(10);
+const STATE_FOLDER: &str = "/var/lib/rootward";
+
+/// The file's keys. Operators' files hold them, so none may change.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    frequency: Option<Count<MAX_FREQUENCY>>,
+    interval: Option<Interval>,
+    events: Option<Vec<Event>>,
+    max_depth: Option<Count<MAX_DEPTH>>,
+    cgroup: Option<PathBuf>,
+    state_dir: Option<PathBuf>,
+    debug_dirs: Vec<PathBuf>,
+    allow_unsafe_kernel: bool,
+    push_labels: Option<Vec<PushedLabel>>,
+    labels: BTreeMap<LabelName, LabelValue>,
+    push: Vec<Spanned<Destination>>,
+    keep: Vec<Rule>,
+    drop: Vec<Rule>,
+    history: Retention,
+    spool: SpoolLimits,
+    http: Http,
+}
+
+/// The `[http]` table.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Http {
+    pub listen: Listen,
+    pub token_file: Option<PathBuf>,
+    pub allow_anonymous: bool,
+}
+
+/// The file's path, and what variables and flags put in place of its values.
+#[derive(Default)]
+pub struct Sources {
+    pub file: Option<PathBuf>,
+    pub frequency: Option<Count<MAX_FREQUENCY>>,
+    pub interval: Option<Interval>,
+    pub events: Option<Vec<Event>>,
+    pub max_depth: Option<Count<MAX_DEPTH>>,
+    pub target: Option<Target>,
+    pub state_dir: Option<PathBuf>,
+    pub symbols: symbolize::Options,
+    pub allow_unsafe_kernel: bool,
+    pub push_labels: Option<Vec<PushedLabel>>,
+    pub labels: BTreeMap<LabelName, LabelValue>,
+    /// If there is one, none of the file's is used.
+    pub destinations: Vec<Destination>,
+    pub listen: Option<Listen>,
+    pub token_file: Option<PathBuf>,
+    pub allow_anonymous: bool,
+}
+
+/// A configuration that has been checked, with every file that it names.
+pub struct Config {
+    pub(super) sampling: pipeline::Options,
+    pub(super) symbols: symbolize::Options,
+    pub(super) interval: Duration,
+    pub(super) state_dir: PathBuf,
+    pub(super) labeling: Labeling,
+    pub(super) clients: Vec<Arc<Client>>,
+    pub(super) keep: Vec<Rule>,
+    pub(super) drop: Vec<Rule>,
+    pub(super) history: Retention,
+    pub(super) spool: SpoolLimits,
+    pub(super) listen: Listen,
+    pub(super) access: Access,
+}
+
+impl Sources {
+    pub fn load(&self) -> Result<Config> {
+        let Some(path) = &self.file else { return self.apply_to("") };
+        let text = text_file::read(path, CONFIG_BYTES)?;
+        self.apply_to(&text).with_context(|| path.display().to_string())
+    }
+
+    fn apply_to(&self, text: &str) -> Result<Config> {
+        let mut file: File = file::parse(text)?;
+        let clients = self.clients(&file.push, text)?;
+        file.labels.extend(self.labels.clone());
+        let push_labels = self.push_labels.as_deref().or(file.push_labels.as_deref());
+        let http = Http {
+            listen: self.listen.unwrap_or(file.http.listen),
+            token_file: self.token_file.clone().or(file.http.token_file),
+            allow_anonymous: self.allow_anonymous || file.http.allow_anonymous,
+        };
+        let mut symbols = self.symbols.clone();
+        symbols.debug_dirs.extend(file.debug_dirs);
+
+        let target =
+            self.target.clone().or(file.cgroup.map(Target::Cgroup)).unwrap_or(Target::Host);
+        let frequency = self.frequency.or(file.frequency).map_or(FREQUENCY, |hertz| hertz.0);
+        let usual = pipeline::Options::new(target, frequency);
+        let sampling = pipeline::Options {
+            events: self.events.clone().or(file.events).unwrap_or_else(|| usual.events.clone()),
+            max_depth: self.max_depth.or(file.max_depth).map_or(usual.max_depth, |depth| depth.0),
+            debug_dirs: symbols.debug_dirs.clone(),
+            allow_unsafe_kernel: self.allow_unsafe_kernel || file.allow_unsafe_kernel,
+            ..usual
+        };
+        ensure!(!sampling.events.is_empty(), "key `events`: expected some of cpu, wait and sched");
+        Ok(Config {
+            sampling,
+            symbols,
+            interval: self.interval.or(file.interval).map_or(INTERVAL, |interval| interval.0),
+            state_dir: self.state_dir.clone().or(file.state_dir).unwrap_or(STATE_FOLDER.into()),
+            labeling: Labeling::new(file.labels, push_labels)?.with_host(),
+            clients,
+            keep: file.keep,
+            drop: file.drop,
+            history: file.history,
+            spool: file.spool,
+            listen: http.listen,
+            access: Access::new(&http)?,
+        })
+    }
+
+    fn clients(&self, tables: &[Spanned<Destination>], text: &str) -> Result<Vec<Arc<Client>>> {
+        if !self.destinations.is_empty() {
+            return ship::clients(self.destinations.clone())?.collect();
+        }
+        let clients = ship::clients(tables.iter().map(|table| table.get_ref().clone()).collect())?;
+        let place = |table: &Spanned<_>| {
+            format!("line {}, key `push`", file::line_at(text, table.span().start).0)
+        };
+        clients.zip(tables).map(|(client, table)| client.with_context(|| place(table))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(text: &str) -> String {
+        format!("{:#}", Sources::default().apply_to(text).err().expect(text))
+    }
+
+    #[test]
+    fn an_error_names_the_line_and_the_key_and_quotes_no_value() {
+        let push = "[[push]]\nkind = 'parca'\n";
+        for (text, start) in [
+            ("\nfrequency = 0", "line 2, key `frequency`: expected a whole number from 1"),
+            ("frequency = 'secret'", "line 1, key `frequency`: invalid type: a string"),
+            ("interval = '1 secret'", "line 1, key `interval`: expected a time"),
+            ("\r\n\r\nintervall = '1s'", "line 3, key `intervall`: unknown field"),
+            ("[spool]\nmax_size = true", "line 2, key `spool.max_size`"),
+            ("[labels]\npid = 'secret'", "line 2, key `labels"),
+            ("interval = secret", "line 1, key `interval`"),
+            (&format!("{push}url = 'me:secret@host'"), "line 3, key `push.url`: the URL must"),
+            (
+                &format!("\n{push}url = 'http://a:secret@h'\nuser = 'b'"),
+                "line 2, key `push`: cannot push",
+            ),
+            ("[[drop]]", "line 1, key `drop`: a rule needs"),
+        ] {
+            let refusal = refusal(text);
+            assert!(refusal.starts_with(start) && !refusal.contains("secret"), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn flags_win_over_the_file_and_the_file_over_defaults() {
+        let sources = Sources { frequency: Some(Count(7)), ..Sources::default() };
+        let config = sources.apply_to("frequency = 99\ninterval = '1m'").unwrap();
+        assert_eq!((config.sampling.frequency, config.interval.as_secs()), (7, 60));
+        assert_eq!(config.state_dir, PathBuf::from(STATE_FOLDER));
+    }
+}

@@ -1,0 +1,141 @@
+//! The thread that names closed windows, stores them, and hands them to the couriers.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::backlog::Backlog;
+use super::config::Config;
+use super::history::History;
+use super::metrics::{Loss, Metrics};
+use super::order::Viewer;
+use super::rules::{self, Subject};
+use crate::format::pprof;
+use crate::pipeline::RawWindow;
+use crate::process::ProcessInfo;
+use crate::profile::Profile;
+use crate::profile::ops::AGENT_WINDOW;
+use crate::ship::{Parcel, Shipper};
+use crate::symbolize::Symbolizer;
+
+pub enum Job {
+    Window(Box<RawWindow>, Vec<Viewer>),
+    Configure(Arc<Config>),
+}
+
+pub struct Writer {
+    config: Arc<Config>,
+    symbolizer: Symbolizer,
+    history: History,
+    shipper: Shipper,
+    backlog: Arc<Backlog>,
+    metrics: Arc<Metrics>,
+    /// A disk that fails is logged once, and again when it works.
+    is_disk_failing: bool,
+}
+
+impl Writer {
+    pub fn new(
+        config: Arc<Config>,
+        history: History,
+        mut shipper: Shipper,
+        backlog: Arc<Backlog>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        shipper.configure(&config.clients, config.spool, config.interval);
+        let symbolizer = Symbolizer::new(config.symbols.clone());
+        Self { config, symbolizer, history, shipper, backlog, metrics, is_disk_failing: false }
+    }
+
+    /// Runs until `jobs` closes.
+    pub fn run(mut self, jobs: mpsc::Receiver<Job>) {
+        for job in jobs {
+            match job {
+                Job::Window(raw, viewers) => self.take(*raw, &viewers),
+                Job::Configure(config) => self.configure(config),
+            }
+        }
+        let unspooled = self.shipper.stop();
+        if unspooled > 0 {
+            tracing::warn!(
+                "{unspooled} windows are lost: neither the disk nor a collector took them"
+            );
+        }
+        self.backlog.abandon(unspooled);
+    }
+
+    fn configure(&mut self, config: Arc<Config>) {
+        self.shipper.configure(&config.clients, config.spool, config.interval);
+        // A reload is also how an operator says that debug files have been installed.
+        self.symbolizer = Symbolizer::new(config.symbols.clone());
+        self.config = config;
+    }
+
+    fn take(&mut self, raw: RawWindow, viewers: &[Viewer]) {
+        self.backlog.note_progress();
+        // One binary that trips a bug must not end the profiling of all others.
+        if let Ok(profile) = catch_unwind(AssertUnwindSafe(|| self.name(raw))) {
+            let stored = self.store(&profile);
+            self.note_disk(stored);
+            let profile = Arc::new(profile);
+            // A viewer that has hung up is no failure.
+            viewers.iter().for_each(|viewer| drop(viewer.send(profile.clone())));
+        } else {
+            self.metrics.count_lost_windows(Loss::Bug, 1);
+            self.symbolizer = Symbolizer::new(self.config.symbols.clone());
+        }
+        self.backlog.settle_window(self.shipper.unspooled());
+    }
+
+    fn name(&mut self, mut raw: RawWindow) -> Profile {
+        let Config { keep, drop, labeling, .. } = &*self.config;
+        raw.retain_processes(|process| is_admitted(keep, drop, process));
+        let mut window = raw.finish(&mut self.symbolizer, &|_, _| self.backlog.note_progress());
+        self.metrics.count_window(&window.books);
+        labeling.stamp(&mut window.profile);
+        window.profile.add_comment(AGENT_WINDOW);
+        window.profile
+    }
+
+    /// The spool comes first: when space is short, it matters more.
+    fn store(&mut self, profile: &Profile) -> Result<()> {
+        let bytes = pprof::encode_gzipped(profile);
+        let spooled = match profile.samples.len() {
+            0 => Ok(()),
+            _ => self.shipper.submit(&Parcel::new(&bytes, &self.config.labeling.pushed_names())),
+        };
+        self.shipper.prune();
+
+        let start = Timestamp::from_nanosecond(profile.time_nanos.into())?;
+        let retention = self.config.history;
+        let kept =
+            if retention.keeps_anything() { self.history.add(start, &bytes) } else { Ok(()) };
+        self.metrics.count_lost_windows(Loss::Disk, kept.is_err().into());
+        let pruned = self.history.prune(retention);
+        self.metrics.history_windows.set(self.history.windows());
+        self.metrics.history_bytes.set(self.history.bytes());
+        spooled.and(kept).and(pruned)
+    }
+
+    fn note_disk(&mut self, stored: Result<()>) {
+        match (std::mem::replace(&mut self.is_disk_failing, stored.is_err()), stored) {
+            (false, Err(cause)) => tracing::warn!("{cause:#}; sampling and pushing go on"),
+            (true, Ok(())) => tracing::info!("the state folder can be written again"),
+            _ => {}
+        }
+    }
+}
+
+fn is_admitted(keep: &[rules::Rule], drop: &[rules::Rule], process: &ProcessInfo) -> bool {
+    let build_id = process.build_id();
+    let subject = Subject {
+        process: &process.name,
+        build_id: &build_id,
+        systemd_unit: &process.placement.systemd_unit,
+        container_id: &process.placement.container_id,
+        pod_uid: &process.placement.pod_uid,
+    };
+    rules::admit(keep, drop, subject)
+}

@@ -1,0 +1,155 @@
+//! Sending one request to one destination.
+
+use std::error::Error as _;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderValue};
+use http_body_util::BodyExt;
+use reqwest::Request;
+
+use super::destination::{Destination, Header, name_destinations};
+use super::protocol::{Answer, Failure, Verdict};
+use super::tls;
+use crate::limits::shipping::{ANSWER_BYTES, SECRET_BYTES};
+use crate::text_file;
+
+/// Of a collector's explanation, in the log.
+const MESSAGE_CHARS: usize = 400;
+
+pub struct Client {
+    pub destination: Destination,
+    http: reqwest::Client,
+    headers: HeaderMap,
+}
+
+/// Reads and checks every file that the destinations name, and sends nothing.
+pub fn clients(
+    mut destinations: Vec<Destination>,
+) -> Result<impl Iterator<Item = Result<Arc<Client>>>> {
+    name_destinations(&mut destinations)?;
+    Ok(destinations.into_iter().map(|destination| {
+        let failure = format!("cannot push to {destination}");
+        Client::new(destination).map(Arc::new).context(failure)
+    }))
+}
+
+impl Client {
+    fn new(destination: Destination) -> Result<Self> {
+        let Destination { kind, url, user, password_file, token_file, .. } = &destination;
+        ensure!(
+            user.is_some() == password_file.is_some(),
+            "a user and a password file go together"
+        );
+        let logins = [user.is_some(), token_file.is_some(), !url.0.username().is_empty()];
+        let logins = logins.into_iter().filter(|&given| given).count();
+        ensure!(logins <= 1, "give only one of a token file, a user, and a user in the URL");
+
+        let mut headers = HeaderMap::new();
+        let tenant = destination.tenant.iter().map(|tenant| ("x-scope-orgid", tenant.as_str()));
+        let extra = destination.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        for (name, value) in extra.chain(tenant) {
+            let Header(name, value) = Header::new(name, value)?;
+            headers.insert(name, value);
+        }
+        for &(name, value) in kind.headers() {
+            headers.insert(name, HeaderValue::from_static(value));
+        }
+
+        let mut builder = reqwest::Client::builder()
+            .user_agent(concat!("rootward/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .tls_backend_preconfigured(tls::configure(&destination)?);
+        if kind.is_grpc() {
+            // Without pings, every later call would wait on a connection that has silently died.
+            builder =
+                builder.http2_prior_knowledge().http2_keep_alive_interval(Duration::from_secs(60));
+            // An HTTP proxy cannot forward cleartext HTTP/2.
+            if url.0.scheme() == "http" {
+                builder = builder.no_proxy();
+            }
+        }
+        let client = Self { http: builder.build()?, headers, destination };
+        client.request(Bytes::new()).map(|_| client)
+    }
+
+    /// Gives the request and the secrets in it. The files are read each time, since tokens rotate.
+    fn request(&self, body: Bytes) -> Result<(Request, Vec<String>)> {
+        let Destination { kind, url, user, password_file, token_file, headers, .. } =
+            &self.destination;
+        let mut request = self.http.post(url.of_route(kind.route())).headers(self.headers.clone());
+        let mut secrets: Vec<_> = headers.values().map(|value| value.trim().to_owned()).collect();
+        if let Some(path) = token_file.as_ref().or(password_file.as_ref()) {
+            let secret = text_file::read_secret(path, SECRET_BYTES)?;
+            request = match user {
+                Some(user) => request.basic_auth(user, Some(&secret)),
+                None => request.bearer_auth(&secret),
+            };
+            secrets.push(secret);
+        }
+        let request = request.body(body).build().map_err(reqwest::Error::without_url)?;
+        let login = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let login = login.and_then(|value| value.rsplit(' ').next());
+        secrets
+            .extend([login, url.0.password(), url.0.query()].into_iter().flatten().map(Into::into));
+        Ok((request, secrets))
+    }
+
+    /// A failure's message is one line, and fit for a log.
+    pub async fn send(&self, body: Bytes, patience: Duration) -> Result<(), Failure> {
+        let unreadable = |cause| Verdict::Misconfigured.because(format!("{cause:#}"));
+        let (request, secrets) = self.request(body).map_err(unreadable)?;
+        let outcome = match tokio::time::timeout(patience, self.exchange(request)).await {
+            Ok(Ok(answer)) => self.destination.kind.judge(&answer),
+            Ok(Err(cause)) => Err(Verdict::Unavailable.because(self.explain(cause))),
+            Err(_) => Err(Verdict::Unavailable.because(format!("no answer within {patience:?}"))),
+        };
+        outcome
+            .map_err(|failure| Failure { message: for_log(failure.message, &secrets), ..failure })
+    }
+
+    async fn exchange(&self, request: Request) -> reqwest::Result<Answer> {
+        let (head, mut body) = http::Response::from(self.http.execute(request).await?).into_parts();
+        let mut answer = Answer { status: head.status, headers: head.headers, body: Vec::new() };
+        while answer.body.len() < ANSWER_BYTES
+            && let Some(frame) = body.frame().await
+        {
+            match frame?.into_data() {
+                Ok(data) => answer.body.extend(data),
+                Err(other) => answer.headers.extend(other.into_trailers().unwrap_or_default()),
+            }
+        }
+        Ok(answer)
+    }
+
+    /// The innermost cause says what happened, and the outer ones only where.
+    fn explain(&self, error: reqwest::Error) -> String {
+        let (is_connect, error) = (error.is_connect(), error.without_url());
+        let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
+        let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
+        let advice = if cause.contains("UnknownIssuer") {
+            ": give the CA's certificate as the CA file"
+        } else if cause.contains("CertificateRequired") {
+            ": the server wants a client certificate"
+        } else if cause.contains("corrupt message") {
+            ": the server may not speak TLS, so try http://"
+        } else if self.destination.kind.is_grpc() && !is_connect {
+            ": check that this is a gRPC port, and whether it wants https://"
+        } else {
+            ""
+        };
+        format!("{}: {cause}{advice}", if is_connect { "cannot connect" } else { "no answer" })
+    }
+}
+
+/// A server may quote our request back, and may send anything at all.
+fn for_log(message: String, secrets: &[String]) -> String {
+    // Hiding every `1` of a message would hide nothing worth having.
+    let secrets = secrets.iter().filter(|secret| secret.len() > 3);
+    let message = secrets.fold(message, |message, secret| message.replace(secret, "[hidden]"));
+    let printable = |letter: char| if letter.is_control() { ' ' } else { letter };
+    message.chars().take(MESSAGE_CHARS).map(printable).collect()
+}

@@ -1,0 +1,209 @@
+//! The labels that an operator adds, and the choice of those that are pushed.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use crate::limits::shipping::{LABEL_BYTES, USER_LABELS};
+use crate::profile::contract::label::*;
+use crate::profile::{Label, LabelsId, Profile, StringId};
+
+/// The labels that the sampler sets.
+const SAMPLED: [&str; 11] = [
+    PROCESS,
+    BUILD_ID,
+    SYSTEMD_UNIT,
+    CONTAINER_ID,
+    POD_UID,
+    STACK,
+    WAIT,
+    SYSCALL,
+    PID,
+    TID,
+    THREAD,
+];
+
+/// Each value of a pushed label makes a series, and these have no end of values.
+const UNBOUNDED: [&str; 3] = [PID, TID, THREAD];
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(try_from = "String")]
+pub struct LabelName(String);
+
+impl TryFrom<String> for LabelName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            && name.starts_with(|first: char| !first.is_ascii_digit())
+            && !name.starts_with("__");
+        if !is_plain || name.len() > LABEL_BYTES {
+            Err("a label's name is letters, digits and `_`, and starts with no digit or `__`"
+                .into())
+        } else if SAMPLED.contains(&name.as_str()) {
+            Err(format!("the label `{name}` is set by the sampler: choose another name"))
+        } else {
+            Ok(Self(name))
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(try_from = "String")]
+pub struct LabelValue(String);
+
+impl TryFrom<String> for LabelValue {
+    type Error = String;
+
+    fn try_from(value: String) -> Result<Self, String> {
+        let fits = value.len() <= LABEL_BYTES;
+        fits.then_some(Self(value))
+            .ok_or(format!("a label's value has at most {LABEL_BYTES} bytes"))
+    }
+}
+
+/// One of the sampler's labels.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PushedLabel(&'static str);
+
+impl std::str::FromStr for PushedLabel {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let known = SAMPLED.into_iter().find(|known| known.eq_ignore_ascii_case(name.trim()));
+        known.map(Self).ok_or_else(|| format!("expected some of {}", SAMPLED.join(", ")))
+    }
+}
+
+impl<'de> Deserialize<'de> for PushedLabel {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Labeling {
+    fixed: BTreeMap<LabelName, LabelValue>,
+    pushed: Vec<&'static str>,
+}
+
+impl Labeling {
+    /// A fixed label with an empty value is left out, which is how `host` is turned off.
+    pub fn new(
+        fixed: BTreeMap<LabelName, LabelValue>,
+        pushed: Option<&[PushedLabel]>,
+    ) -> Result<Self> {
+        ensure!(fixed.len() <= USER_LABELS, "at most {USER_LABELS} labels can be added");
+        let is_pushed = |name: &&'static str| match pushed {
+            Some(listed) => listed.contains(&PushedLabel(name)),
+            None => !UNBOUNDED.contains(name),
+        };
+        Ok(Self { fixed, pushed: SAMPLED.into_iter().filter(is_pushed).collect() })
+    }
+
+    /// Adds `host`, unless the operator has set it.
+    pub fn with_host(mut self) -> Self {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        self.fixed.entry(LabelName(HOST.into())).or_insert(LabelValue(host));
+        self
+    }
+
+    /// The names of the labels that may leave the host.
+    pub fn pushed_names(&self) -> Vec<String> {
+        let fixed = self.fixed.keys().map(|name| name.0.as_str());
+        self.pushed.iter().copied().chain(fixed).map(str::to_owned).collect()
+    }
+
+    /// Puts the fixed labels on every sample.
+    pub fn stamp(&self, profile: &mut Profile) {
+        let fixed = self.fixed.iter().filter(|(_, value)| !value.0.is_empty());
+        let fixed: Vec<_> =
+            fixed.map(|(name, value)| profile.text_label(&name.0, &value.0)).collect();
+        if fixed.is_empty() {
+            return;
+        }
+        relabel(profile, |profile, labels| {
+            let is_kept = |old: &&Label| fixed.iter().all(|new| new.key != old.key);
+            profile.labels[labels].iter().filter(is_kept).chain(&fixed).copied().collect()
+        });
+    }
+}
+
+/// Leaves each sample the labels called `names`, as text, and a `service_name`.
+pub(super) fn keep_only(profile: &mut Profile, names: &[String]) {
+    relabel(profile, |profile, labels| {
+        let text = |name: &str| match profile.label(labels, name) {
+            None => String::new(),
+            Some(label) if label.text == StringId::default() => label.number.to_string(),
+            Some(label) => profile.strings[label.text].to_owned(),
+        };
+        let mut kept: BTreeMap<_, _> =
+            names.iter().map(|name| (name.as_str(), text(name))).collect();
+        let mut process = text(PROCESS);
+        // Kernel threads have no executable, and names without end, such as `kworker/3:1-events`.
+        if let Some(slash @ 1..) = process.find('/').filter(|_| text(BUILD_ID).is_empty()) {
+            process.truncate(slash);
+            kept.entry(PROCESS).and_modify(|name| name.clone_from(&process));
+        }
+        let service = kept.entry(SERVICE_NAME).or_default();
+        if service.is_empty() {
+            let in_container = !text(CONTAINER_ID).is_empty();
+            *service = service_name(&process, &text(SYSTEMD_UNIT), in_container).to_owned();
+        }
+        kept.retain(|_, value| !value.is_empty());
+        let fitting = |value: &str| value.floor_char_boundary(LABEL_BYTES);
+        kept.iter()
+            .map(|(name, value)| profile.text_label(name, &value[..fitting(value)]))
+            .collect()
+    });
+}
+
+/// The systemd service without its instance, else the process. A container's unit is its runtime's,
+/// and `user@` holds all that a user runs, so neither says what the program is.
+fn service_name<'a>(process: &'a str, unit: &'a str, in_container: bool) -> &'a str {
+    let service = unit.strip_suffix(".service").and_then(|name| name.split('@').next());
+    let service = service.filter(|&name| !in_container && name != "user");
+    service.into_iter().chain([process]).find(|name| !name.is_empty()).unwrap_or("unknown_service")
+}
+
+/// Replaces each distinct set of labels.
+pub(super) fn relabel(
+    profile: &mut Profile,
+    mut replace: impl FnMut(&mut Profile, LabelsId) -> Vec<Label>,
+) {
+    let mut replaced = foldhash::HashMap::default();
+    for row in 0..profile.samples.len() {
+        let old = profile.samples[row].labels;
+        profile.samples[row].labels = *replaced.entry(old).or_insert_with(|| {
+            let labels = replace(profile, old);
+            profile.labels.intern(&labels)
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_service_is_called_after_its_unit_unless_that_says_nothing() {
+        for (process, unit, in_container, name) in [
+            ("postmaster", "postgresql@15-main.service", false, "postgresql"),
+            ("php-fpm8", "php.service", false, "php"),
+            ("vim", "session-4.scope", false, "vim"),
+            ("firefox", "user@1000.service", false, "firefox"),
+            ("redis", "containerd.service", true, "redis"),
+            ("", ".service", false, "unknown_service"),
+        ] {
+            assert_eq!(service_name(process, unit, in_container), name);
+        }
+    }
+
+    #[test]
+    fn names_that_a_collector_would_refuse_are_refused_here() {
+        for name in ["", "1a", "a.b", "a-b", "__name__", "é", "pid"] {
+            assert!(LabelName::try_from(name.to_owned()).is_err(), "{name}");
+        }
+    }
+}

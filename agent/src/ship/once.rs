@@ -1,0 +1,86 @@
+//! Pushing without a spool, for `record` and `check`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, anyhow};
+
+use super::protocol::Verdict;
+use super::series::named_location;
+use super::{Client, Labeling};
+use crate::profile::contract::label::PROCESS;
+use crate::profile::contract::sample_type::{CPU, SAMPLES};
+use crate::profile::{Profile, Sample};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const PROBE_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Between tries. A person is waiting, so they are few.
+const PAUSES: [Duration; 3] =
+    [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
+
+/// The service under which a probe is stored.
+const PROBE: &str = "rootward-check";
+
+/// Sends a profile to all destinations at once, and says how each fared.
+pub fn push(
+    clients: &[Arc<Client>],
+    profile: &Profile,
+    labeling: &Labeling,
+) -> Result<Vec<Result<()>>> {
+    send_to_all(clients, profile, labeling, PATIENCE, &PAUSES)
+}
+
+/// Sends a profile of one sample, since collectors check little of an empty request.
+pub fn probe(clients: &[Arc<Client>]) -> Result<Vec<Result<()>>> {
+    let mut profile = Profile { period: 1, duration_nanos: 1_000_000_000, ..Profile::default() };
+    profile.time_nanos = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos().try_into()?;
+    profile.sample_types = [SAMPLES, CPU].map(|kind| profile.value_type(kind.0, kind.1)).into();
+    let (frame, process) =
+        (named_location(&mut profile, PROBE), profile.text_label(PROCESS, PROBE));
+    let (stack, labels) = (profile.stacks.intern(&[frame]), profile.labels.intern(&[process]));
+    profile.push_sample(Sample { stack, labels }, &[1, 1]);
+    send_to_all(clients, &profile, &Labeling::new(BTreeMap::new(), None)?, PROBE_PATIENCE, &[])
+}
+
+fn send_to_all(
+    clients: &[Arc<Client>],
+    profile: &Profile,
+    labeling: &Labeling,
+    patience: Duration,
+    pauses: &'static [Duration],
+) -> Result<Vec<Result<()>>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let labeling = labeling.clone().with_host();
+    let start = |client: &Arc<Client>| {
+        let mut profile = profile.clone();
+        labeling.stamp(&mut profile);
+        let requests = client.destination.kind.requests(profile, &labeling.pushed_names());
+        runtime.spawn(send(client.clone(), requests, patience, pauses))
+    };
+    let tasks: Vec<_> = clients.iter().map(start).collect();
+    Ok(tasks.into_iter().map(|task| runtime.block_on(task)?).collect())
+}
+
+async fn send(
+    client: Arc<Client>,
+    requests: Vec<bytes::Bytes>,
+    patience: Duration,
+    pauses: &[Duration],
+) -> Result<()> {
+    for (sent, body) in requests.iter().enumerate() {
+        let mut pauses = pauses.iter();
+        while let Err(failure) = client.send(body.clone(), patience).await {
+            let may_pass = ![Verdict::Misconfigured, Verdict::Rejected].contains(&failure.verdict);
+            let Some(&pause) = pauses.next().filter(|_| may_pass) else {
+                let (destination, all) = (&client.destination, requests.len());
+                let part =
+                    if sent > 0 { format!(" after {sent} of {all} requests") } else { "".into() };
+                return Err(anyhow!("cannot push to {destination}{part}: {}", failure.message));
+            };
+            tokio::time::sleep(failure.retry_after.unwrap_or(pause).clamp(pause, patience)).await;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! Pyroscope's `Push` call, in the Connect protocol.
+
+use prost::Message;
+
+use super::{Answer, Failure, LabelPair, RawSample, Verdict, label_pairs};
+use crate::format::{gzip, pprof};
+use crate::profile::Profile;
+use crate::profile::contract::label::SERVICE_NAME;
+use crate::ship::series::{self, Family};
+
+pub const ROUTE: &str = "/push.v1.PusherService/Push";
+pub const HEADERS: &[(&str, &str)] =
+    &[("content-type", "application/proto"), ("connect-protocol-version", "1")];
+
+/// One profile to a request: of several, Pyroscope may store some and still fail the call. It makes
+/// series of the samples' labels itself, so one profile can hold a whole service.
+pub fn requests(family: &Family, part: &Profile) -> Vec<Vec<u8>> {
+    let mut requests = Vec::new();
+    for mut service in series::group(part, |labels| part.label(labels, SERVICE_NAME).copied()) {
+        let mut labels = series::take_shared_labels(&mut service);
+        labels.push(("__name__".into(), family.name.into()));
+        labels.push(("__delta__".into(), "false".into()));
+        for piece in series::encode_in_pieces(service, pprof::encode) {
+            let samples = vec![RawSample { raw_profile: gzip::deflate(&piece) }];
+            let series = vec![Series { labels: label_pairs(&labels), samples }];
+            requests.push(PushRequest { series }.encode_to_vec());
+        }
+    }
+    requests
+}
+
+pub fn judge(answer: &Answer) -> Result<(), Failure> {
+    let error: serde_json::Value = serde_json::from_slice(&answer.body).unwrap_or_default();
+    answer.judge_status(Verdict::ServerError, error["message"].as_str().map(str::to_owned))
+}
+
+#[derive(Message)]
+struct PushRequest {
+    #[prost(message, repeated, tag = "1")]
+    series: Vec<Series>,
+}
+
+#[derive(Message)]
+struct Series {
+    #[prost(message, repeated, tag = "1")]
+    labels: Vec<LabelPair>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<RawSample>,
+}

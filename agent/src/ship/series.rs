@@ -1,0 +1,172 @@
+//! Cutting a window into the profiles that collectors take: by what they measure, by labels, by size.
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+use indexmap::IndexMap;
+
+use super::labels::relabel;
+use crate::limits::shipping::{REQUEST_BYTES, REQUEST_SAMPLES};
+use crate::profile::contract::sample_type::{CPU, OFF_CPU, SAMPLES, SCHED_DELAY, WAITS};
+use crate::profile::{Function, Label, LabelsId, Line, Location, LocationId, Profile, Sample};
+
+/// Stands for the middle of a stack that is too long for its receiver.
+const OMITTED_FRAME: &str = "[frames omitted]";
+
+type SampleType = (&'static str, &'static str);
+
+/// Sample types that are stored under one profile name. Queries rely on all of this.
+pub struct Family {
+    pub name: &'static str,
+    pub types: &'static [SampleType],
+    pub period_type: SampleType,
+}
+
+pub const FAMILIES: [Family; 3] = [
+    Family { name: "process_cpu", types: &[SAMPLES, CPU], period_type: CPU },
+    Family { name: "off_cpu", types: &[WAITS, OFF_CPU], period_type: OFF_CPU },
+    Family { name: "sched_delay", types: &[SCHED_DELAY], period_type: SCHED_DELAY },
+];
+
+impl Family {
+    /// This family's part of a window, with equal samples added up. It may have no samples.
+    pub fn extract(&self, window: &Profile) -> Profile {
+        let columns: Vec<_> = self.types.iter().filter_map(|kind| window.column(kind.0)).collect();
+        let mut sums: IndexMap<Sample, [i64; 2]> = IndexMap::new();
+        for (sample, values) in window.rows() {
+            if columns.iter().any(|&column| values[column] != 0) {
+                for (sum, &column) in sums.entry(sample).or_default().iter_mut().zip(&columns) {
+                    *sum = sum.saturating_add(values[column]);
+                }
+            }
+        }
+        if sums.is_empty() {
+            return Profile::default();
+        }
+        let mut part = window.clone();
+        part.sample_types = columns.iter().map(|&column| window.sample_types[column]).collect();
+        part.default_sample_type = Default::default();
+        part.period_type = Some(part.value_type(self.period_type.0, self.period_type.1));
+        part.period = if self.period_type == CPU { window.period } else { 1 };
+        part.comments.clear();
+        part.samples = sums.keys().copied().collect();
+        part.values = sums.values().flat_map(|sums| &sums[..columns.len()]).copied().collect();
+        part
+    }
+}
+
+/// A profile for each distinct `key` of the samples' labels, in the order of their first samples.
+pub fn group<K: Hash + Eq>(
+    profile: &Profile,
+    key: impl Fn(LabelsId) -> K,
+) -> impl Iterator<Item = Profile> {
+    let mut groups: IndexMap<K, Vec<usize>> = IndexMap::new();
+    for (row, sample) in profile.samples.iter().enumerate() {
+        groups.entry(key(sample.labels)).or_default().push(row);
+    }
+    groups.into_values().map(|rows| profile.select(rows))
+}
+
+/// Takes the labels that all samples share off them.
+pub fn take_shared_labels(profile: &mut Profile) -> Vec<(String, String)> {
+    let mut sets = profile.samples.iter().map(|sample| &profile.labels[sample.labels]);
+    let mut shared = sets.next().unwrap_or_default().to_vec();
+    sets.for_each(|set| shared.retain(|label| set.contains(label)));
+    relabel(profile, |profile, labels| {
+        profile.labels[labels].iter().filter(|label| !shared.contains(label)).copied().collect()
+    });
+    let text = |id| profile.strings[id].to_owned();
+    shared.iter().map(|&Label { key, text: value, .. }| (text(key), text(value))).collect()
+}
+
+/// Encodes a profile in as many pieces as it takes for each to fit in a request.
+pub fn encode_in_pieces(mut profile: Profile, encode: fn(&Profile) -> Vec<u8>) -> Vec<Vec<u8>> {
+    let samples = profile.samples.len();
+    let mut pieces = samples.div_ceil(REQUEST_SAMPLES);
+    if pieces == 1 {
+        let whole = encode(&profile);
+        let depth = profile.stacks[profile.samples[0].stack].len();
+        if whole.len() <= REQUEST_BYTES || (samples == 1 && depth < 4) {
+            return vec![whole];
+        } else if samples == 1 {
+            shorten_stacks(&mut profile, depth / 2);
+        }
+        pieces = whole.len().div_ceil(REQUEST_BYTES);
+    }
+    let length = samples.div_ceil(pieces.max(1)).max(1);
+    let piece = |start: usize| profile.select(start..samples.min(start + length));
+    (0..samples).step_by(length).flat_map(|start| encode_in_pieces(piece(start), encode)).collect()
+}
+
+/// Takes the middle out of stacks longer than `limit`: the two ends say most.
+pub fn shorten_stacks(profile: &mut Profile, limit: usize) {
+    let (mut omitted, mut shortened) = (None, HashMap::default());
+    for row in 0..profile.samples.len() {
+        let old = profile.samples[row].stack;
+        let depth = profile.stacks[old].len();
+        if depth > limit {
+            let omitted = *omitted.get_or_insert_with(|| named_location(profile, OMITTED_FRAME));
+            profile.samples[row].stack = *shortened.entry(old).or_insert_with(|| {
+                let mut stack = profile.stacks[old].to_vec();
+                stack.splice(limit / 2..=limit / 2 + depth - limit, [omitted]);
+                profile.stacks.intern(&stack)
+            });
+        }
+    }
+}
+
+pub fn named_location(profile: &mut Profile, name: &str) -> LocationId {
+    let name = profile.strings.intern(name);
+    let function = profile.functions.push(Function { name, ..Function::default() });
+    let lines = profile.lines.intern(&[Line { function, ..Line::default() }]);
+    profile.locations.push(Location { lines, ..Location::default() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::pprof;
+
+    fn profile_of(stacks: impl IntoIterator<Item = Vec<String>>) -> Profile {
+        let mut profile = Profile::default();
+        profile.sample_types = vec![profile.value_type(SAMPLES.0, SAMPLES.1)];
+        for names in stacks {
+            let stack: Vec<_> =
+                names.iter().map(|name| named_location(&mut profile, name)).collect();
+            let stack = profile.stacks.intern(&stack);
+            profile.push_sample(Sample { stack, ..Sample::default() }, &[3]);
+        }
+        profile
+    }
+
+    fn names(profile: &Profile) -> Vec<&str> {
+        let name = |&id| &profile.strings[profile.functions[profile.lines_of(id)[0].function].name];
+        profile.stacks[profile.samples[0].stack].iter().map(name).collect()
+    }
+
+    #[test]
+    fn a_long_stack_keeps_both_ends() {
+        let mut profile = profile_of([(0..9).map(|depth| depth.to_string()).collect()]);
+        shorten_stacks(&mut profile, 9);
+        assert_eq!(names(&profile).len(), 9);
+        shorten_stacks(&mut profile, 5);
+        assert_eq!(names(&profile), ["0", "1", OMITTED_FRAME, "7", "8"]);
+    }
+
+    #[test]
+    fn every_piece_fits_and_the_pieces_add_up() {
+        for (stacks, depth, name_bytes) in [(20_000, 1, 8), (3_000, 2, 900), (2, 900, 4_000)] {
+            let stack =
+                |row| (0..depth).map(|at| format!("{:name_bytes$}", row * depth + at)).collect();
+            let pieces = encode_in_pieces(profile_of((0..stacks).map(stack)), pprof::encode);
+            let mut total = 0;
+            for bytes in &pieces {
+                let piece = pprof::decode(bytes).unwrap();
+                assert!(bytes.len() <= REQUEST_BYTES && piece.samples.len() <= REQUEST_SAMPLES);
+                total += piece.values.iter().sum::<i64>();
+            }
+            assert_eq!(total, 3 * stacks as i64);
+            assert!((2..=12).contains(&pieces.len()), "{} pieces", pieces.len());
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! The windows that one destination has yet to take: a file each, numbered in the order of arrival.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+
+use super::metrics::{Dropped, Tally};
+use super::parcel::{Contents, Parcel, Progress};
+use crate::atomic_file::{self, BLOCK_BYTES, create_private_folder};
+use crate::limits::shipping::{SPOOL_FILE_BYTES, UNSPOOLED_BYTES};
+
+const EXTENSION: &str = ".window";
+
+/// The `[spool]` table. It holds for each destination.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SpoolLimits {
+    #[serde(with = "humantime_serde")]
+    pub max_age: Duration,
+    pub max_size: ByteSize,
+}
+
+impl Default for SpoolLimits {
+    /// Pyroscope refuses what is older than an hour.
+    fn default() -> Self {
+        Self { max_age: Duration::from_secs(3600), max_size: ByteSize::mib(256) }
+    }
+}
+
+/// One thread adds and prunes while another sends. No file is written under the lock.
+pub struct Spool {
+    name: String,
+    folder: PathBuf,
+    pub tally: Tally,
+    stock: Mutex<Stock>,
+}
+
+#[derive(Default)]
+struct Stock {
+    windows: BTreeMap<u64, Entry>,
+    next_number: u64,
+    bytes: u64,
+    /// The part of `bytes` that is in memory.
+    unspooled_bytes: u64,
+}
+
+struct Entry {
+    bytes: u64,
+    /// Windows age on the monotonic clock, so that a step of the other expires none.
+    met: Instant,
+    age_when_met: Duration,
+    /// The window itself, if the disk did not take it.
+    unspooled: Option<Parcel>,
+    progress: Option<Progress>,
+}
+
+impl Spool {
+    /// Takes stock of `folder`. Files with other names are not ours, and are never touched.
+    pub fn open(name: &str, folder: PathBuf, tally: Tally) -> Self {
+        let spool = Self { name: name.to_owned(), folder, tally, stock: Mutex::default() };
+        if let Err(cause) = spool.take_stock()
+            && cause.kind() != io::ErrorKind::NotFound
+        {
+            tracing::warn!("cannot read the spool {}: {cause}", spool.folder.display());
+        }
+        spool
+    }
+
+    fn take_stock(&self) -> io::Result<()> {
+        for file in atomic_file::finished_files(&self.folder)? {
+            let number = file.name.strip_suffix(EXTENSION).and_then(|number| number.parse().ok());
+            if let Some(number @ ..u64::MAX) =
+                number.filter(|&number| file_name(number) == file.name)
+            {
+                let age = file.metadata.modified()?.elapsed().unwrap_or_default();
+                self.insert(number, file.metadata.len(), age, None);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the window's number. If the disk does not take it, it waits in memory.
+    pub fn add(&self, parcel: &Parcel) -> (u64, Result<()>) {
+        let number = self.stock().next_number;
+        let written = create_private_folder(&self.folder)
+            .and_then(|()| atomic_file::write(&self.path(number), &parcel.0));
+        let unspooled = written.is_err().then(|| parcel.clone());
+        self.insert(number, parcel.0.len() as u64, Duration::ZERO, unspooled);
+        (number, written)
+    }
+
+    fn insert(&self, number: u64, length: u64, age_when_met: Duration, unspooled: Option<Parcel>) {
+        let (mut stock, bytes) = (self.stock(), length.next_multiple_of(BLOCK_BYTES));
+        stock.next_number = stock.next_number.max(number.saturating_add(1));
+        stock.bytes += bytes;
+        stock.unspooled_bytes += if unspooled.is_some() { bytes } else { 0 };
+        let entry = Entry { bytes, met: Instant::now(), age_when_met, unspooled, progress: None };
+        stock.windows.insert(number, entry);
+        self.tally.queued.inc();
+        self.show_levels(&stock);
+    }
+
+    /// Drops the oldest windows until the rest are within `limits`. The newest is spared for its
+    /// size, so that a small spool still lets live windows through.
+    pub fn prune(&self, limits: SpoolLimits) {
+        while let Some((number, why)) = self.first_past(limits) {
+            self.give_up(number, why, "");
+        }
+    }
+
+    fn first_past(&self, limits: SpoolLimits) -> Option<(u64, Dropped)> {
+        let stock = self.stock();
+        let (&oldest, entry) = stock.windows.first_key_value()?;
+        if entry.age_when_met + entry.met.elapsed() > limits.max_age {
+            Some((oldest, Dropped::Expired))
+        } else if stock.bytes > limits.max_size.as_u64() && stock.windows.len() > 1 {
+            Some((oldest, Dropped::SpoolFull))
+        } else if stock.unspooled_bytes > UNSPOOLED_BYTES {
+            let (&oldest, _) = stock.windows.iter().find(|(_, entry)| entry.unspooled.is_some())?;
+            Some((oldest, Dropped::Disk))
+        } else {
+            None
+        }
+    }
+
+    pub fn oldest(&self) -> Option<u64> {
+        self.stock().windows.keys().next().copied()
+    }
+
+    /// The windows that would not outlive this process.
+    pub fn unspooled(&self) -> u64 {
+        let stock = self.stock();
+        let entries = stock.windows.values().take_while(|_| stock.unspooled_bytes > 0);
+        entries.filter(|entry| entry.unspooled.is_some()).count() as u64
+    }
+
+    /// Gives nothing if the window is gone, and drops it if it is damaged. An error may pass.
+    pub fn read(&self, number: u64) -> Result<Option<Contents>> {
+        let known = self.stock().windows.get(&number).map(|it| (it.unspooled.clone(), it.progress));
+        let Some((unspooled, progress)) = known else { return Ok(None) };
+        let path = self.path(number);
+        let read = || {
+            let mut bytes = Vec::new();
+            File::open(&path)?.take(SPOOL_FILE_BYTES).read_to_end(&mut bytes)?;
+            io::Result::Ok(Parcel(bytes.into()))
+        };
+        let contents = match unspooled.map_or_else(read, Ok) {
+            Err(cause)
+                if matches!(
+                    cause.raw_os_error(),
+                    Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)
+                ) =>
+            {
+                return Err(cause).context(format!("cannot read {}", path.display()));
+            }
+            parcel => parcel.map_err(Into::into).and_then(|parcel| parcel.open()),
+        };
+        let damaged = |cause: &anyhow::Error| {
+            self.give_up(number, Dropped::Damaged, &format!(": {}: {cause:#}", path.display()));
+        };
+        let contents = contents.inspect_err(damaged).ok();
+        Ok(contents.map(|it| Contents { progress: progress.unwrap_or(it.progress), ..it }))
+    }
+
+    pub fn note_progress(&self, number: u64, progress: Progress) {
+        self.stock().windows.entry(number).and_modify(|entry| entry.progress = Some(progress));
+        // Failing here costs at most a repeat after a restart.
+        let _ = File::options().write(true).open(self.path(number)).and_then(|file| {
+            let modified = file.metadata()?.modified()?;
+            file.write_all_at(&progress.to_bytes(), Progress::OFFSET)?;
+            file.set_modified(modified)
+        });
+    }
+
+    pub fn note_sent(&self, number: u64) {
+        self.tally.sent.inc_by(self.remove(number).into());
+    }
+
+    pub fn give_up(&self, number: u64, why: Dropped, detail: &str) {
+        if self.remove(number) {
+            // A lasting fault drops a window in every interval. The metric has them all.
+            let count = self.tally.dropped(why).inc() + 1;
+            if count <= 10 || count.is_power_of_two() {
+                let (name, reason) = (&self.name, why.reason());
+                tracing::warn!("dropped a window for {name} ({reason}, {count} so far){detail}");
+            }
+        }
+    }
+
+    /// Whether the window was still here.
+    fn remove(&self, number: u64) -> bool {
+        let mut stock = self.stock();
+        let Some(entry) = stock.windows.remove(&number) else { return false };
+        stock.bytes -= entry.bytes;
+        stock.unspooled_bytes -= if entry.unspooled.is_some() { entry.bytes } else { 0 };
+        self.show_levels(&stock);
+        drop(stock);
+        if entry.unspooled.is_none()
+            && let Err(cause) = fs::remove_file(self.path(number))
+            && cause.kind() != io::ErrorKind::NotFound
+        {
+            tracing::warn!("cannot remove {}: {cause}", self.path(number).display());
+        }
+        true
+    }
+
+    fn show_levels(&self, stock: &Stock) {
+        self.tally.spool_windows.set(stock.windows.len() as u64);
+        self.tally.spool_bytes.set(stock.bytes);
+    }
+
+    fn path(&self, number: u64) -> PathBuf {
+        self.folder.join(file_name(number))
+    }
+
+    fn stock(&self) -> MutexGuard<'_, Stock> {
+        self.stock.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn file_name(number: u64) -> String {
+    format!("{number:012}{EXTENSION}")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::time::SystemTime;
+
+    use super::*;
+    use crate::format::pprof;
+    use crate::profile::Profile;
+    use crate::ship::PushMetrics;
+
+    fn open(folder: &Path) -> Spool {
+        Spool::open("test", folder.to_owned(), PushMetrics::new(&mut Default::default()).of("test"))
+    }
+
+    fn parcel() -> Parcel {
+        Parcel::new(&pprof::encode_gzipped(&Profile::default()), &[])
+    }
+
+    #[test]
+    fn progress_and_age_outlive_the_process() {
+        let folder = tempfile::tempdir().unwrap();
+        let spool = open(folder.path());
+        let [old, new] = [(); 2].map(|()| spool.add(&parcel()).0);
+        let long_ago = SystemTime::now() - Duration::from_secs(7200);
+        File::open(spool.path(old)).unwrap().set_modified(long_ago).unwrap();
+        let progress = Progress { answered: 2, rejected: 1, requests: 5 };
+        [old, new].into_iter().for_each(|number| spool.note_progress(number, progress));
+
+        let spool = open(folder.path());
+        spool.prune(SpoolLimits::default());
+        assert_eq!((spool.oldest(), spool.tally.dropped(Dropped::Expired).get()), (Some(new), 1));
+        assert_eq!(spool.read(new).unwrap().unwrap().progress, progress);
+        assert_eq!(spool.add(&parcel()).0, new + 1);
+    }
+
+    #[test]
+    fn a_full_spool_drops_its_oldest_windows_but_never_the_newest() {
+        let folder = tempfile::tempdir().unwrap();
+        let spool = open(folder.path());
+        (0..5).for_each(|_| spool.add(&parcel()).1.unwrap());
+        for (kib, oldest) in [(8, 3), (0, 4)] {
+            spool.prune(SpoolLimits { max_size: ByteSize::kib(kib), ..SpoolLimits::default() });
+            assert_eq!(spool.oldest(), Some(oldest));
+            assert_eq!(spool.tally.dropped(Dropped::SpoolFull).get(), oldest);
+        }
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn windows_that_the_disk_refuses_wait_in_bounded_memory() {
+        let not_a_folder = tempfile::NamedTempFile::new().unwrap();
+        let (spool, parcel, room) =
+            (open(not_a_folder.path()), parcel(), UNSPOOLED_BYTES / BLOCK_BYTES);
+        (0..room + 3).for_each(|_| assert!(spool.add(&parcel).1.is_err()));
+        spool.prune(SpoolLimits::default());
+        assert_eq!((spool.unspooled(), spool.tally.dropped(Dropped::Disk).get()), (room, 3));
+        assert!(spool.read(3).unwrap().is_some());
+    }
+}

@@ -1,0 +1,59 @@
+//! Whom a destination's connection trusts, and who it says we are.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+
+use super::Destination;
+use crate::limits::shipping::PEM_BYTES;
+use crate::text_file;
+
+pub fn configure(destination: &Destination) -> Result<ClientConfig> {
+    let Destination { ca_file, cert_file, key_file, .. } = destination;
+    let mut roots = RootCertStore::empty();
+    if destination.url.0.scheme() != "https" {
+        let is_plain = ca_file.is_none() && cert_file.is_none();
+        ensure!(is_plain, "certificates are given, but the URL does not start with https://");
+    } else if let Some(path) = ca_file {
+        for certificate in certificates(path)? {
+            roots.add(certificate).with_context(|| format!("cannot trust {}", path.display()))?;
+        }
+    } else {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        ensure!(!roots.is_empty(), "this host has no certificates to trust: give a CA file");
+    }
+
+    let builder =
+        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots);
+    let mut config = match (cert_file, key_file) {
+        (None, None) => builder.with_no_client_auth(),
+        (None, Some(_)) => bail!("a key file needs a certificate file"),
+        (Some(certificate), key) => {
+            let key = key.as_ref().unwrap_or(certificate);
+            builder
+                .with_client_auth_cert(certificates(certificate)?, private_key(key)?)
+                .with_context(|| format!("{} is not the certificate's key", key.display()))?
+        }
+    };
+    config.alpn_protocols = vec![if destination.kind.is_grpc() { "h2" } else { "http/1.1" }.into()];
+    Ok(config)
+}
+
+// The parser's errors quote the file, which may hold a key, so none is passed on.
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let text = text_file::read(path, PEM_BYTES)?;
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
+    let all = all.ok().filter(|all| !all.is_empty());
+    all.with_context(|| format!("{} holds no certificate in PEM form", path.display()))
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    let key = PrivateKeyDer::from_pem_slice(text_file::read(path, PEM_BYTES)?.as_bytes()).ok();
+    key.with_context(|| format!("{} holds no unencrypted key in PEM form", path.display()))
+}
