@@ -1,10 +1,26 @@
 //! `rootward merge`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use super::input::InputArgs;
+use super::output::OutputArgs;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`merge` is not built yet")
+#[derive(clap::Args)]
+#[command(mut_arg("paths", |output| output.required(true)))]
+pub struct Args {
+    /// Profiles, folders of them, or state folders of agents
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    #[command(flatten)]
+    output: OutputArgs,
+    #[command(flatten)]
+    selection: InputArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let outputs = args.output.create(None)?;
+    let sum = args.selection.sum(&args.inputs)?;
+    outputs.into_iter().try_for_each(|output| output.write(&sum))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,7 @@
 //! `-o FILE`, for every subcommand that writes a profile. The extension picks the format.
 
 use std::fs::File;
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -113,9 +114,46 @@ impl Output {
     }
 }
 
+/// Prints a result to standard output, as JSON or else as `write_text` has it.
+pub fn print(
+    result: &impl serde::Serialize,
+    as_json: bool,
+    write_text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    if as_json {
+        serde_json::to_writer_pretty(&mut out, result).map_err(io::Error::from)?;
+        writeln!(out)?;
+    } else {
+        write_text(&mut out)?;
+    }
+    Ok(out.flush()?)
+}
+
 /// Folded text has no units, and its readers take the numbers of a CPU profile for samples.
 fn folded_column(profile: &Profile, asked: Option<&str>) -> Result<usize> {
     let column = profile.choose_column(asked)?;
     let is_default_cpu = asked.is_none() && profile.column(CPU.0) == Some(column);
     Ok(profile.column(SAMPLES.0).filter(|_| is_default_cpu).unwrap_or(column))
+}
+
+/// How a command that lists functions prints them.
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// The most rows in a list, or 0 for all [default: 20, and all in JSON]
+    #[arg(short = 'n', long, value_name = "ROWS")]
+    limit: Option<usize>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl ListArgs {
+    pub fn rows(&self) -> usize {
+        match self.limit {
+            None if !self.json => 20,
+            None | Some(0) => usize::MAX,
+            Some(rows) => rows,
+        }
+    }
 }

@@ -1,11 +1,14 @@
 //! Tables, flame graphs, and source and assembly views.
 
+mod lookup;
 pub mod page;
 mod source;
+mod summary;
 pub mod svg;
 mod text;
 mod top;
 
 pub use source::SourceMap;
-pub use text::printable;
+pub use summary::{Query, Summary};
+pub use text::{percent, printable, quantity};
 pub use top::top_functions;

@@ -1,6 +1,7 @@
 //! Text for people: names made harmless, and quantities in handy units.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 
 /// Escapes what could steer a terminal, reorder its text or break an XML file.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -46,6 +47,29 @@ fn three_digits(value: f64) -> String {
 
 pub fn percent(part: i64, whole: i64) -> String {
     format!("{:.1}%", if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 })
+}
+
+/// A cost and its share as two cells of a table, which are blank for no cost.
+pub fn cost_cells(cost: i64, whole: i64, unit: &str) -> [String; 2] {
+    if cost == 0 { Default::default() } else { [quantity(cost as f64, unit), percent(cost, whole)] }
+}
+
+/// Writes rows whose last cell is free text, and whose others are set flush right.
+pub fn write_table(
+    header: &[&str],
+    rows: impl IntoIterator<Item = Vec<String>>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let header = header.iter().map(|&cell| cell.to_owned()).collect();
+    let rows: Vec<Vec<String>> = std::iter::once(header).chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<_> = (0..rows[0].len() - 1).filter_map(width).collect();
+    for row in &rows {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:>width$}  "));
+        let line = cells.collect::<String>() + &row[widths.len()];
+        writeln!(out, "{}", printable(line.trim_end()))?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

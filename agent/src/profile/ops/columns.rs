@@ -2,7 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::profile::{Id, Profile, Sample};
+use crate::profile::{Id, LocationId, Profile, Sample};
+
+/// pprof's mark on the samples of a difference that come from its base, and are negative.
+pub const BASE_LABEL: &str = "pprof::base";
 
 impl Profile {
     /// The sample type that the profile asks to be shown first, else the last, as in pprof.
@@ -50,5 +53,27 @@ impl Profile {
             *weight = weight.saturating_add(value);
         }
         weights
+    }
+
+    /// Each stack whose weight is not zero, with that weight.
+    pub fn weighted_stacks(&self, weights: &[i64]) -> impl Iterator<Item = (&[LocationId], i64)> {
+        let stacks = self.stacks.iter().map(|(_, stack)| stack);
+        stacks.zip(weights.iter().copied()).filter(|&(_, weight)| weight != 0)
+    }
+
+    pub fn total(&self, column: usize) -> i64 {
+        self.column_rows(column).fold(0, |sum, (_, value)| sum.saturating_add(value))
+    }
+
+    /// What shares are shares of. As in pprof, that of a difference is its base.
+    pub fn whole(&self, column: usize) -> i64 {
+        let is_base = |(id, _)| self.label(id, BASE_LABEL).is_some();
+        let is_base: Vec<_> = self.labels.iter().map(is_base).collect();
+        let mut sizes = [0i64; 2];
+        for (sample, value) in self.column_rows(column) {
+            let size = &mut sizes[usize::from(is_base[sample.labels.index()])];
+            *size = size.saturating_add(value.saturating_abs());
+        }
+        if sizes[1] > 0 { sizes[1] } else { sizes[0] }
     }
 }

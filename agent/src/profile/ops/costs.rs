@@ -41,22 +41,48 @@ impl Keys {
 
     /// Each key's cost, given each stack's weight.
     pub fn costs(&self, profile: &Profile, weights: &[i64]) -> Vec<Cost> {
-        let count = self.keys.iter().max().map_or(0, |&last| last as usize + 1);
-        // Beside each cost, the last stack that added to it: recursion then counts once, with no set.
-        let mut costs = vec![(Cost::default(), u32::MAX); count];
-        for ((id, stack), &weight) in profile.stacks.iter().zip(weights) {
-            if weight == 0 || stack.is_empty() {
-                continue;
-            }
-            let leaf = &mut costs[self.of(stack[0])[0] as usize].0;
-            leaf.own = leaf.own.saturating_add(weight);
-            self.along(stack).for_each(|key| {
-                let (cost, last_stack) = &mut costs[key as usize];
-                cost.total =
-                    cost.total.saturating_add(if *last_stack == id.0 { 0 } else { weight });
-                *last_stack = id.0;
-            });
+        let mut tally = self.tally();
+        for (stack, weight) in profile.weighted_stacks(weights) {
+            tally.add(self.along(stack), weight);
         }
-        costs.into_iter().map(|(cost, _)| cost).collect()
+        tally.into_costs()
+    }
+
+    pub fn tally(&self) -> Tally {
+        let count = self.keys.iter().max().map_or(0, |&last| last as usize + 1);
+        Tally { cells: vec![Default::default(); count], stacks: 0 }
+    }
+}
+
+/// Costs that are being added up.
+pub struct Tally {
+    /// Beside each cost, the last stack that added to it: recursion then counts once, with no set.
+    cells: Vec<(Cost, u64)>,
+    stacks: u64,
+}
+
+impl Tally {
+    /// Adds one stack, leaf first.
+    #[inline]
+    pub fn add(&mut self, mut keys: impl Iterator<Item = u32>, weight: i64) {
+        let Some(leaf) = keys.next() else { return };
+        self.stacks += 1;
+        let (cells, stack) = (&mut self.cells[..], self.stacks);
+        let own = &mut cells[leaf as usize].0.own;
+        *own = own.saturating_add(weight);
+        std::iter::once(leaf).chain(keys).for_each(|key| {
+            let (cost, last_stack) = &mut cells[key as usize];
+            cost.total = cost.total.saturating_add(if *last_stack == stack { 0 } else { weight });
+            *last_stack = stack;
+        });
+    }
+
+    /// Removes a key's cost, so that one tally can serve many groups of samples.
+    pub fn take(&mut self, key: u32) -> Cost {
+        std::mem::take(&mut self.cells[key as usize].0)
+    }
+
+    pub fn into_costs(self) -> Vec<Cost> {
+        self.cells.into_iter().map(|(cost, _)| cost).collect()
     }
 }

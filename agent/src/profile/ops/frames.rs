@@ -5,11 +5,17 @@ use std::borrow::Cow;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
-use super::Keys;
+use super::{Cost, Keys};
 use crate::profile::{Id, Location, Profile, StringId};
 
 /// A position among the names of a [`Frames`].
 pub type NameId = u32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Neighbour {
+    Caller,
+    Callee,
+}
 
 pub struct Frames<'a> {
     names: IndexSet<Cow<'a, str>, RandomState>,
@@ -45,6 +51,38 @@ impl<'a> Frames<'a> {
 
     pub fn name(&self, id: NameId) -> &str {
         &self.names[id as usize]
+    }
+
+    pub fn id(&self, name: &str) -> Option<NameId> {
+        self.names.get_index_of(name).map(|index| index as NameId)
+    }
+
+    /// For each name, the cost of the stacks in which it calls `function` directly, or is called by it.
+    pub fn neighbours(
+        &self,
+        profile: &Profile,
+        weights: &[i64],
+        function: NameId,
+        side: Neighbour,
+    ) -> Vec<Cost> {
+        let mut tally = self.keys.tally();
+        for (stack, weight) in profile.weighted_stacks(weights) {
+            let calls = self.keys.along(stack).zip(self.keys.along(stack).skip(1));
+            let neighbours = calls.filter_map(|(callee, caller)| {
+                let (near, far) =
+                    if side == Neighbour::Caller { (callee, caller) } else { (caller, callee) };
+                (near == function && far != function).then_some(far)
+            });
+            tally.add(neighbours, weight);
+        }
+        tally.into_costs()
+    }
+
+    /// For each stack, whether one of its frames has such a name.
+    pub fn stacks_with(&self, profile: &Profile, matches: impl Fn(&str) -> bool) -> Vec<bool> {
+        let matching: Vec<_> = self.names().map(matches).collect();
+        let has_match = |(_, stack)| self.keys.along(stack).any(|name| matching[name as usize]);
+        profile.stacks.iter().map(has_match).collect()
     }
 
     /// Every name, in the order of their ids.

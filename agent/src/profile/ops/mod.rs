@@ -4,12 +4,14 @@ mod columns;
 mod copy;
 mod costs;
 mod frames;
+mod labels;
 mod merge;
 mod origin;
 mod paths;
 
 pub use costs::{Cost, Keys};
-pub use frames::{Frames, NameId};
+pub use frames::{Frames, NameId, Neighbour};
+pub use labels::{Condition, LabelFilter};
 pub use merge::Merger;
 pub use origin::{AGENT_WINDOW, COMMAND_RUN};
 pub use paths::Paths;

@@ -1,1 +1,0 @@
-//! The INPUT of the commands that read profiles.

@@ -1,0 +1,120 @@
+//! The INPUT of the commands that read profiles: a file, a folder of them, or the agent's state
+//! folder, narrowed by time and by label.
+
+mod folder;
+mod time;
+
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::{SignedDuration, Timestamp};
+
+use self::folder::Listing;
+pub use self::time::parse_time;
+use crate::format;
+use crate::profile::Profile;
+use crate::profile::ops::{Condition, LabelFilter, Merger};
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct InputArgs {
+    /// Only profiles that end after this time: 10m (ago), 14:30, "2026-03-04 14:30" or RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub since: Option<Timestamp>,
+    /// Only profiles that start before this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub until: Option<Timestamp>,
+    /// Only samples with this label, such as process=nginx, thread='io-*' or stack!=whole (repeatable)
+    #[arg(long = "where", value_name = "KEY=VALUE")]
+    pub conditions: Vec<Condition>,
+}
+
+impl InputArgs {
+    /// A file as it is, or the sum of a folder.
+    pub fn read(&self, input: &Path) -> Result<Profile> {
+        if input.is_dir() {
+            return self.sum(&[input]);
+        }
+        let mut only = Profile::default();
+        self.each(&[input], |profile| {
+            only = profile;
+            Ok(())
+        })?;
+        // The tables must not give away what `--where` left out.
+        Ok(if self.conditions.is_empty() { only } else { only.select(0..only.samples.len()) })
+    }
+
+    pub fn sum(&self, inputs: &[impl AsRef<Path>]) -> Result<Profile> {
+        let mut merger = Merger::new();
+        self.each(inputs, |profile| merger.add(&profile))?;
+        Ok(merger.finish())
+    }
+
+    /// Gives each profile to `visit`, one in memory at a time. Fails if nothing is selected.
+    pub fn each(
+        &self,
+        inputs: &[impl AsRef<Path>],
+        mut visit: impl FnMut(Profile) -> Result<()>,
+    ) -> Result<()> {
+        if let (Some(since), Some(until)) = (self.since, self.until) {
+            ensure!(since < until, "--since ({since:.0}) is not before --until ({until:.0})");
+        }
+        let mut filter = LabelFilter::new(&self.conditions);
+        let (mut visited, mut starts) = (0, Vec::new());
+        for input in inputs {
+            let mut listing = Listing::of(input.as_ref())?;
+            starts.extend(listing.retain_windows(self.since, self.until));
+            for path in &listing.files {
+                let mut profile = match format::read_file(path) {
+                    Ok(profile) => profile,
+                    Err(error) if listing.is_history => {
+                        report_skipped(&error);
+                        continue;
+                    }
+                    Err(error) => return Err(error),
+                };
+                let context = || format!("cannot use {}", path.display());
+                if self.is_in_time(&profile).with_context(context)? {
+                    filter.apply(&mut profile);
+                    visit(profile).with_context(context)?;
+                    visited += 1;
+                } else {
+                    starts.push(start_of(&profile));
+                }
+            }
+        }
+        match (visited, starts.iter().min().zip(starts.iter().max())) {
+            (1.., _) => filter.finish(),
+            (0, None) => bail!("none of the history's windows can be read"),
+            (0, Some((first, last))) => bail!(
+                "no profile lies in that time: the first starts at {first:.0}, the last at {last:.0}"
+            ),
+        }
+    }
+
+    fn is_in_time(&self, profile: &Profile) -> Result<bool> {
+        if self.since.is_none() && self.until.is_none() {
+            return Ok(true);
+        }
+        ensure!(
+            profile.time_nanos != 0,
+            "it does not say when it was taken, which --since and --until need"
+        );
+        let start = start_of(profile);
+        let end = start + SignedDuration::from_nanos(profile.duration_nanos.max(1));
+        Ok(self.since.is_none_or(|since| end > since)
+            && self.until.is_none_or(|until| start < until))
+    }
+}
+
+fn start_of(profile: &Profile) -> Timestamp {
+    Timestamp::UNIX_EPOCH + SignedDuration::from_nanos(profile.time_nanos)
+}
+
+/// One damaged window must not hide days of others, and the agent expires windows as we read.
+fn report_skipped(error: &anyhow::Error) {
+    let cause = error.downcast_ref::<io::Error>();
+    if cause.is_none_or(|cause| cause.kind() != io::ErrorKind::NotFound) {
+        eprintln!("rootward: skipping a window: {error:#}");
+    }
+}

@@ -1,0 +1,127 @@
+//! Choosing and grouping samples by their labels.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use anyhow::{Result, bail};
+use wildmatch::WildMatch;
+
+use crate::profile::{Id, Label, LabelsId, Profile, StringId};
+
+/// How many labels or values a message lists.
+const EXAMPLES: usize = 16;
+
+/// `KEY=VALUE` or `KEY!=VALUE`. The value may hold `*` and `?`; a missing label has the empty value.
+#[derive(Clone, Debug)]
+pub struct Condition {
+    pub key: String,
+    pattern: WildMatch,
+    excludes: bool,
+}
+
+impl FromStr for Condition {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (key, value) = text.split_once('=').unwrap_or_default();
+        let (key, excludes) = key.strip_suffix('!').map_or((key, false), |key| (key, true));
+        match key.trim() {
+            "" => Err("expected KEY=VALUE, such as process=nginx"),
+            key => Ok(Self { key: key.to_owned(), pattern: WildMatch::new(value), excludes }),
+        }
+    }
+}
+
+impl Condition {
+    fn matches(&self, profile: &Profile, labels: LabelsId) -> bool {
+        let mut values = profile.label_values(labels, &self.key).peekable();
+        match values.peek() {
+            None => self.pattern.matches(""),
+            Some(_) => values.any(|value| self.pattern.matches(&value)),
+        }
+    }
+}
+
+/// Keeps the samples that have, for every key, one of the values asked for and none of those excluded.
+pub struct LabelFilter<'a> {
+    conditions: &'a [Condition],
+    has_matched: bool,
+    /// What there was to choose from, in case nothing matches.
+    keys: BTreeSet<String>,
+    values: BTreeSet<String>,
+}
+
+impl<'a> LabelFilter<'a> {
+    pub fn new(conditions: &'a [Condition]) -> Self {
+        let (keys, values) = Default::default();
+        Self { conditions, has_matched: conditions.is_empty(), keys, values }
+    }
+
+    pub fn apply(&mut self, profile: &mut Profile) {
+        if self.conditions.is_empty() {
+            return;
+        }
+        let kept: Vec<_> = profile.labels.iter().map(|(id, _)| self.keeps(profile, id)).collect();
+        profile.retain_samples(|sample, _| kept[sample.labels.index()]);
+        self.has_matched |= !profile.samples.is_empty();
+        if !self.has_matched {
+            self.note_choices(profile);
+        }
+    }
+
+    /// Fails if no sample of any profile was kept.
+    pub fn finish(self) -> Result<()> {
+        let list = |texts: BTreeSet<String>| Vec::from_iter(texts).join(", ");
+        match (self.has_matched, self.keys.is_empty(), self.values.is_empty()) {
+            (true, ..) => Ok(()),
+            (_, true, _) => bail!("no sample matches --where: the samples have no labels"),
+            (_, _, true) => bail!("no sample matches --where: the labels are {}", list(self.keys)),
+            _ => bail!("no sample matches --where: there are {}", list(self.values)),
+        }
+    }
+
+    fn keeps(&self, profile: &Profile, labels: LabelsId) -> bool {
+        let is_offered = |key: &str| {
+            let mut wanted = self.conditions.iter().filter(|each| !each.excludes && each.key == key);
+            wanted.any(|each| each.matches(profile, labels))
+        };
+        self.conditions.iter().all(|condition| match condition.excludes {
+            true => !condition.matches(profile, labels),
+            false => is_offered(&condition.key),
+        })
+    }
+
+    fn note_choices(&mut self, profile: &Profile) {
+        for label in profile.labels.iter().flat_map(|(_, labels)| labels) {
+            let key = &profile.strings[label.key];
+            if self.keys.len() < EXAMPLES {
+                self.keys.insert(key.escape_debug().to_string());
+            }
+            if self.values.len() < EXAMPLES && self.conditions.iter().any(|each| each.key == key) {
+                let pair = format!("{key}={}", profile.label_text(label));
+                self.values.insert(pair.escape_debug().to_string());
+            }
+        }
+    }
+}
+
+impl Profile {
+    pub fn label_text(&self, label: &Label) -> Cow<'_, str> {
+        match label.text == StringId::default() {
+            true => label.number.to_string().into(),
+            false => self.strings[label.text].into(),
+        }
+    }
+
+    /// pprof lets a sample have several values for one key.
+    pub fn label_values(&self, labels: LabelsId, key: &str) -> impl Iterator<Item = Cow<'_, str>> {
+        let has_key = move |label: &&Label| self.strings.bytes(label.key) == key.as_bytes();
+        self.labels[labels].iter().filter(has_key).map(|label| self.label_text(label))
+    }
+
+    pub fn label_keys(&self) -> BTreeSet<&str> {
+        let labels = self.labels.iter().flat_map(|(_, labels)| labels);
+        labels.map(|label| &self.strings[label.key]).collect()
+    }
+}
