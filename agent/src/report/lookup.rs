@@ -28,7 +28,10 @@ pub fn find_function(frames: &Frames, costs: &[Cost], asked: &str) -> Result<Nam
         }
         let line = |&id: &NameId| format!("\n  {}", printable(frames.name(id)));
         let names: String = found.iter().take(CANDIDATES_LISTED).map(line).collect();
-        bail!("{} functions match {asked:?}; give more of the name. The costliest:{names}", found.len());
+        bail!(
+            "{} functions match {asked:?}; give more of the name. The costliest:{names}",
+            found.len()
+        );
     }
     bail!("no function with samples matches {asked:?}; `rootward report` lists them")
 }

@@ -1,5 +1,6 @@
 //! Tables, flame graphs, and source and assembly views.
 
+mod comparison;
 mod lookup;
 pub mod page;
 mod source;
@@ -8,6 +9,7 @@ pub mod svg;
 mod text;
 mod top;
 
+pub use comparison::write_comparison;
 pub use source::SourceMap;
 pub use summary::{Query, Summary};
 pub use text::{percent, printable, quantity};

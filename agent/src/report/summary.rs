@@ -40,6 +40,12 @@ pub struct Query {
     callees: Option<String>,
 }
 
+impl Query {
+    pub fn of_type(sample_type: Option<String>) -> Self {
+        Self { sample_type, ..Self::default() }
+    }
+}
+
 #[derive(Serialize)]
 pub struct Summary {
     #[serde(rename = "type")]
@@ -152,8 +158,11 @@ impl Summary {
         writeln!(out)?;
         if let Some(Grouping { label, groups }) = &self.by {
             for Group { value, total, functions } in groups {
-                let name =
-                    if value.is_empty() { format!("no {label}") } else { format!("{label}={value}") };
+                let name = if value.is_empty() {
+                    format!("no {label}")
+                } else {
+                    format!("{label}={value}")
+                };
                 writeln!(out, "\n{}: {}", printable(&name), self.with_share(*total))?;
                 self.write_functions(&functions[..functions.len().min(FUNCTIONS_PER_GROUP)], out)?;
             }

@@ -35,7 +35,8 @@ pub(super) fn ranked(
     costs: impl Iterator<Item = (NameId, Cost)>,
     order: Order,
 ) -> Vec<FunctionCost> {
-    let named = |(id, Cost { own, total })| FunctionCost { name: frames.name(id).into(), own, total };
+    let named =
+        |(id, Cost { own, total })| FunctionCost { name: frames.name(id).into(), own, total };
     let mut functions: Vec<_> =
         costs.filter(|&(_, cost)| cost != Cost::default()).map(named).collect();
     let size = |function: &FunctionCost| {

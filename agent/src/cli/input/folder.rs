@@ -7,7 +7,6 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use crate::report::printable;
-use crate::service::history::start_in_name;
 
 /// Of these kinds, a folder gives the first that it has: one run may be saved in both.
 const KINDS: [&[&str]; 2] =
@@ -69,7 +68,8 @@ impl Listing {
 }
 
 fn window_start(path: &Path) -> Option<Timestamp> {
-    start_in_name(path.file_name()?.to_str()?)
+    let name = path.file_name()?.to_str()?.strip_suffix(".pb.gz")?;
+    name.parse().ok().filter(|_| name.len() == "20260304T050607.008Z".len() && !name.contains('-'))
 }
 
 fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {

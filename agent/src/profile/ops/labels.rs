@@ -83,7 +83,8 @@ impl<'a> LabelFilter<'a> {
 
     fn keeps(&self, profile: &Profile, labels: LabelsId) -> bool {
         let is_offered = |key: &str| {
-            let mut wanted = self.conditions.iter().filter(|each| !each.excludes && each.key == key);
+            let mut wanted =
+                self.conditions.iter().filter(|each| !each.excludes && each.key == key);
             wanted.any(|each| each.matches(profile, labels))
         };
         self.conditions.iter().all(|condition| match condition.excludes {

@@ -1,13 +1,16 @@
 //! What can be computed from profiles: selections, sums, costs and comparisons.
 
 mod columns;
+pub mod compare;
 mod copy;
 mod costs;
+mod delta;
 mod frames;
 mod labels;
 mod merge;
 mod origin;
 mod paths;
+mod stable_name;
 
 pub use costs::{Cost, Keys};
 pub use frames::{Frames, NameId, Neighbour};
