@@ -27,7 +27,11 @@ impl Job {
 
 #[inline(never)]
 fn descend(depth: u32, job: &Job) {
-    if depth > 1 { descend(depth - 1, job) } else { job.run() }
+    if depth > 1 {
+        descend(depth - 1, job)
+    } else {
+        job.run()
+    }
     black_box(depth);
 }
 

@@ -27,7 +27,9 @@ use crate::symbolize::Symbolizer;
 const DEFAULT_OUTPUT: &str = "rootward.pb.gz";
 
 #[derive(clap::Args)]
-#[command(override_usage = "rootward record [OPTIONS] <-- COMMAND... | -p PID | --cgroup PATH | -a>")]
+#[command(
+    override_usage = "rootward record [OPTIONS] <-- COMMAND... | -p PID | --cgroup PATH | -a>"
+)]
 pub struct Args {
     /// Samples per second of CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 999,
@@ -109,7 +111,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let outputs = args.output.create(Some(DEFAULT_OUTPUT))?;
     let books_file = args.summary_json.as_deref().map(AtomicFile::create).transpose()?;
     if let Some(caller) = Caller::behind_sudo() {
-        for file in outputs.iter().map(Output::file).chain(books_file.iter().map(AtomicFile::file)) {
+        for file in outputs.iter().map(Output::file).chain(books_file.iter().map(AtomicFile::file))
+        {
             caller.give(file).context("cannot give the output to the user who called sudo")?;
         }
     }
@@ -120,7 +123,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let mut pipeline = Pipeline::start(options.clone())?;
     let child = pipeline.take_child();
-    note(&format!("Recording {} at {} Hz. Ctrl-C stops.", describe(&options.target), args.frequency));
+    note(&format!(
+        "Recording {} at {} Hz. Ctrl-C stops.",
+        describe(&options.target),
+        args.frequency
+    ));
     // A command has the terminal to itself.
     let progress = if child.is_some() { ProgressBar::hidden() } else { bar("{spinner} {elapsed}") };
     let has_ended = wait(&pipeline, args.duration, &is_interrupted, &progress);
@@ -138,7 +145,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if child.is_some() && has_ended {
         window.profile.add_comment(COMMAND_RUN);
     }
-    let written: Vec<_> = outputs.iter().map(|output| (output.path().to_owned(), output.format())).collect();
+    let written: Vec<_> =
+        outputs.iter().map(|output| (output.path().to_owned(), output.format())).collect();
     // One file that fails must not cost the others.
     let results: Vec<_> = outputs.into_iter().map(|output| output.write(&window.profile)).collect();
     results.into_iter().collect::<Result<()>>()?;
@@ -172,7 +180,12 @@ fn describe(target: &Target) -> String {
 }
 
 /// Returns whether the target ended by itself.
-fn wait(pipeline: &Pipeline, limit: Option<Duration>, is_interrupted: &AtomicBool, progress: &ProgressBar) -> bool {
+fn wait(
+    pipeline: &Pipeline,
+    limit: Option<Duration>,
+    is_interrupted: &AtomicBool,
+    progress: &ProgressBar,
+) -> bool {
     const TICK: Duration = Duration::from_millis(200);
     let start = Instant::now();
     let has_ended = loop {
@@ -196,12 +209,17 @@ fn exit_code(mut child: Child, has_ended: bool) -> Result<ExitCode> {
     const GRACE: Duration = Duration::from_secs(2);
     if has_ended {
         let status = child.wait()?;
-        return Ok(ExitCode::from(status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(1) as u8));
+        return Ok(ExitCode::from(
+            status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(1) as u8
+        ));
     }
     let start = Instant::now();
     while child.try_wait()?.is_none() {
         if start.elapsed() > GRACE {
-            note(&format!("The command has not ended on SIGTERM, and runs on as pid {}.", child.id()));
+            note(&format!(
+                "The command has not ended on SIGTERM, and runs on as pid {}.",
+                child.id()
+            ));
             break;
         }
         std::thread::sleep(Duration::from_millis(10));

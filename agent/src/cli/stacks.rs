@@ -54,7 +54,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let mut out = io::stdout().lock();
     for ((pid, doing, frames), threads) in groups {
-        let names = threads.iter().map(|thread| format!("{} ({})", thread.tid, printable(&thread.name)));
+        let names =
+            threads.iter().map(|thread| format!("{} ({})", thread.tid, printable(&thread.name)));
         let (names, count) = (names.collect::<Vec<_>>().join(", "), threads.len());
         let plural = if count == 1 { "" } else { "s" };
         writeln!(out, "{count} thread{plural} of pid {pid}, {doing}: {names}\n{frames}")?;
@@ -95,7 +96,9 @@ fn doing(thread: &ThreadNow) -> String {
 fn frames(profile: &Profile, stack: StackId, with_kernel: bool) -> String {
     let mut text = String::new();
     for &location in &profile.stacks[stack] {
-        let file = profile.locations[location].mapping.map(|id| &profile.strings[profile.mappings[id].file]);
+        let file = profile.locations[location]
+            .mapping
+            .map(|id| &profile.strings[profile.mappings[id].file]);
         if file == Some(KERNEL_MAPPING) && !with_kernel {
             continue;
         }
@@ -105,7 +108,8 @@ fn frames(profile: &Profile, stack: StackId, with_kernel: bool) -> String {
                 "" => file.unwrap_or_default().to_owned(),
                 source => format!("{source}:{}", line.line),
             };
-            text += printable(&format!("    {}  {place}", &profile.strings[function.name])).trim_end();
+            text +=
+                printable(&format!("    {}  {place}", &profile.strings[function.name])).trim_end();
             text += "\n";
         }
     }

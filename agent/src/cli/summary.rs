@@ -15,17 +15,26 @@ use crate::report::{percent, printable, quantity, top_functions};
 const TOP_FUNCTIONS: usize = 10;
 const NAME_WIDTH: usize = 100;
 
-pub fn of(window: &Window, options: &Options, sample_type: Option<&str>, written: &[(PathBuf, Format)]) -> Result<String> {
+pub fn of(
+    window: &Window,
+    options: &Options,
+    sample_type: Option<&str>,
+    written: &[(PathBuf, Format)],
+) -> Result<String> {
     let (profile, mut text) = (&window.profile, String::new());
     write_counts(&mut text, profile, &window.books)?;
     write_top(&mut text, profile, profile.choose_column(sample_type)?)?;
-    for advice in window.naming.advice(profile).into_iter().chain(advice_if_idle(profile, options)) {
+    for advice in window.naming.advice(profile).into_iter().chain(advice_if_idle(profile, options))
+    {
         writeln!(text, "\n{}", advice.trim_end())?;
     }
     for (path, format) in written {
         let path = printable(&path.to_string_lossy()).into_owned();
         match format {
-            Format::Pprof => write!(text, "\nWrote {path}. Read it with `rootward report {path}` or `go tool pprof -http=: {path}`."),
+            Format::Pprof => write!(
+                text,
+                "\nWrote {path}. Read it with `rootward report {path}` or `go tool pprof -http=: {path}`."
+            ),
             Format::Folded => write!(text, "\nWrote {path}."),
             Format::Svg | Format::Page => write!(text, "\nWrote {path}. Open it in a browser."),
         }?;
@@ -40,7 +49,11 @@ fn total(profile: &Profile, column: usize) -> i64 {
 fn write_counts(text: &mut String, profile: &Profile, books: &Books) -> Result<()> {
     let sum = |by_reason: &BTreeMap<&str, u64>| by_reason.values().sum::<u64>();
     let reasons = |by_reason: &BTreeMap<&str, u64>| {
-        by_reason.iter().map(|(why, count)| format!("{why}: {count}")).collect::<Vec<_>>().join(", ")
+        by_reason
+            .iter()
+            .map(|(why, count)| format!("{why}: {count}"))
+            .collect::<Vec<_>>()
+            .join(", ")
     };
     let kept = books.whole + books.repaired + sum(&books.truncated);
     let time = |nanos: i64| quantity(nanos as f64, CPU.1);
@@ -60,8 +73,13 @@ fn write_counts(text: &mut String, profile: &Profile, books: &Books) -> Result<(
         lost => writeln!(text, ", {lost} lost ({}).", reasons(&books.lost)),
     }?;
     let times = [(CPU.0, "on a CPU"), (OFF_CPU.0, "waiting"), (SCHED_DELAY.0, "kept from a CPU")];
-    let spent = |&(name, how)| Some(format!("{} {how}", time(total(profile, profile.column(name)?))));
-    writeln!(text, "Threads spent {}.", times.iter().filter_map(spent).collect::<Vec<_>>().join(", "))?;
+    let spent =
+        |&(name, how)| Some(format!("{} {how}", time(total(profile, profile.column(name)?))));
+    writeln!(
+        text,
+        "Threads spent {}.",
+        times.iter().filter_map(spent).collect::<Vec<_>>().join(", ")
+    )?;
     if books.filtered > 0 {
         writeln!(text, "--thread left out {} samples.", books.filtered)?;
     }
@@ -77,16 +95,23 @@ fn write_top(text: &mut String, profile: &Profile, column: usize) -> Result<()> 
         return Ok(());
     }
     writeln!(text, "\n  self   total  {}", &profile.strings[profile.sample_types[column].name])?;
-    for function in top_functions(profile, column).iter().take(TOP_FUNCTIONS).filter(|f| f.own > 0) {
+    for function in top_functions(profile, column).iter().take(TOP_FUNCTIONS).filter(|f| f.own > 0)
+    {
         let name: String = printable(&function.name).chars().take(NAME_WIDTH).collect();
-        writeln!(text, "{:>6}  {:>6}  {name}", percent(function.own, whole), percent(function.total, whole))?;
+        writeln!(
+            text,
+            "{:>6}  {:>6}  {name}",
+            percent(function.own, whole),
+            percent(function.total, whole)
+        )?;
     }
     Ok(())
 }
 
 fn advice_if_idle(profile: &Profile, options: &Options) -> Option<String> {
     let due = profile.duration_nanos / profile.period;
-    let is_idle = total(profile, profile.column(SAMPLES.0)?) * 50 < due && profile.duration_nanos > 200_000_000;
+    let is_idle = total(profile, profile.column(SAMPLES.0)?) * 50 < due
+        && profile.duration_nanos > 200_000_000;
     let pid = match &options.target {
         Target::Processes(pids) => pids[0].to_string(),
         _ => "PID".to_owned(),

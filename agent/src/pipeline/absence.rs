@@ -24,7 +24,9 @@ impl Wait {
         let kind = match syscall {
             Some(futex | futex_waitv | futex_wait | flock | fcntl | semop | semtimedop) => "lock",
             Some(nanosleep | clock_nanosleep | pause | rt_sigsuspend | rt_sigtimedwait) => "sleep",
-            Some(poll | ppoll | select | pselect6 | epoll_wait | epoll_pwait | epoll_pwait2) => "poll",
+            Some(poll | ppoll | select | pselect6 | epoll_wait | epoll_pwait | epoll_pwait2) => {
+                "poll"
+            }
             Some(io_uring_enter | io_getevents | io_pgetevents) => "poll",
             _ if absence.in_io_wait != 0 => "disk",
             Some(accept | accept4 | connect | recvfrom | recvmsg | recvmmsg) => "net",
@@ -87,7 +89,8 @@ mod tests {
 
     #[test]
     fn a_sampled_absence_stands_for_many() {
-        let absence = Absence { out_at: 100, woken_at: 106, stands_for: 1000, ..Absence::default() };
+        let absence =
+            Absence { out_at: 100, woken_at: 106, stands_for: 1000, ..Absence::default() };
         assert_eq!(split(absence, 0, 110), [600.0, 100.0, 400.0]);
     }
 }

@@ -19,7 +19,8 @@ impl Caller {
     pub fn behind_sudo() -> Option<Self> {
         let number = |key| std::env::var(key).ok()?.parse().ok();
         let (uid, gid) = (number("SUDO_UID")?, number("SUDO_GID")?);
-        let name = CString::new(std::env::var_os("SUDO_USER").unwrap_or_default().as_bytes()).ok()?;
+        let name =
+            CString::new(std::env::var_os("SUDO_USER").unwrap_or_default().as_bytes()).ok()?;
         (rustix::process::geteuid().is_root() && uid != 0).then_some(Self { uid, gid, name })
     }
 
@@ -51,7 +52,9 @@ impl Caller {
         const MAX_GROUPS: i32 = 65_536;
         let (mut groups, mut count) = (vec![0; MAX_GROUPS as usize], MAX_GROUPS);
         // SAFETY: the buffer holds `count` ids.
-        unsafe { libc::getgrouplist(self.name.as_ptr(), self.gid, groups.as_mut_ptr(), &mut count) };
+        unsafe {
+            libc::getgrouplist(self.name.as_ptr(), self.gid, groups.as_mut_ptr(), &mut count)
+        };
         groups.into_iter().take(count as usize).map(Gid::from_raw).collect()
     }
 }

@@ -60,8 +60,14 @@ impl Changes {
 
 impl Collector {
     pub fn start(options: Options) -> Result<(Self, Started)> {
-        ensure!((1..=MAX_FREQUENCY).contains(&options.frequency), "the frequency must be from 1 to {MAX_FREQUENCY} Hz");
-        ensure!((1..=MAX_DEPTH).contains(&options.max_depth), "the depth must be from 1 to {MAX_DEPTH} frames");
+        ensure!(
+            (1..=MAX_FREQUENCY).contains(&options.frequency),
+            "the frequency must be from 1 to {MAX_FREQUENCY} Hz"
+        );
+        ensure!(
+            (1..=MAX_DEPTH).contains(&options.max_depth),
+            "the depth must be from 1 to {MAX_DEPTH} frames"
+        );
         let scope = targets::scope_of(&options.target)?;
         sampler::require_fit_host(options.allow_unsafe_kernel)?;
         let file_limit = targets::raise_file_limit();
@@ -71,8 +77,10 @@ impl Collector {
         let mut intake = Intake::new(&options, programs, supply)?;
         let clocks = Clocks::start(timer.map(|timer| (timer, options.period_nanos())))?;
         let started = targets::start(&options.target, &marks, &mut intake.processes, file_limit)?;
-        let (changes, tidied_at, ring_bytes) = (Changes::default(), sampler::now(), plan.ring_bytes);
-        let mut collector = Self { options, clocks, records, ring_bytes, marks, changes, intake, tidied_at };
+        let (changes, tidied_at, ring_bytes) =
+            (Changes::default(), sampler::now(), plan.ring_bytes);
+        let mut collector =
+            Self { options, clocks, records, ring_bytes, marks, changes, intake, tidied_at };
         // This starts the clock for threads that were blocked before we came.
         collector.list_absent()?;
         Ok((collector, started))
@@ -80,10 +88,18 @@ impl Collector {
 
     pub fn describe_programs(&self) -> (Vec<(String, u32)>, bool) {
         let counts = self.intake.programs.verified_instructions();
-        (counts.map(|(name, count)| (name.to_owned(), count)).collect(), self.intake.walks_in_kernel())
+        (
+            counts.map(|(name, count)| (name.to_owned(), count)).collect(),
+            self.intake.walks_in_kernel(),
+        )
     }
 
-    pub fn run(mut self, bell: &OwnedFd, requests: &Receiver<Request>, windows: &Sender<Result<RawWindow>>) {
+    pub fn run(
+        mut self,
+        bell: &OwnedFd,
+        requests: &Receiver<Request>,
+        windows: &Sender<Result<RawWindow>>,
+    ) {
         return_freed_memory();
         loop {
             let has_lost_a_cpu = self.wait(bell);
@@ -105,8 +121,10 @@ impl Collector {
 
     /// Returns whether a CPU's clock has hung up.
     fn wait(&self, bell: &OwnedFd) -> bool {
-        let sources = [bell.as_fd(), self.records.as_fd()].into_iter().chain(self.clocks.descriptors());
-        let mut sources: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let sources =
+            [bell.as_fd(), self.records.as_fd()].into_iter().chain(self.clocks.descriptors());
+        let mut sources: Vec<_> =
+            sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         // The kernel wakes us sooner if it needs rules, or room in the ring.
         let nanos = (64 * self.options.period_nanos()).clamp(10 * MILLISECOND, SECOND);
         let timeout = Timespec { tv_sec: (nanos / SECOND) as _, tv_nsec: (nanos % SECOND) as _ };
@@ -178,7 +196,8 @@ fn plan(options: &Options, scope: Scope) -> Plan {
     let has_absences = options.has(Event::Wait) || options.has(Event::Sched);
     let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32);
     // Room for a few copies of a large stack at least, and for a second of ordinary samples.
-    let ring_bytes = options.frequency.saturating_mul(cpus).saturating_mul(2048).clamp(2 << 20, 32 << 20);
+    let ring_bytes =
+        options.frequency.saturating_mul(cpus).saturating_mul(2048).clamp(2 << 20, 32 << 20);
     Plan {
         scope,
         samples_cpu: options.has(Event::Cpu),

@@ -12,7 +12,10 @@ use super::tally::{Context, Outcome, Tally, Weights};
 use super::{Books, Event};
 use crate::process::ProcessInfo;
 use crate::profile::contract::{KERNEL_MAPPING, label, sample_type, stack};
-use crate::profile::{Function, Id, LabelsId, Line, Location, LocationId, Mapping, MappingId, Profile, Sample, StackId};
+use crate::profile::{
+    Function, Id, LabelsId, Line, Location, LocationId, Mapping, MappingId, Profile, Sample,
+    StackId,
+};
 use crate::symbolize::{Naming, Source, Symbolizer};
 
 pub struct RawWindow {
@@ -56,7 +59,8 @@ pub(super) const COLUMNS: [(Event, Column); 5] = [
 impl RawWindow {
     /// Counts the samples of other processes as filtered. Nothing of them reaches the profile.
     pub fn retain_processes(&mut self, mut keep: impl FnMut(&ProcessInfo) -> bool) {
-        let is_kept: Vec<bool> = self.tally.contexts.values().map(|process| keep(process)).collect();
+        let is_kept: Vec<bool> =
+            self.tally.contexts.values().map(|process| keep(process)).collect();
         self.tally.rows.retain(|row, weights| {
             let is_kept = is_kept[row.context as usize];
             self.books.filtered += if is_kept { 0 } else { weights.records };
@@ -72,7 +76,8 @@ impl RawWindow {
         let Self { tally, mut books, start, duration, events, period_nanos } = self;
         let columns = COLUMNS.iter().filter(|(event, _)| events.contains(event));
         let columns: Vec<Column> = columns.map(|&(_, column)| column).collect();
-        let mut copier = Copier::new(&tally, blank_profile(&columns, start, duration, period_nanos));
+        let mut copier =
+            Copier::new(&tally, blank_profile(&columns, start, duration, period_nanos));
         let mut values = Vec::new();
         for (row, weights) in &tally.rows {
             *match row.outcome {
@@ -83,11 +88,14 @@ impl RawWindow {
             let stack = copier.stack(row.stack);
             let labels = copier.labels(row.context, row.outcome);
             values.clear();
-            values.extend(columns.iter().map(|(_, value)| value(weights, period_nanos).round() as i64));
+            values.extend(
+                columns.iter().map(|(_, value)| value(weights, period_nanos).round() as i64),
+            );
             copier.profile.push_sample(Sample { stack, labels }, &values);
         }
         let latest = tally.latest.values();
-        let threads = latest.map(|(row, header)| ThreadNow::new(header, copier.stack(row.stack))).collect();
+        let threads =
+            latest.map(|(row, header)| ThreadNow::new(header, copier.stack(row.stack))).collect();
         let Copier { mut profile, sources, .. } = copier;
         drop(tally);
         super::collector::return_freed_memory();
@@ -96,14 +104,21 @@ impl RawWindow {
     }
 }
 
-fn blank_profile(columns: &[Column], start: SystemTime, duration: Duration, period: u64) -> Profile {
+fn blank_profile(
+    columns: &[Column],
+    start: SystemTime,
+    duration: Duration,
+    period: u64,
+) -> Profile {
     let mut profile = Profile {
-        time_nanos: start.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as i64,
+        time_nanos: start.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos()
+            as i64,
         duration_nanos: duration.as_nanos() as i64,
         period: period as i64,
         ..Profile::default()
     };
-    profile.sample_types = columns.iter().map(|((name, unit), _)| profile.value_type(name, unit)).collect();
+    profile.sample_types =
+        columns.iter().map(|((name, unit), _)| profile.value_type(name, unit)).collect();
     let first_time = columns.iter().position(|((_, unit), _)| *unit == sample_type::CPU.1);
     profile.period_type = first_time.map(|column| profile.sample_types[column]);
     profile.default_sample_type = profile.period_type.unwrap_or_default().name;
@@ -145,7 +160,8 @@ impl<'a> Copier<'a> {
         let mut copier = Self { tally, profile, sources, mappings, kernel, locations, labels };
         // pprof takes the first mapping for the main program.
         let busiest = tally.rows.iter().max_by_key(|(_, weights)| weights.records);
-        let main = busiest.and_then(|(row, _)| tally.contexts[row.context as usize].executable.as_ref());
+        let main =
+            busiest.and_then(|(row, _)| tally.contexts[row.context as usize].executable.as_ref());
         if let Some(file) = main.and_then(|module| files.get_index_of(&(module.id, 0))) {
             copier.mapping(file);
         }
@@ -153,7 +169,8 @@ impl<'a> Copier<'a> {
     }
 
     fn stack(&mut self, id: StackId) -> StackId {
-        let stack: Vec<_> = self.tally.stacks[id].iter().map(|&place| self.location(place)).collect();
+        let stack: Vec<_> =
+            self.tally.stacks[id].iter().map(|&place| self.location(place)).collect();
         self.profile.stacks.intern(&stack)
     }
 
@@ -168,7 +185,9 @@ impl<'a> Copier<'a> {
                 let address = start.wrapping_add(offset.wrapping_sub(file_offset));
                 Location { mapping: Some(id), address, ..Location::default() }
             }
-            Place::Kernel(name) => Location { mapping: Some(self.kernel_mapping()), ..self.named(name) },
+            Place::Kernel(name) => {
+                Location { mapping: Some(self.kernel_mapping()), ..self.named(name) }
+            }
             Place::Note(text) => self.named(text),
         };
         *self.locations[place.index()].insert(self.profile.locations.push(location))
@@ -220,9 +239,13 @@ impl<'a> Copier<'a> {
     }
 }
 
-fn labels(profile: &mut Profile, process: &ProcessInfo, context: &Context, outcome: &str) -> LabelsId {
-    let build_id = process.executable.as_ref().and_then(|module| module.build_id());
-    let build_id = build_id.map(ToString::to_string).unwrap_or_default();
+fn labels(
+    profile: &mut Profile,
+    process: &ProcessInfo,
+    context: &Context,
+    outcome: &str,
+) -> LabelsId {
+    let build_id = process.build_id();
     let thread = thread_name(&context.thread_name);
     let texts = [
         (label::STACK, outcome),

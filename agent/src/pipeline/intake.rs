@@ -55,7 +55,11 @@ impl Intake {
             processes: Processes::new(matches!(options.target, Target::Cgroup(_) | Target::Host))?,
             programs,
             options: options.clone(),
-            thread_patterns: options.threads.iter().map(|pattern| WildMatch::new(pattern)).collect(),
+            thread_patterns: options
+                .threads
+                .iter()
+                .map(|pattern| WildMatch::new(pattern))
+                .collect(),
             indexes: Indexes::new(&options.debug_dirs)?,
             supply,
             donors,
@@ -90,7 +94,9 @@ impl Intake {
         let mut mapped = None;
         match (&change, &mut self.supply) {
             (Change::Map { pid, file, .. }, _) => mapped = Some((*pid, file.start..file.end)),
-            (Change::Exec { pid, .. } | Change::Fork { child: pid, .. }, Some(supply)) => supply.withdraw(*pid),
+            (Change::Exec { pid, .. } | Change::Fork { child: pid, .. }, Some(supply)) => {
+                supply.withdraw(*pid)
+            }
             (Change::Lost, Some(supply)) => supply.withdraw_all(),
             _ => {}
         }
@@ -125,7 +131,8 @@ impl Intake {
         self.books.taken_warm += is_warm;
         self.books.finished_in_kernel += is_finished;
         self.books.finished_in_kernel_warm += is_finished * is_warm;
-        let end = self.unwind(record, &mut Copied { start: header.copy_start, pages: record.pages });
+        let end =
+            self.unwind(record, &mut Copied { start: header.copy_start, pages: record.pages });
         self.add(header, record.kernel_frames, end, weights);
     }
 
@@ -162,7 +169,9 @@ impl Intake {
         }
         self.processes.target(header.pid, Some(header.image));
         let latest = self.processes.last_serial();
-        let Some(process) = self.processes.get(header.pid) else { return End::Cut(Cut::UnknownCode) };
+        let Some(process) = self.processes.get(header.pid) else {
+            return End::Cut(Cut::UnknownCode);
+        };
         let mut sp = header.leaf_sp;
         self.steps.extend(record.user_frames.iter().map(|frame| {
             sp = frame.sp_above(sp);
@@ -170,7 +179,10 @@ impl Intake {
         }));
         let walked = self.steps.len();
         if walked > 0
-            && !self.supply.as_mut().is_some_and(|supply| supply.is_current(header.pid, header.as_of))
+            && !self
+                .supply
+                .as_mut()
+                .is_some_and(|supply| supply.is_current(header.pid, header.as_of))
             && let Some(first) = first_remapped(process, &self.steps, header.as_of, latest)
         {
             self.steps.truncate(first + 1);
@@ -186,7 +198,14 @@ impl Intake {
         // With the copy at hand, frames past the limit cost little, and serve repair.
         let spare = if self.options.repair { MAX_WALKED_FRAMES } else { 0 };
         let limit = spare.max(self.options.max_depth as usize);
-        let end = unwind::unwind(header, memory, &process.mappings, &mut self.indexes, limit, &mut self.steps);
+        let end = unwind::unwind(
+            header,
+            memory,
+            &process.mappings,
+            &mut self.indexes,
+            limit,
+            &mut self.steps,
+        );
         if let Some(supply) = &mut self.supply {
             supply.learn(process, &self.steps[walked..], &mut self.indexes, latest, header.time);
         }
@@ -201,13 +220,18 @@ impl Intake {
         let is_waiting = self.options.has(Event::Wait) && weights.blocked_nanos > 0.0;
         let (tid, thread_name) = (header.tid, header.thread_name);
         let context = Context { tid, thread_name, wait: is_waiting.then(|| Wait::of(header)) };
-        let (context, space) = (self.tally.context(process.info(), context), AddressSpace::of(process));
+        let (context, space) =
+            (self.tally.context(process.info(), context), AddressSpace::of(process));
         if self.options.repair && end != End::Cut(Cut::Remapped) {
             if self.donors.is_full() {
                 self.tally.repair(&self.donors);
                 self.donors.age();
             }
-            self.donors.add(ThreadKey { generation: space.generation, tid }, &self.steps, end == End::Root);
+            self.donors.add(
+                ThreadKey { generation: space.generation, tid },
+                &self.steps,
+                end == End::Root,
+            );
         }
         if self.steps.len() > self.options.max_depth as usize {
             self.steps.truncate(self.options.max_depth as usize);
@@ -233,13 +257,16 @@ impl Intake {
     }
 
     fn add_kernel_frames(&mut self, frames: &[u64], is_absence: bool) {
-        const OUR_HOOK: [&str; 5] = ["bpf_", "__bpf_", "__traceiter_", "finish_task_switch", "kprobe_"];
+        const OUR_HOOK: [&str; 5] =
+            ["bpf_", "__bpf_", "__traceiter_", "finish_task_switch", "kprobe_"];
         let places = &mut self.tally.places;
         for (position, &address) in frames.iter().enumerate() {
             let address = address.wrapping_sub(u64::from(position > 0));
             let id = places.kernel(address, |address| self.programs.kernel_name(address));
             let Place::Kernel(name) = places.get(id) else { continue };
-            let is_ours = is_absence && self.stack.is_empty() && OUR_HOOK.iter().any(|hook| name.starts_with(hook));
+            let is_ours = is_absence
+                && self.stack.is_empty()
+                && OUR_HOOK.iter().any(|hook| name.starts_with(hook));
             let is_more_unnamed = name.starts_with('[') && self.stack.last() == Some(&id);
             if !is_ours && !is_more_unnamed {
                 self.stack.push(id);
@@ -254,17 +281,22 @@ impl Intake {
         while let Some(record) = Record::take(&mut listed) {
             let header = *record.header;
             let known = before.remove(&header.tid);
-            let (steps, end) = match known.filter(|known| known.header.absence.out_at == header.absence.out_at) {
-                Some(known) => (known.steps, known.end),
-                None if header.ending == ending::KERNEL_THREAD || self.processes.is_awaited(header.pid) => continue,
-                None => {
-                    let end = match Live::of_thread(header.tid) {
-                        Ok(mut memory) => self.unwind(record, &mut memory),
-                        Err(_) => self.unwind(record, &mut Copied { start: 0, pages: &[] }),
-                    };
-                    (self.steps.clone(), end)
-                }
-            };
+            let (steps, end) =
+                match known.filter(|known| known.header.absence.out_at == header.absence.out_at) {
+                    Some(known) => (known.steps, known.end),
+                    None if header.ending == ending::KERNEL_THREAD
+                        || self.processes.is_awaited(header.pid) =>
+                    {
+                        continue;
+                    }
+                    None => {
+                        let end = match Live::of_thread(header.tid) {
+                            Ok(mut memory) => self.unwind(record, &mut memory),
+                            Err(_) => self.unwind(record, &mut Copied { start: 0, pages: &[] }),
+                        };
+                        (self.steps.clone(), end)
+                    }
+                };
             let kernel_frames = record.kernel_frames.to_vec();
             self.absent.insert(header.tid, Absent { header, kernel_frames, steps, end });
         }
@@ -292,7 +324,8 @@ impl Intake {
             unmapped_map_bytes: self.programs.unmapped_bytes,
             ring_bytes: 0,
         };
-        let nanos = |since: u64, until: u64| std::time::Duration::from_nanos(until.saturating_sub(since));
+        let nanos =
+            |since: u64, until: u64| std::time::Duration::from_nanos(until.saturating_sub(since));
         let start = std::mem::replace(&mut self.opened_at, end);
         RawWindow {
             tally: std::mem::take(&mut self.tally),
@@ -312,7 +345,9 @@ fn has_no_user_stack(header: &Header) -> bool {
 /// The first frame that the kernel left with the rules of code that was no longer there.
 fn first_remapped(process: &Process, steps: &[Step], as_of: u32, latest: u32) -> Option<usize> {
     let mapping = |step: &Step| process.mappings.find(step.address);
-    steps.iter().position(|step| mapping(step).is_none_or(|found| found.is_newer_than(as_of, latest)))
+    steps
+        .iter()
+        .position(|step| mapping(step).is_none_or(|found| found.is_newer_than(as_of, latest)))
 }
 
 pub fn thread_name(name: &[u8; 16]) -> std::borrow::Cow<'_, str> {

@@ -87,7 +87,8 @@ impl Places {
             return known;
         }
         let Some(mapping) = space.mappings.find(address) else { return self.note("[unknown]") };
-        let place = Place::Code { file: self.file(space, mapping), offset: mapping.file_offset(address).0 };
+        let place =
+            Place::Code { file: self.file(space, mapping), offset: mapping.file_offset(address).0 };
         let id = LocationId::at(self.all.insert_full(place).0);
         self.by_user_address.insert((space.generation, address), id);
         id
@@ -100,14 +101,19 @@ impl Places {
         let index = entry.index() as u32;
         let source = || match code {
             Code::Elf(binary) => Source::Binary(binary.clone()),
-            Code::Generated => {
-                Source::PerfMap { root: space.root.clone(), pid: innermost_pid(owner).unwrap_or(owner) }
-            }
+            Code::Generated => Source::PerfMap {
+                root: space.root.clone(),
+                pid: innermost_pid(owner).unwrap_or(owner),
+            },
             Code::Unreadable => Source::Missing,
         };
-        let known = &mut entry.or_insert_with(|| File { mapping: mapping.clone(), source: source() }).mapping;
-        let end_in_file = |mapping: &Mapping| mapping.offset.saturating_add(mapping.end - mapping.start);
-        let (offset, end) = (known.offset.min(mapping.offset), end_in_file(known).max(end_in_file(mapping)));
+        let known = &mut entry
+            .or_insert_with(|| File { mapping: mapping.clone(), source: source() })
+            .mapping;
+        let end_in_file =
+            |mapping: &Mapping| mapping.offset.saturating_add(mapping.end - mapping.start);
+        let (offset, end) =
+            (known.offset.min(mapping.offset), end_in_file(known).max(end_in_file(mapping)));
         known.start = known.start.saturating_sub(known.offset - offset);
         (known.offset, known.end) = (offset, known.start.saturating_add(end - offset));
         index

@@ -65,7 +65,14 @@ impl Supply {
     }
 
     /// Supplies what is missing for the kernel to walk `steps` by itself.
-    pub fn learn(&mut self, process: &Process, steps: &[Step], indexes: &mut Indexes, latest: u32, now: u64) {
+    pub fn learn(
+        &mut self,
+        process: &Process,
+        steps: &[Step],
+        indexes: &mut Indexes,
+        latest: u32,
+        now: u64,
+    ) {
         if self.last_number >= BlockKey::BINARIES - (1 << 17) {
             self.tables.withdraw_all();
             self.pool.clear();
@@ -76,8 +83,14 @@ impl Supply {
         for page in steps.chunk_by(|a, b| a.address / PAGE_BYTES == b.address / PAGE_BYTES) {
             let found = process.mappings.find(page[0].address);
             let Some(mapping) = found.filter(|mapping| is_walkable(mapping, now)) else { continue };
-            self.supply_rules(&mapping.module, mapping.file_offset(page[0].address).0 / PAGE_BYTES, indexes);
-            if used.len() < RANGES_PER_PROCESS as usize && used.iter().all(|m| m.start != mapping.start) {
+            self.supply_rules(
+                &mapping.module,
+                mapping.file_offset(page[0].address).0 / PAGE_BYTES,
+                indexes,
+            );
+            if used.len() < RANGES_PER_PROCESS as usize
+                && used.iter().all(|m| m.start != mapping.start)
+            {
                 used.push(mapping);
             }
         }
@@ -85,10 +98,18 @@ impl Supply {
     }
 
     /// A table holds only so many ranges: those in use now come first, then those that it had.
-    fn supply_ranges<'a>(&mut self, process: &'a Process, mut chosen: Vec<&'a Mapping>, latest: u32, now: u64) {
+    fn supply_ranges<'a>(
+        &mut self,
+        process: &'a Process,
+        mut chosen: Vec<&'a Mapping>,
+        latest: u32,
+        now: u64,
+    ) {
         let Some(image) = process.image else { return };
         let table = self.tables.get(process.pid).filter(|table| table.image() == image);
-        if table.is_some_and(|table| chosen.iter().all(|m| table.covers(m.start) && table.covers(m.end - 1))) {
+        if table.is_some_and(|table| {
+            chosen.iter().all(|m| table.covers(m.start) && table.covers(m.end - 1))
+        }) {
             return;
         }
         let before = table.into_iter().flat_map(|table| &table.ranges);
@@ -143,8 +164,12 @@ impl Supply {
             }
         }
         // The page that missed comes last, so that even the smallest pool keeps it.
-        for page in (first..first + self.pages_per_miss).filter(|&other| other != page).chain([page]) {
-            if let Some(key) = BlockKey::new(number, page).filter(|&key| !self.pool.has(key, revision)) {
+        for page in
+            (first..first + self.pages_per_miss).filter(|&other| other != page).chain([page])
+        {
+            if let Some(key) =
+                BlockKey::new(number, page).filter(|&key| !self.pool.has(key, revision))
+            {
                 self.pool.insert(key, revision, &rules_of_page(&rules, page * PAGE_BYTES));
             }
         }

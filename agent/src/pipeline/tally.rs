@@ -96,7 +96,13 @@ impl Tally {
         self.stacks.item_count() + 64 * (self.rows.len() + self.unrepaired.len())
     }
 
-    pub fn add(&mut self, stack: &mut Vec<LocationId>, end: End, context: u32, weights: Weights) -> Row {
+    pub fn add(
+        &mut self,
+        stack: &mut Vec<LocationId>,
+        end: End,
+        context: u32,
+        weights: Weights,
+    ) -> Row {
         let outcome = match end {
             End::Root => Outcome::Whole,
             End::Cut(cut) => Outcome::Truncated(cut),
@@ -104,7 +110,13 @@ impl Tally {
         self.add_row(stack, outcome, context, weights)
     }
 
-    fn add_row(&mut self, stack: &mut Vec<LocationId>, outcome: Outcome, context: u32, weights: Weights) -> Row {
+    fn add_row(
+        &mut self,
+        stack: &mut Vec<LocationId>,
+        outcome: Outcome,
+        context: u32,
+        weights: Weights,
+    ) -> Row {
         if let Outcome::Truncated(cut) = outcome {
             stack.push(self.places.note(&format!("{TRUNCATED_FRAME_PREFIX}{}]", cut.reason())));
         }
@@ -121,10 +133,12 @@ impl Tally {
         context: u32,
         weights: Weights,
     ) {
-        let tid = self.contexts.get_index(context as usize).map_or(0, |((_, context), _)| context.tid);
+        let tid =
+            self.contexts.get_index(context as usize).map_or(0, |((_, context), _)| context.tid);
         let thread = ThreadKey { generation: space.generation, tid };
         let stack = self.stacks.intern(stack);
-        *self.unrepaired.entry(Unrepaired { stack, context, cut, thread, last }).or_default() += weights;
+        *self.unrepaired.entry(Unrepaired { stack, context, cut, thread, last }).or_default() +=
+            weights;
         self.spaces.insert(space.generation, space);
     }
 

@@ -36,7 +36,12 @@ pub fn scope_of(target: &Target) -> Result<Scope> {
     }
 }
 
-pub fn start(target: &Target, marks: &Marks, processes: &mut Processes, files: Rlimit) -> Result<Started> {
+pub fn start(
+    target: &Target,
+    marks: &Marks,
+    processes: &mut Processes,
+    files: Rlimit,
+) -> Result<Started> {
     match target {
         Target::Command(words) => {
             let child = spawn(words, marks.clone(), files)?;
@@ -50,7 +55,10 @@ pub fn start(target: &Target, marks: &Marks, processes: &mut Processes, files: R
                 marks.set(pid, true);
                 processes.target(pid, None);
             }
-            Ok(Started { child: None, exits: pids.iter().map(|&pid| watch(pid)).collect::<Result<_>>()? })
+            Ok(Started {
+                child: None,
+                exits: pids.iter().map(|&pid| watch(pid)).collect::<Result<_>>()?,
+            })
         }
         Target::Cgroup(path) => {
             for pid in members_of_cgroup(path) {
@@ -65,7 +73,8 @@ pub fn start(target: &Target, marks: &Marks, processes: &mut Processes, files: R
 /// Every binary that is in use stays open. Returns the limit as it was.
 pub fn raise_file_limit() -> Rlimit {
     let before = rustix::process::getrlimit(Resource::Nofile);
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: before.maximum, ..before });
+    let _ =
+        rustix::process::setrlimit(Resource::Nofile, Rlimit { current: before.maximum, ..before });
     before
 }
 

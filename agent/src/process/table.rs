@@ -54,6 +54,14 @@ pub struct ProcessInfo {
     pub placement: Placement,
 }
 
+impl ProcessInfo {
+    /// That of the executable, or empty.
+    pub fn build_id(&self) -> String {
+        let id = self.executable.as_ref().and_then(|module| module.build_id());
+        id.map(ToString::to_string).unwrap_or_default()
+    }
+}
+
 /// One program in one process: an exec makes a new one.
 pub struct Process {
     pub pid: u32,

@@ -88,7 +88,13 @@ impl Donors {
 
     /// Adds the callers of `last` to `callers`, up to `limit` in all, and returns whether they
     /// reach a root.
-    pub fn complete(&self, thread: ThreadKey, mut last: Step, limit: usize, callers: &mut Vec<Step>) -> bool {
+    pub fn complete(
+        &self,
+        thread: ThreadKey,
+        mut last: Step,
+        limit: usize,
+        callers: &mut Vec<Step>,
+    ) -> bool {
         loop {
             let key = self.hasher.hash_one((thread, last));
             match self.newer.get(&key).or_else(|| self.older.get(&key)) {

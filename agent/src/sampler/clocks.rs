@@ -111,7 +111,7 @@ impl Clock {
             attributes.config = perf::PERF_COUNT_SW_CPU_CLOCK.into();
             attributes.__bindgen_anon_1.sample_period = period;
         }
-        attributes.sample_type = perf::PERF_SAMPLE_TIME;
+        attributes.sample_type = perf::PERF_SAMPLE_TIME.into();
         attributes.read_format = perf::PERF_FORMAT_TOTAL_TIME_RUNNING.into();
         attributes.clockid = libc::CLOCK_MONOTONIC;
         // At once: a mapped file must be opened while its process lives.
@@ -130,7 +130,8 @@ impl Clock {
         ] {
             set(&mut attributes, 1);
         }
-        let checked = |result| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) };
+        let checked =
+            |result| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) };
         let flags = perf::PERF_FLAG_FD_CLOEXEC.into();
         // SAFETY: the attributes state their own size, and the new descriptor is ours alone.
         let event = unsafe {

@@ -107,7 +107,8 @@ mod tests {
             ("7.0.0", "#1".into(), "fit"),
         ];
         for (release, build, expected) in cases {
-            let verdict = judge_kernel(release, &build, false).map_or_else(|u| u.cause, |_| "fit".into());
+            let verdict =
+                judge_kernel(release, &build, false).map_or_else(|u| u.cause, |_| "fit".into());
             assert!(verdict.contains(expected), "{release}: {verdict}");
             assert_eq!(judge_kernel(release, &build, true).is_ok(), expected != "too old");
         }

@@ -13,7 +13,7 @@ mod shared;
 mod side_band;
 
 pub use clocks::{Clocks, now};
-pub use fitness::{CHECKS, Check, Unfit, require_fit_host};
+pub use fitness::{CHECKS, Unfit, require_fit_host};
 pub use process_tables::ProcessTables;
 pub use programs::{Loaded, Marks, Plan, Programs, Scope};
 pub use record::Record;

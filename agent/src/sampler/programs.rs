@@ -15,8 +15,8 @@ use rootward_ebpf::settings::{MARKS_PER_VALUE, Settings, scope};
 use rootward_ebpf::tables::BLOCK_SLOTS;
 
 use super::btf::KernelTypes;
-use super::shared::Shared;
 use super::kernel_names::KernelNames;
+use super::shared::Shared;
 use super::{ProcessTables, RulePool, Unfit};
 use crate::limits::sampling::MAX_WAITING_THREADS;
 
@@ -111,12 +111,16 @@ impl Programs {
         let tables = (settings.walks != 0).then(|| {
             let tables = ProcessTables::new(share(&ebpf, "PROCESSES")?, share(&ebpf, "RANGES")?);
             let blocks = plan.rule_blocks.unwrap_or(BLOCK_SLOTS).max(1) as usize;
-            anyhow::Ok((tables, RulePool::new(share(&ebpf, "BLOCKS")?, share(&ebpf, "ROWS")?, blocks)))
+            anyhow::Ok((
+                tables,
+                RulePool::new(share(&ebpf, "BLOCKS")?, share(&ebpf, "ROWS")?, blocks),
+            ))
         });
         let (tables, marks) = (tables.transpose()?, Marks(Arc::new(share(&ebpf, "MARKS")?)));
         let records = ebpf.take_map("RECORDS").context("a map is missing")?.try_into()?;
         let counters = ebpf.take_map("COUNTERS").context("a map is missing")?.try_into()?;
-        let programs = Self { ebpf, kernel_names, counters, counted: Default::default(), unmapped_bytes };
+        let programs =
+            Self { ebpf, kernel_names, counters, counted: Default::default(), unmapped_bytes };
         Ok(Loaded { programs, records, timer, marks, tables })
     }
 
@@ -209,9 +213,11 @@ fn attach_to_scheduler(ebpf: &mut Ebpf, has_resume_tracepoint: bool) -> Result<(
         probe.load()?;
         // Compilers add a suffix to a function whose arguments they have changed.
         let names = ["finish_task_switch.isra.0", "finish_task_switch"];
-        probe.attach(names[0], 0).or_else(|_| probe.attach(names[1], 0)).map_err(|error| Unfit {
-            cause: format!("cannot watch the scheduler: {:#}", anyhow!(error)),
-            remedy: "Waits need a kernel with the tracepoint sched_exit_tp, or with kprobes",
+        probe.attach(names[0], 0).or_else(|_| probe.attach(names[1], 0)).map_err(|error| {
+            Unfit {
+                cause: format!("cannot watch the scheduler: {:#}", anyhow!(error)),
+                remedy: "Waits need a kernel with the tracepoint sched_exit_tp, or with kprobes",
+            }
         })?;
     }
     load_tracepoint(ebpf, "on_wakeup")?.attach("sched_wakeup")?;
@@ -246,9 +252,11 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
     if let Some(ProgramError::LoadError { io_error, verifier_log }) = error.downcast_ref() {
         let log = verifier_log.to_string();
         let statistics = ["processed ", "verification time", "stack depth"];
-        let mut lines = log.lines().rev().filter(|line| !statistics.iter().any(|s| line.starts_with(s)));
+        let mut lines =
+            log.lines().rev().filter(|line| !statistics.iter().any(|s| line.starts_with(s)));
         if let Some(reason) = lines.find(|line| !line.is_empty()) {
-            let cause = format!("the kernel's verifier rejected our program: {reason} ({io_error})");
+            let cause =
+                format!("the kernel's verifier rejected our program: {reason} ({io_error})");
             let remedy = "Please report this, with the output of `uname -a`";
             return Unfit { cause, remedy }.into();
         }

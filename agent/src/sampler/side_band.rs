@@ -36,7 +36,11 @@ pub fn decode(words: &[u64]) -> Option<(u64, Change)> {
         perf::PERF_RECORD_MMAP2 => {
             let &[_, ids, start, len, offset, _device, inode] = words.first_chunk()?;
             let ((pid, tid), path) = (halves(&ids), OsStr::from_bytes(text(9)?).into());
-            Change::Map { pid, tid, file: MappedFile { start, end: start + len, offset, inode, path } }
+            Change::Map {
+                pid,
+                tid,
+                file: MappedFile { start, end: start + len, offset, inode, path },
+            }
         }
         _ => return None,
     };

@@ -41,7 +41,8 @@ impl Indexes {
         }
         let key = (mapping.module.id, mapping.file_offset(address).0, is_exact);
         self.remembered.entry(key).or_insert_with(|| {
-            let index = load(&mut self.by_module, &mut self.loaded, &self.debug_files, &mapping.module);
+            let index =
+                load(&mut self.by_module, &mut self.loaded, &self.debug_files, &mapping.module);
             let found = index.zip(elf_address(mapping, address));
             found.map_or(Description::Unknown, |(index, address)| index.describe(address, is_exact))
         })

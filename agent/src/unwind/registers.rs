@@ -103,8 +103,10 @@ impl Registers {
         cfa: Option<u64>,
         memory: &mut impl Memory,
     ) -> Result<u64, Cut> {
-        let encoding = gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
-        let mut evaluation = gimli::Evaluation::new(EndianSlice::new(bytes, LittleEndian), encoding);
+        let encoding =
+            gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
+        let mut evaluation =
+            gimli::Evaluation::new(EndianSlice::new(bytes, LittleEndian), encoding);
         evaluation.set_max_iterations(MAX_EXPRESSION_STEPS);
         if let Some(cfa) = cfa {
             evaluation.set_initial_value(cfa);

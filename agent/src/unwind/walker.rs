@@ -36,7 +36,12 @@ struct Walker<'a, M> {
 }
 
 impl<M: Memory> Walker<'_, M> {
-    fn walk(&mut self, mut frame: Registers, limit: usize, steps: &mut Vec<Step>) -> Result<(), Cut> {
+    fn walk(
+        &mut self,
+        mut frame: Registers,
+        limit: usize,
+        steps: &mut Vec<Step>,
+    ) -> Result<(), Cut> {
         // Whether stated unwind information led to this frame, so that an odd end can be believed.
         let mut is_certain = false;
         let mut last: Option<&Mapping> = None;
@@ -94,7 +99,11 @@ impl<M: Memory> Walker<'_, M> {
         self.memory.word(frame.sp()).is_err()
     }
 
-    fn leave_undescribed(&mut self, frame: &Registers, mapping: &Mapping) -> Result<Registers, Cut> {
+    fn leave_undescribed(
+        &mut self,
+        frame: &Registers,
+        mapping: &Mapping,
+    ) -> Result<Registers, Cut> {
         let mut cut = match mapping.module.code {
             Code::Unreadable => Cut::UnreadableBinary,
             _ => Cut::NoUnwindInfo,
@@ -111,7 +120,8 @@ impl<M: Memory> Walker<'_, M> {
 
     fn root_just_above(&mut self, frame: &Registers) -> Option<Registers> {
         (0..WORDS_SEARCHED_FOR_A_ROOT).find_map(|word| {
-            let caller = Registers::returning(frame.sp().wrapping_add(8 * word), self.memory).ok()?;
+            let caller =
+                Registers::returning(frame.sp().wrapping_add(8 * word), self.memory).ok()?;
             let address = caller.step().address;
             let description = self.indexes.describe(self.mappings.find(address)?, address, false);
             (*description == Description::Root && self.is_caller(&caller)).then_some(caller)

@@ -85,8 +85,8 @@ impl InputArgs {
         }
         match (visited, starts.iter().min().zip(starts.iter().max())) {
             (1.., _) => filter.finish(),
-            (0, None) => bail!("none of the history's windows can be read"),
-            (0, Some((first, last))) => bail!(
+            (_, None) => bail!("none of the history's windows can be read"),
+            (_, Some((first, last))) => bail!(
                 "no profile lies in that time: the first starts at {first:.0}, the last at {last:.0}"
             ),
         }

@@ -1,15 +1,15 @@
 //! The TIME of `--since` and `--until`.
 
-use jiff::{Timestamp, Zoned, civil};
+use jiff::{Timestamp, ZonedDateTime, civil};
 
 pub fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
-    parse_at(text, &Zoned::now()).ok_or(
+    parse_at(text, &ZonedDateTime::now()).ok_or(
         "expected a time such as 10m (ago), 14:30, \"2026-03-04 14:30\" or 2026-03-04T14:30:00Z",
     )
 }
 
 /// A time without an offset is in the zone of `now`.
-fn parse_at(text: &str, now: &Zoned) -> Option<Timestamp> {
+fn parse_at(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
     let text = text.trim().to_ascii_lowercase();
     let local = |time: civil::DateTime| now.time_zone().to_timestamp(time).ok();
     let ago = |text: &str| {

@@ -68,7 +68,9 @@ fn assert_rules_agree(path: PathBuf, least_rows: usize) {
             let stop = end.min(start + (1 << 16));
             let rules = index.rules(start..stop);
             let ends = rules.iter().skip(1).map(|&(next, _)| next).chain([stop]);
-            for (&(first, rule), next) in rules.iter().zip(ends).filter(|((_, r), _)| *r != Rule::MISS) {
+            for (&(first, rule), next) in
+                rules.iter().zip(ends).filter(|((_, r), _)| *r != Rule::MISS)
+            {
                 // Neighbouring rows with one rule are joined, so look at both ends.
                 assert_same_caller(&mut index, if rows % 2 == 0 { first } else { next - 1 }, rule);
                 rows += 1;
