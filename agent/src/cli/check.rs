@@ -28,6 +28,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         // Without these, CPU profiles can still be taken.
         tell("waits", try_events(&args, &[Event::Wait, Event::Sched]))?;
     }
+    writeln!(io::stdout(), "This host {} be profiled.", if is_fit { "can" } else { "cannot" })?;
     Ok(if is_fit { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

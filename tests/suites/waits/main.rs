@@ -1,1 +1,15 @@
-//! End-to-end tests: waits.
+//! Time off the CPU: `--events wait,sched` and `rootward stacks`.
+
+mod accounts;
+mod kinds;
+mod stacks;
+
+use rootward_tests::{Recording, in_guest};
+
+/// Asserts that `nanos` is within `percent` of `seconds`. An emulated CPU takes its time to wake.
+#[track_caller]
+fn assert_near(nanos: i64, seconds: f64, percent: f64, recording: &Recording) {
+    let slack = seconds * percent / 100.0 + if in_guest() { 0.05 } else { 0.0 };
+    let found = nanos as f64 / 1e9;
+    assert!((found - seconds).abs() <= slack, "{found} s, not {seconds}\n{}", recording.describe());
+}

@@ -4,8 +4,11 @@ mod agent;
 mod formats;
 mod measure;
 mod page;
+mod profilers;
 mod reports;
+mod sampling;
 mod symbols;
+mod waits;
 
 use std::path::Path;
 
@@ -18,6 +21,8 @@ type Benchmark = fn(&Path) -> Result<String>;
 
 /// In the order of the page.
 const SECTIONS: &[(&str, Benchmark)] = &[
+    ("sampling", sampling::run),
+    ("waits", waits::run),
     ("agent", agent::run),
     ("symbols", symbols::run),
     ("formats", formats::run),

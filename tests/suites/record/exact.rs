@@ -1,0 +1,116 @@
+//! Programs whose true stack is known, from a cold start.
+
+use std::path::Path;
+
+use rootward_tests::{Record, Truth, Workload, in_guest};
+
+use crate::deep;
+
+fn assert_deep(program: &Path, depth: usize, flags: &[&str]) {
+    let recording = Record::new().args(flags).command(program, &[&depth.to_string(), "1.5"]).run();
+    recording.assert_exact(&deep(depth), 1.5);
+}
+
+#[test]
+fn host_split_shows_each_share_and_the_inlined_frame() {
+    let recording = Record::new().command(Workload::new("split.c").build(), &["2"]).run();
+    let all = recording.profile.count(|_| true) as f64;
+    for (function, percent) in [("half", 50.0), ("third", 30.0), ("fifth", 20.0)] {
+        let truth = Truth::main().then([function, "burn"]);
+        let found = recording.profile.count(|sample| truth.matches(sample)) as f64 / all * 100.0;
+        assert!((found - percent).abs() <= 3.0, "{function}: {found}\n{}", recording.describe());
+    }
+    let frames = recording.profile.samples.iter().flat_map(|sample| &sample.frames);
+    let fifth = frames.into_iter().find(|frame| frame.name == "fifth").unwrap();
+    assert!(fifth.inlined && fifth.file.ends_with("split.c") && fifth.line == 7, "{fifth:?}");
+}
+
+#[test]
+fn host_100_frames() {
+    assert_deep(&Workload::new("deep.c").build(), 100, &[]);
+}
+
+#[test]
+fn the_kernel_walks_900_frames() {
+    let program = Workload::new("deep.c").build();
+    let recording = Record::new().command(program, &["900", "2"]).run();
+    recording.assert_exact(&deep(900), 2.0);
+    let (walked, taken) = (recording.booked("finished_in_kernel"), recording.booked("taken"));
+    assert!(walked * 10 >= taken * if in_guest() { 3 } else { 9 }, "{}", recording.describe());
+}
+
+#[test]
+fn the_copy_path_serves_alone() {
+    let program = Workload::new("deep.c").build();
+    let recording = Record::new().args(["--no-kernel-walk"]).command(program, &["100", "1"]).run();
+    recording.assert_exact(&deep(100), 1.0);
+    let walked = recording.profile.count(|sample| sample.has("[exit]") || sample.has("[exec]"));
+    assert_eq!(recording.booked("finished_in_kernel"), walked, "{}", recording.describe());
+}
+
+#[test]
+fn host_100_frames_of_4_kib() {
+    assert_deep(&Workload::new("deep.c").flags(["-DFRAME_BYTES=4096"]).build(), 100, &[]);
+}
+
+#[test]
+fn four_thousand_frames_of_512_bytes() {
+    assert_deep(&Workload::new("deep.c").flags(["-DFRAME_BYTES=512"]).build(), 4000, &[]);
+}
+
+#[test]
+fn host_deeper_than_the_kernel_walks() {
+    assert_deep(&Workload::new("deep.c").build(), 6000, &["--max-depth", "10000"]);
+}
+
+#[test]
+fn host_static_binary_without_an_eh_frame_header() {
+    let flags = ["-static", "-Wl,--no-eh-frame-hdr"];
+    assert_deep(&Workload::new("deep.c").flags(flags).build(), 100, &[]);
+}
+
+#[test]
+fn host_only_debug_frame() {
+    let flags = ["-fno-asynchronous-unwind-tables"];
+    assert_deep(&Workload::new("deep.c").flags(flags).build(), 100, &[]);
+}
+
+#[test]
+fn host_frame_pointers_and_no_cfi() {
+    let flags = ["-g0", "-fno-asynchronous-unwind-tables", "-fno-omit-frame-pointer"];
+    assert_deep(&Workload::new("deep.c").flags(flags).build(), 100, &[]);
+}
+
+#[test]
+fn host_three_million_cfi_rows() {
+    assert_deep(&Workload::new("deep.c").with_source("many_rows.S").build(), 100, &[]);
+}
+
+#[test]
+fn host_cpp() {
+    let recording = Record::new().command(Workload::new("templates.cc").build(), &["1.5"]).run();
+    let repeat = [2, 1, 0].map(|n| format!("shop::repeat<{n}, shop::Job>"));
+    let truth = Truth::main().then(["shop::Till::total"]).then(repeat.iter().map(String::as_str));
+    recording.assert_exact(&truth.then(["shop::Job::operator()", "burn"]), 1.5);
+}
+
+#[test]
+fn host_rust() {
+    let recording = Record::new().command(Workload::new("generics.rs").build(), &["1.5"]).run();
+    let truth = Truth::main().library(1..=30).then(["generics::main"]);
+    let truth = truth.times("generics::descend", 20).then(["generics::Job::run", "generics::burn"]);
+    recording.assert_exact(&truth, 1.5);
+}
+
+#[test]
+fn many_threads_each_under_its_name() {
+    let recording = Record::new().command(Workload::new("threads.c").build(), &["40", "3"]).run();
+    recording.assert_exact(&Truth::thread().then(["work", "burn"]), 3.0);
+    let last = recording.profile.count(|sample| sample.label("thread") == "worker-39");
+    assert!(last > 0 || in_guest(), "{}", recording.describe());
+}
+
+#[test]
+fn host_a_pool_of_one_block_gives_no_wrong_frame() {
+    assert_deep(&Workload::new("deep.c").build(), 100, &["--rule-blocks", "1"]);
+}

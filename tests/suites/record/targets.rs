@@ -1,0 +1,85 @@
+//! Who is sampled, and when a recording ends.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::process::Command;
+
+use rootward_tests::{Cgroup, CommandExt, Record, Recording, Workload, scratch};
+
+use crate::deep;
+
+#[track_caller]
+fn assert_only_depth(recording: &Recording, depth: usize) {
+    let truth = deep(depth);
+    let right = recording.profile.count(|sample| truth.matches(sample));
+    let other = recording.profile.count(|sample| sample.has("burn") && !truth.matches(sample));
+    assert!(right > 0 && other == 0, "{}", recording.describe());
+}
+
+#[test]
+fn a_pid_with_its_children_and_no_stranger() {
+    let program = Workload::new("deep.c").build();
+    let _stranger = Command::new(&program).args(["9", "60"]).start();
+    let parent = Command::new("sh").args(["-c", "$0 5 60 & echo ready; wait"]).arg(&program).start();
+    parent.wait_for_output("ready");
+    assert_only_depth(&Record::new().args(["-d", "1s"]).pid(parent.pid()).run(), 5);
+    assert!(parent.status().is_none());
+}
+
+#[test]
+fn a_cgroup_with_those_below_it_and_no_stranger() {
+    let (program, cgroup) = (Workload::new("deep.c").build(), Cgroup::create());
+    let _stranger = Command::new(&program).args(["9", "60"]).start();
+    let recorder = Record::new().cgroup(cgroup.path()).start().sampling();
+    let unit = cgroup.child("web.service");
+    unit.command(&program).args(["5", "1"]).succeeds();
+    let recording = recorder.stop();
+    recording.assert_exact(&deep(5), 1.0);
+    assert_only_depth(&recording, 5);
+    assert!(recording.profile.count(|sample| sample.label("systemd_unit") == "web.service") > 0);
+}
+
+#[test]
+fn a_signal_ends_the_recording_and_what_it_has_is_written() {
+    let program = Workload::new("deep.c").build();
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        let script = "$0 5 0.2; echo done; exec sleep 60";
+        let recorder = Record::new().command("sh", &["-c", script, program.to_str().unwrap()]).start();
+        recorder.process.wait_for_output("done");
+        recorder.process.signal(signal);
+        assert_only_depth(&recorder.finish(), 5);
+    }
+}
+
+#[test]
+fn the_commands_status_is_passed_on() {
+    Record::new().command("sh", &["-c", "exit 7"]).start().finish_with(7);
+    Record::new().command("sh", &["-c", "kill -KILL $$"]).start().finish_with(128 + 9);
+}
+
+#[test]
+fn under_sudo_the_command_and_the_file_are_the_callers() {
+    const NOBODY: u32 = 65534;
+    let folder = scratch();
+    fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
+    let output = folder.path().join("mine.folded");
+    let record = Record::new().env("SUDO_UID", "65534").env("SUDO_GID", "65534");
+    let record = record.env("SUDO_USER", "nobody").args(["-o", output.to_str().unwrap()]);
+    let recording = record.command("sh", &["-c", "id -u; id -G"]).run();
+    assert_eq!(recording.output.stdout, "65534\n65534\n");
+    let status = fs::metadata(output).unwrap();
+    assert_eq!((status.uid(), status.gid()), (NOBODY, NOBODY));
+}
+
+#[test]
+fn a_full_ring_is_counted_and_reported() {
+    let target = Command::new(Workload::new("deep.c").build()).args(["900", "60"]).start();
+    let recorder = Record::new().args(["--ring-size", "65536"]).pid(target.pid()).start().sampling();
+    recorder.process.signal(libc::SIGSTOP);
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    recorder.process.signal(libc::SIGCONT);
+    let recording = recorder.stop();
+    let (lost, written) = (recording.booked("lost"), recording.profile.count(|_| true));
+    assert!(lost > 0 && lost + written == recording.booked("taken"), "{}", recording.describe());
+    assert!(recording.output.stderr.contains("ring buffer full"), "{}", recording.output);
+}

@@ -1,0 +1,182 @@
+//! Running Rootward, perf and samply on one command, and what each run cost and found.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use rootward_tests::{CommandExt, Profile, Running, scratch};
+use serde_json::Value;
+
+use super::measure::measure;
+use crate::setup;
+use crate::workspace::is_root;
+
+pub const FREQUENCY: &str = "997";
+const PARANOIA: &str = "/proc/sys/kernel/perf_event_paranoid";
+const ROOTS: [&str; 3] = ["_start", "clone", "clone3"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Profiler {
+    Rootward,
+    Perf,
+    Samply,
+}
+
+pub struct Profilers {
+    rootward: PathBuf,
+    samply: PathBuf,
+    paranoia: String,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub rooted_percent: f64,
+    pub cpu_seconds: f64,
+    pub peak_mib: f64,
+    /// Only Rootward walks stacks in the kernel.
+    pub warm_in_kernel_percent: f64,
+    pub wall_seconds: f64,
+}
+
+impl Profilers {
+    /// Lowers `perf_event_paranoid` until it is dropped, since samply does not start otherwise.
+    pub fn install(rootward: &Path) -> Result<Self> {
+        ensure!(is_root(), "profilers need root");
+        setup::debian_packages(&["linux-perf"])?;
+        let samply = setup::rust_program("samply", "0.13.1")?;
+        let paranoia = fs::read_to_string(PARANOIA)?;
+        fs::write(PARANOIA, paranoia.trim().parse::<i32>()?.min(1).to_string())?;
+        Ok(Self { rootward: rootward.to_owned(), samply, paranoia })
+    }
+
+    /// The command that records `words` into the folder that it runs in.
+    pub fn recorder(&self, profiler: Profiler, words: &[OsString]) -> Command {
+        let (program, flags): (&Path, _) = match profiler {
+            Profiler::Rootward => (&self.rootward, "-o out.pb.gz --summary-json books.json -F"),
+            Profiler::Perf => {
+                ("perf".as_ref(), "-N -e cpu-clock --call-graph dwarf,65528 -o perf.data -F")
+            }
+            Profiler::Samply => (&self.samply, "-s --unstable-presymbolicate -o out.json -r"),
+        };
+        let mut command = Command::new(program);
+        command.arg("record").args(flags.split(' ')).args([FREQUENCY, "--"]).args(words);
+        command.env_remove("DEBUGINFOD_URLS");
+        command
+    }
+
+    pub fn profile(&self, profiler: Profiler, words: &[OsString]) -> Result<Outcome> {
+        let folder = scratch();
+        let folder = folder.path();
+        let mut outcome = own_cost(&self.recorder(profiler, words).current_dir(folder).start())?;
+        match profiler {
+            Profiler::Rootward => read_rootward(folder, &mut outcome)?,
+            Profiler::Perf => read_perf(folder, &mut outcome)?,
+            Profiler::Samply => outcome.rooted_percent = rooted_in_samply(folder)?,
+        }
+        Ok(outcome)
+    }
+}
+
+impl Drop for Profilers {
+    fn drop(&mut self) {
+        if let Err(error) = fs::write(PARANOIA, &self.paranoia) {
+            eprintln!("Set {PARANOIA} back to {}: {error}", self.paranoia);
+        }
+    }
+}
+
+/// Leaves out the process's children, which `wait4` would not.
+fn own_cost(process: &Running) -> Result<Outcome> {
+    let (start, mut peak_kib) = (std::time::Instant::now(), 0.0);
+    while process.status().is_none() {
+        let status = fs::read_to_string(format!("/proc/{}/status", process.pid()))?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        peak_kib = peak.map_or(Ok(peak_kib), |peak| peak.trim().parse())?;
+        thread::sleep(Duration::from_millis(3));
+    }
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: the pointers are to live locals.
+    let failed = unsafe {
+        libc::clock_getcpuclockid(process.pid() as i32, &mut clock) != 0
+            || libc::clock_gettime(clock, &mut time) != 0
+    };
+    ensure!(!failed, "cannot read the profiler's CPU time");
+    process.wait().expect_code(0);
+    Ok(Outcome {
+        cpu_seconds: time.tv_sec as f64 + time.tv_nsec as f64 / 1e9,
+        peak_mib: peak_kib / 1024.0,
+        wall_seconds: start.elapsed().as_secs_f64(),
+        ..Outcome::default()
+    })
+}
+
+fn read_rootward(folder: &Path, outcome: &mut Outcome) -> Result<()> {
+    let books: Value = serde_json::from_slice(&fs::read(folder.join("books.json"))?)?;
+    let number = |path: &str| books.pointer(path).and_then(Value::as_f64).context(path.to_owned());
+    let rooted = Profile::read(folder.join("out.pb.gz")).count(|s| s.truncation().is_none());
+    outcome.rooted_percent = rooted as f64 / number("/taken")? * 100.0;
+    outcome.warm_in_kernel_percent =
+        number("/finished_in_kernel_warm")? / number("/taken_warm")? * 100.0;
+    let correction = number("/usage/unmapped_map_bytes")? - number("/usage/ring_bytes")?;
+    outcome.peak_mib += correction / f64::from(1 << 20);
+    Ok(())
+}
+
+fn is_root_frame(name: &str) -> bool {
+    let name = name.trim_start_matches("__GI_");
+    ROOTS.contains(&name) || ROOTS.contains(&name.trim_start_matches('_'))
+}
+
+fn read_perf(folder: &Path, outcome: &mut Outcome) -> Result<()> {
+    let script = "exec perf script --no-inline -F tid,ip,sym > stacks";
+    let cost = measure(Command::new("sh").args(["-c", script]).current_dir(folder))?;
+    outcome.cpu_seconds += cost.cpu_seconds;
+    outcome.peak_mib = outcome.peak_mib.max(cost.peak_mib);
+    let text = fs::read_to_string(folder.join("stacks"))?;
+    let stacks: Vec<_> = text.trim_end().split("\n\n").collect();
+    // perf may add an unknown frame after a root.
+    let is_rooted = |stack: &&&str| stack.split_whitespace().rev().take(3).any(is_root_frame);
+    outcome.rooted_percent =
+        stacks.iter().filter(is_rooted).count() as f64 / stacks.len() as f64 * 100.0;
+    Ok(())
+}
+
+fn rooted_in_samply(folder: &Path) -> Result<f64> {
+    let read = |name| anyhow::Ok(serde_json::from_slice::<Value>(&fs::read(folder.join(name))?)?);
+    let (profile, symbols) = (read("out.json")?, read("out.syms.json")?);
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let index = |value: &Value| value.as_u64().map(|number| number as usize);
+    let mut roots = HashMap::<_, Vec<_>>::new();
+    for library in list(&symbols["data"]) {
+        for symbol in list(&library["symbol_table"]) {
+            let name = index(&symbol["symbol"]).and_then(|at| symbols["string_table"][at].as_str());
+            if let (Some(start), Some(size)) = (index(&symbol["rva"]), index(&symbol["size"]))
+                && name.is_some_and(is_root_frame)
+            {
+                roots.entry(library["debug_name"].clone()).or_default().push(start..=start + size);
+            }
+        }
+    }
+    let (mut rooted, mut all) = (0, 0);
+    for thread in list(&profile["threads"]) {
+        let is_rooted = |stack: &Value| {
+            let caller = |&at: &usize| index(&thread["stackTable"]["prefix"][at]);
+            let outermost = std::iter::successors(index(stack), caller).last()?;
+            let frame = index(&thread["stackTable"]["frame"][outermost])?;
+            let function = index(&thread["frameTable"]["func"][frame])?;
+            let resource = index(&thread["funcTable"]["resource"][function])?;
+            let library = &profile["libs"][index(&thread["resourceTable"]["lib"][resource])?];
+            let address = index(&thread["frameTable"]["address"][frame])?;
+            Some(roots.get(&library["debugName"])?.iter().any(|root| root.contains(&address)))
+        };
+        for stack in list(&thread["samples"]["stack"]) {
+            all += 1;
+            rooted += u32::from(is_rooted(&stack) == Some(true));
+        }
+    }
+    Ok(f64::from(rooted) / f64::from(all) * 100.0)
+}
