@@ -17,6 +17,13 @@ use crate::workspace::{root, shell};
 
 const ALL: [Profiler; 3] = [Profiler::Rootward, Profiler::Perf, Profiler::Samply];
 const ROUNDS: usize = 7;
+const PYTHON: &str = r#"
+import json, re, time, zlib
+while time.process_time() < 5:
+    text = json.dumps([{"id": n, "name": f"item {n}"} for n in range(5000)], indent=1)
+    re.findall(r"item (\d+)", zlib.decompress(zlib.compress(text.encode())).decode())
+    json.loads(text)
+"#;
 
 pub fn run(rootward: &Path) -> Result<String> {
     setup::debian_packages(&["g++", "openssl", "python3"])?;
@@ -77,17 +84,14 @@ fn programs() -> Result<Vec<(&'static str, Vec<OsString>)>> {
         words.extend(features.split(' ').map(|name| format!("--cfg=feature={name:?}").into()));
         [words, vec![library.clone().into()]].concat()
     };
-    let on = |mut words: Vec<OsString>, source: &str| {
-        words.push(root().join("tests/workloads").join(source).into());
-        words
-    };
+    let regex = root().join("tests/workloads/regex.cc");
     let everything = "no_std decoder encoder block_encoder op_code_info instr_info gas intel masm nasm fast_fmt code_asm";
     let deep = Workload::new("deep.c");
     Ok(vec![
         ("rustc checking", rustc("--emit=metadata", everything)),
         ("rustc optimizing", rustc("-O -Ccodegen-units=1", "no_std decoder intel")),
-        ("g++ on `<regex>`", on(words("g++", "-O2 -c"), "regex.cc")),
-        ("CPython", on(words("/usr/bin/python3", "-B"), "text_work.py")),
+        ("g++ on `<regex>`", [words("g++", "-O2 -c"), vec![regex.into()]].concat()),
+        ("CPython", [words("/usr/bin/python3", "-c"), vec![PYTHON.into()]].concat()),
         ("`openssl speed`", words("openssl", "speed -seconds 1 -bytes 8192 sha256 aes-128-cbc rsa2048")),
         ("900 frames", words(deep.build(), "900 2")),
         ("100 frames of 4 KiB", words(deep.flags(["-DFRAME_BYTES=4096"]).build(), "100 2")),
