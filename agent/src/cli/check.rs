@@ -5,8 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::push::{PushArgs, or_usage_error};
 use crate::pipeline::{self, Event, Options, Target};
 use crate::sampler::CHECKS;
+use crate::ship;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,9 +18,12 @@ pub struct Args {
     /// Also give the number of instructions that the verifier went through for each program
     #[arg(short, long)]
     verbose: bool,
+    #[command(flatten)]
+    push: PushArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let clients = or_usage_error(args.push.clients());
     let mut is_fit = true;
     for check in CHECKS {
         is_fit &= tell(check.name, (check.run)(args.allow_unsafe_kernel).map_err(Into::into))?;
@@ -29,6 +34,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         tell("waits", try_events(&args, &[Event::Wait, Event::Sched]))?;
     }
     writeln!(io::stdout(), "This host {} be profiled.", if is_fit { "can" } else { "cannot" })?;
+    for (client, outcome) in clients.iter().zip(ship::probe(&clients)?) {
+        let name = format!("push to {}", client.destination);
+        is_fit &= tell(&name, outcome.map(|()| "it took a profile of one sample".into()))?;
+    }
     Ok(if is_fit { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

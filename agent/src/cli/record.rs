@@ -14,14 +14,17 @@ use rustix::process::{Pid, Signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::output::{Output, OutputArgs};
+use super::push::{LabelArgs, PushArgs, or_usage_error};
 use super::summary;
 use super::symbolize::SymbolArgs;
 use super::target::TargetArgs;
 use crate::atomic_file::AtomicFile;
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
 use crate::pipeline::{Caller, Event, Options, Pipeline, Target, Tuning};
+use crate::profile::Profile;
 use crate::profile::ops::COMMAND_RUN;
 use crate::report::printable;
+use crate::ship::{self, Client, Labeling};
 use crate::symbolize::Symbolizer;
 
 const DEFAULT_OUTPUT: &str = "rootward.pb.gz";
@@ -73,6 +76,10 @@ pub struct Args {
     #[arg(trailing_var_arg = true, required_unless_present = "target", conflicts_with = "target",
           value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    push: PushArgs,
+    #[command(flatten)]
+    labels: LabelArgs,
 }
 
 fn duration(text: &str) -> Result<Duration> {
@@ -108,6 +115,8 @@ impl Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let options = args.options();
     options.require_sample_type(args.output.sample_type.as_deref())?;
+    let (clients, labeling) =
+        (or_usage_error(args.push.clients()), or_usage_error(args.labels.labeling()));
     let outputs = args.output.create(Some(DEFAULT_OUTPUT))?;
     let books_file = args.summary_json.as_deref().map(AtomicFile::create).transpose()?;
     if let Some(caller) = Caller::behind_sudo() {
@@ -145,6 +154,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if child.is_some() && has_ended {
         window.profile.add_comment(COMMAND_RUN);
     }
+    labeling.stamp(&mut window.profile);
     let written: Vec<_> =
         outputs.iter().map(|output| (output.path().to_owned(), output.format())).collect();
     // One file that fails must not cost the others.
@@ -154,7 +164,26 @@ pub fn run(args: Args) -> Result<ExitCode> {
         file.commit(|out| Ok(serde_json::to_writer_pretty(out, &window.books)?))?;
     }
     note(&summary::of(&window, &options, args.output.sample_type.as_deref(), &written)?);
-    child.map_or(Ok(ExitCode::SUCCESS), |child| exit_code(child, has_ended))
+    let code = child.map_or(Ok(ExitCode::SUCCESS), |child| exit_code(child, has_ended))?;
+    let is_pushed = clients.is_empty() || push(&clients, &window.profile, &labeling)?;
+    Ok(if is_pushed || code != ExitCode::SUCCESS { code } else { ExitCode::FAILURE })
+}
+
+/// Returns whether every collector took the profile.
+fn push(clients: &[Arc<Client>], profile: &Profile, labeling: &Labeling) -> Result<bool> {
+    // The files are safe now, so Ctrl-C need not wait for a collector that hangs.
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))?;
+    }
+    let outcomes = ship::push(clients, profile, labeling)?;
+    for (client, outcome) in clients.iter().zip(&outcomes) {
+        let destination = &client.destination;
+        note(&match outcome {
+            Ok(()) => format!("Pushed to {destination}."),
+            Err(cause) => format!("rootward: cannot push to {destination}: {cause}"),
+        });
+    }
+    Ok(outcomes.iter().all(Result::is_ok))
 }
 
 /// The terminal may have hung up, and the profile must be written all the same.

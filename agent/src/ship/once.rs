@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail, ensure};
 
 use super::protocol::Verdict;
 use super::series::named_location;
@@ -74,10 +74,9 @@ async fn send(
         while let Err(failure) = client.send(body.clone(), patience).await {
             let may_pass = ![Verdict::Misconfigured, Verdict::Rejected].contains(&failure.verdict);
             let Some(&pause) = pauses.next().filter(|_| may_pass) else {
-                let (destination, all) = (&client.destination, requests.len());
-                let part =
-                    if sent > 0 { format!(" after {sent} of {all} requests") } else { "".into() };
-                return Err(anyhow!("cannot push to {destination}{part}: {}", failure.message));
+                let all = requests.len();
+                ensure!(sent == 0, "after {sent} of {all} requests: {}", failure.message);
+                bail!(failure.message);
             };
             tokio::time::sleep(failure.retry_after.unwrap_or(pause).clamp(pause, patience)).await;
         }

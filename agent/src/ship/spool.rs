@@ -76,9 +76,8 @@ impl Spool {
     fn take_stock(&self) -> io::Result<()> {
         for file in atomic_file::finished_files(&self.folder)? {
             let number = file.name.strip_suffix(EXTENSION).and_then(|number| number.parse().ok());
-            if let Some(number @ ..u64::MAX) =
-                number.filter(|&number| file_name(number) == file.name)
-            {
+            let is_ours = |&number: &u64| number < u64::MAX && file_name(number) == file.name;
+            if let Some(number) = number.filter(is_ours) {
                 let age = file.metadata.modified()?.elapsed().unwrap_or_default();
                 self.insert(number, file.metadata.len(), age, None);
             }
