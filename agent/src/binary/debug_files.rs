@@ -27,19 +27,23 @@ impl DebugFiles {
     }
 
     pub fn find(&self, binary: &Binary) -> Option<Binary> {
-        let by_id = binary.build_id().and_then(|id| self.find_by_id(id, binary.root()));
-        by_id.or_else(|| find_by_link(binary))
+        let by_id = binary.build_id().into_iter().flat_map(|id| self.with_id(id, binary.root()));
+        richest(by_id.chain(std::iter::once_with(|| find_by_link(binary)).flatten()))
     }
 
     pub fn find_by_id(&self, id: &BuildId, root: Option<&Arc<Root>>) -> Option<Binary> {
+        richest(self.with_id(id, root))
+    }
+
+    fn with_id<'a>(&'a self, id: &BuildId, root: Option<&'a Arc<Root>>) -> impl Iterator<Item = Binary> {
         let text = id.to_string();
         let in_tree = format!(".build-id/{}/{}.debug", &text[..2], &text[2..]);
         // The second is how debuginfod's clients keep files.
         let names = [in_tree.clone(), format!("{text}/debuginfo"), format!("{text}.debug")];
         let on_host = (self.folders.iter())
-            .flat_map(|folder| names.iter().map(|name| (&self.host, folder.join(name))));
+            .flat_map(move |folder| names.clone().map(|name| (&self.host, folder.join(name))));
         let in_root = root.map(|root| (root, Path::new(SYSTEM_FOLDER).join(&in_tree)));
-        on_host.chain(in_root).find_map(|(root, path)| open_with_id(root, &path, id))
+        on_host.chain(in_root).filter_map(move |(root, path)| open_with_id(root, &path, id))
     }
 
     /// The file into which dwz moved what `debug` shares with others.
@@ -64,6 +68,12 @@ impl DebugFiles {
         let mut unpacked = lzma_rust2::XzReader::new(packed, false).take(MAX_MINI_DEBUG_INFO_BYTES);
         Binary::in_memory(".gnu_debugdata", |file| io::copy(&mut unpacked, file).map(drop)).ok()
     }
+}
+
+/// The first that has DWARF, or else the first.
+fn richest(mut files: impl Iterator<Item = Binary>) -> Option<Binary> {
+    let first = files.next()?;
+    if first.has_dwarf() { Some(first) } else { files.find(Binary::has_dwarf).or(Some(first)) }
 }
 
 fn open_with_id(root: &Arc<Root>, path: &Path, id: &BuildId) -> Option<Binary> {
@@ -96,7 +106,7 @@ fn find_by_link(binary: &Binary) -> Option<Binary> {
         .iter()
         .filter_map(|folder| Binary::open(root, &folder.join(&name)).ok())
         // A link may lead back to the stripped file itself.
-        .filter(|found| found.has_section(".debug_info") || !found.has_section(".gnu_debuglink"))
+        .filter(|found| found.has_dwarf() || !found.has_section(".gnu_debuglink"))
         .find(matches)
 }
 

@@ -186,6 +186,18 @@ impl Binary {
         self.loaded().filter_map(|(segment, is_code)| is_code.then_some(segment))
     }
 
+    /// The address of the first segment.
+    pub fn base(&self) -> u64 {
+        self.loaded().next().map_or(0, |(segment, _)| segment.address)
+    }
+
+    /// The lowest address of an instruction. A segment of code may start with the file's headers.
+    pub fn code_start(&self) -> u64 {
+        let code =
+            (self.sections.iter()).filter(|s| s.sh_flags.get(LE).0 & elf::SHF_EXECINSTR.0 != 0);
+        code.map(|section| section.sh_addr.get(LE)).min().unwrap_or(0).max(1)
+    }
+
     pub fn is_code(&self, address: u64) -> bool {
         self.code().any(|segment| address.wrapping_sub(segment.address) < segment.size)
     }
@@ -237,6 +249,10 @@ impl Binary {
 
     pub fn has_section(&self, name: &str) -> bool {
         self.header(name).is_some_and(|header| header.sh_type.get(LE) != elf::SHT_NOBITS)
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        self.has_section(".debug_info")
     }
 
     pub fn section(&self, name: &str) -> Option<Section> {

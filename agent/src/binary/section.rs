@@ -1,33 +1,40 @@
 //! A section's bytes, read or inflated a page at a time as they are needed.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD};
-
-use super::{Bytes, ElfAddress};
+use super::inflate::Inflater;
+use super::{Allowance, Bytes, ElfAddress};
 
 pub(super) const PAGE_BYTES: usize = 8 << 10;
+/// The table of pages is itself made a group at a time, so that a huge section costs nothing.
+const GROUP_PAGES: usize = 256;
+
+type Group = [OnceCell<Box<[u8]>>; GROUP_PAGES];
 
 #[derive(Default)]
 pub struct Section {
     pub address: ElfAddress,
     len: usize,
-    pages: Vec<OnceCell<Box<[u8]>>>,
-    loaded_pages: Cell<usize>,
+    groups: Vec<OnceCell<Box<Group>>>,
+    loaded: RefCell<Vec<usize>>,
+    /// A compressed section cannot go back cheaply, so it keeps all that it inflates from here on.
+    first_kept: usize,
     origin: Option<Origin>,
+    allowance: Option<Arc<Allowance>>,
 }
 
 enum Origin {
     Plain(FilePart),
-    Compressed(RefCell<Box<dyn Read + Send>>),
+    Compressed(RefCell<Inflater>),
 }
 
 /// Reads part of a file without moving the file's shared position.
+#[derive(Clone)]
 pub(super) struct FilePart {
     pub file: Arc<File>,
     pub range: Range<u64>,
@@ -48,22 +55,20 @@ impl Section {
     }
 
     pub(super) fn compressed(part: FilePart, method: u32, len: usize) -> Option<Self> {
-        let input = BufReader::with_capacity(32 << 10, part);
-        let stream: Box<dyn Read + Send> = if method == ELFCOMPRESS_ZLIB.0 {
-            Box::new(flate2::bufread::ZlibDecoder::new(input))
-        } else if method == ELFCOMPRESS_ZSTD.0 {
-            Box::new(ZstdFrames { input, decoder: ruzstd::decoding::FrameDecoder::new() })
-        } else {
-            return None;
-        };
-        // Inflating is far faster into a large buffer.
-        let stream = Box::new(BufReader::with_capacity(len.min(128 << 10), stream));
-        Some(Self::new(len, ElfAddress(0), Origin::Compressed(RefCell::new(stream))))
+        let inflater = RefCell::new(Inflater::new(part, method, len)?);
+        Some(Self::new(len, ElfAddress(0), Origin::Compressed(inflater)))
     }
 
     fn new(len: usize, address: ElfAddress, origin: Origin) -> Self {
-        let pages = vec![OnceCell::new(); len.div_ceil(PAGE_BYTES)];
-        Self { address, len, pages, loaded_pages: Cell::new(0), origin: Some(origin) }
+        let groups = vec![OnceCell::new(); len.div_ceil(PAGE_BYTES * GROUP_PAGES)];
+        let (loaded, origin) = (RefCell::default(), Some(origin));
+        Self { address, len, groups, loaded, first_kept: 0, origin, allowance: None }
+    }
+
+    /// Reads fail once its pages would exceed `allowance`.
+    pub fn within(mut self, allowance: &Arc<Allowance>) -> Self {
+        self.allowance = Some(allowance.clone());
+        self
     }
 
     pub fn len(&self) -> usize {
@@ -76,38 +81,60 @@ impl Section {
 
     /// The memory that [`Self::release`] would free.
     pub fn releasable_bytes(&self) -> usize {
-        if self.is_compressed() { 0 } else { self.loaded_pages.get() * PAGE_BYTES }
+        if self.is_compressed() { 0 } else { self.loaded.borrow().len() * PAGE_BYTES }
     }
 
-    /// A compressed section keeps what it has inflated, since it cannot go back.
     pub fn is_compressed(&self) -> bool {
         matches!(self.origin, Some(Origin::Compressed(_)))
     }
 
+    /// Frees what can be read again cheaply.
     pub fn release(&mut self) {
-        if self.releasable_bytes() > 0 {
-            self.pages.fill(OnceCell::new());
-            self.loaded_pages.set(0);
+        if !self.is_compressed() {
+            self.free_before(usize::MAX);
+            self.groups.fill(OnceCell::new());
         }
     }
 
-    /// None past the end, or if the file is damaged or has shrunk.
+    /// Says that reading goes on from `offset`, and frees what lies before. With rising offsets,
+    /// a compressed section of any size is inflated once, in little memory.
+    pub fn move_to(&mut self, offset: usize) {
+        let page = offset / PAGE_BYTES;
+        if page != self.first_kept {
+            self.free_before(if page < self.first_kept { usize::MAX } else { page });
+            self.first_kept = page;
+        }
+    }
+
+    fn free_before(&mut self, end: usize) {
+        for index in self.loaded.get_mut().extract_if(.., |index| *index < end) {
+            if let Some(group) = self.groups[index / GROUP_PAGES].get_mut() {
+                group[index % GROUP_PAGES].take();
+            }
+            self.allowance.iter().for_each(|allowance| allowance.give_back(PAGE_BYTES));
+        }
+    }
+
+    fn slot(&self, index: usize) -> Option<&OnceCell<Box<[u8]>>> {
+        let group = self.groups.get(index / GROUP_PAGES)?;
+        let empty = || Box::new([const { OnceCell::new() }; GROUP_PAGES]);
+        Some(&group.get_or_init(empty)[index % GROUP_PAGES])
+    }
+
+    /// None past the end or the allowance, or if the file is damaged or has shrunk.
     pub(super) fn page(&self, index: usize) -> Option<&[u8]> {
-        let page = self.pages.get(index)?;
+        let page = self.slot(index)?;
         if page.get().is_none() {
             match self.origin.as_ref()? {
                 Origin::Plain(FilePart { file, range }) => {
-                    let offset = range.start + (index * PAGE_BYTES) as u64;
-                    self.fill(index, |buffer| file.read_exact_at(buffer, offset))?;
+                    self.fill(index, |page, at| file.read_exact_at(page, range.start + at as u64))?;
                 }
-                Origin::Compressed(stream) => {
-                    for next in self.loaded_pages.get()..=index {
-                        let filled =
-                            self.fill(next, |buffer| stream.borrow_mut().read_exact(buffer));
-                        if filled.is_none() {
-                            *stream.borrow_mut() = Box::new(io::empty());
-                            return None;
-                        }
+                Origin::Compressed(inflater) => {
+                    let mut inflater = inflater.borrow_mut();
+                    let next = inflater.position().div_ceil(PAGE_BYTES);
+                    let first = self.first_kept.max(if next <= index { next } else { 0 });
+                    for index in first.min(index)..=index {
+                        self.fill(index, |page, at| inflater.read_exact_at(page, at))?;
                     }
                 }
             }
@@ -115,29 +142,25 @@ impl Section {
         page.get().map(|page| &**page)
     }
 
-    fn fill(&self, index: usize, read: impl FnOnce(&mut [u8]) -> io::Result<()>) -> Option<()> {
-        let mut page = vec![0; PAGE_BYTES.min(self.len - index * PAGE_BYTES)];
-        read(&mut page).ok()?;
-        self.loaded_pages.set(self.loaded_pages.get() + 1);
-        self.pages[index].set(page.into()).ok()
+    fn fill(
+        &self,
+        index: usize,
+        read: impl FnOnce(&mut [u8], usize) -> io::Result<()>,
+    ) -> Option<()> {
+        let (slot, offset) = (self.slot(index)?, index * PAGE_BYTES);
+        if slot.get().is_some() {
+            return Some(());
+        }
+        let mut page = vec![0; PAGE_BYTES.min(self.len.checked_sub(offset)?)];
+        read(&mut page, offset).ok()?;
+        self.allowance.as_ref().map_or(Some(()), |allowance| allowance.take(PAGE_BYTES))?;
+        self.loaded.borrow_mut().push(index);
+        slot.set(page.into()).ok()
     }
 }
 
-/// lld and mold compress a section in parts, each a zstd frame of its own.
-struct ZstdFrames {
-    input: BufReader<FilePart>,
-    decoder: ruzstd::decoding::FrameDecoder,
-}
-
-impl Read for ZstdFrames {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let strategy = || ruzstd::decoding::BlockDecodingStrategy::UptoBlocks(1);
-        while self.decoder.can_collect() == 0 {
-            if self.decoder.is_finished() {
-                self.decoder.init(&mut self.input).map_err(io::Error::other)?;
-            }
-            self.decoder.decode_blocks(&mut self.input, strategy()).map_err(io::Error::other)?;
-        }
-        self.decoder.read(buffer)
+impl Drop for Section {
+    fn drop(&mut self) {
+        self.free_before(usize::MAX);
     }
 }

@@ -99,7 +99,7 @@ impl Args {
             max_depth: self.max_depth,
             repair: !self.no_repair,
             threads: self.threads.clone(),
-            debug_dirs: self.symbols.options().debug_dirs,
+            debug_dirs: self.symbols.options().folders(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
             max_window_frames: usize::MAX,
             tuning: Tuning {

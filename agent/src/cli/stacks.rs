@@ -36,7 +36,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         events: vec![Event::Cpu, Event::Wait, Event::Sched],
         repair: false,
         notes_threads: true,
-        debug_dirs: args.symbols.options().debug_dirs,
+        debug_dirs: args.symbols.options().folders(),
         allow_unsafe_kernel: args.allow_unsafe_kernel,
         ..Options::new(Target::Processes(args.pids.clone()), 999)
     })?;

@@ -1,27 +1,72 @@
-//! `rootward symbolize`.
+//! `rootward symbolize`, and the flags that say where debug files are.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use crate::symbolize::Options;
+use anyhow::{Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::output::OutputArgs;
+use crate::format;
+use crate::symbolize::{Options, Symbolizer};
 
 /// For every subcommand that names frames.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct SymbolArgs {
     /// Look for debug files in this folder too, by build id (repeatable)
-    #[arg(long = "debug-dir", value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+    #[arg(long = "debug-dir", value_name = "DIR", value_hint = clap::ValueHint::DirPath, value_parser = folder)]
     debug_dirs: Vec<PathBuf>,
+    /// The longest wait for the servers of DEBUGINFOD_URLS; the agent never waits
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = humantime::parse_duration)]
+    debuginfod_timeout: Duration,
 }
 
 impl SymbolArgs {
     pub fn options(&self) -> Options {
-        Options { debug_dirs: self.debug_dirs.clone() }
+        Options::new(self.debug_dirs.clone(), self.debuginfod_timeout)
     }
 }
 
-#[derive(clap::Args)]
-pub struct Args {}
+fn folder(path: &str) -> Result<PathBuf> {
+    ensure!(std::fs::metadata(path)?.is_dir(), "it is not a folder");
+    Ok(path.into())
+}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`symbolize` is not built yet")
+#[derive(clap::Args)]
+#[command(mut_arg("paths", |output| output.required(true)))]
+pub struct Args {
+    /// A pprof profile whose mappings have build ids
+    #[arg(value_hint = clap::ValueHint::FilePath)]
+    file: PathBuf,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+    #[command(flatten)]
+    output: OutputArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let outputs = args.output.create(None)?;
+    let mut profile = format::read_file(&args.file)?;
+    ensure!(
+        profile.mappings.len() > 0 || profile.samples.is_empty(),
+        "{} has no addresses to name: give a pprof profile, as `record -o FILE.pb.gz` writes",
+        args.file.display()
+    );
+    let style = ProgressStyle::with_template("Naming frames {bar:30} {pos}/{len}")?;
+    let bar = ProgressBar::no_length().with_style(style);
+    let renaming = Symbolizer::new(args.symbols.options()).improve(&mut profile, &|done, all| {
+        bar.set_length(all as u64);
+        bar.set_position(done as u64);
+    });
+    bar.finish_and_clear();
+    let advice = renaming.naming.advice(&profile).unwrap_or_default();
+    // This leaves out the names that were replaced.
+    profile = profile.select(0..profile.samples.len());
+    outputs.into_iter().try_for_each(|output| output.write(&profile))?;
+    let (improved, lacking) = (renaming.improved, renaming.lacking);
+    eprint!(
+        "Found more about {improved} of the {lacking} addresses that had no source line.\n{advice}"
+    );
+    Ok(ExitCode::SUCCESS)
 }

@@ -77,14 +77,6 @@ impl FrameIndex {
         scan::ends_in_call(self.binary.read(ElfAddress(address.wrapping_sub(7)), &mut [0; 7]))
     }
 
-    /// The extent of the function, if its unwind information tells.
-    pub fn function_around(&self, ElfAddress(address): ElfAddress) -> Option<Range<u64>> {
-        self.sources.iter().find_map(|source| match source {
-            Source::Go(_) => None,
-            Source::Cfi(cfi) => cfi.function_around(address),
-        })
-    }
-
     /// The kernel's rules for `addresses`: each holds until the next, and the first starts there.
     pub fn rules(&mut self, addresses: Range<u64>) -> Vec<(u64, Rule)> {
         self.trim();

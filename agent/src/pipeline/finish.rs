@@ -100,6 +100,7 @@ impl RawWindow {
         drop(tally);
         super::collector::return_freed_memory();
         let naming = symbolizer.name_locations(&mut profile, &sources, progress);
+        books.incidents.extend(&naming.incidents);
         Window { profile, books, naming, threads }
     }
 }

@@ -8,5 +8,5 @@ mod table;
 
 pub use model::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
 pub use table::{
-    FunctionId, Id, LabelsId, LinesId, LocationId, MappingId, Slices, StackId, StringId,
+    FunctionId, Id, LabelsId, LinesId, LocationId, MappingId, Slices, StackId, StringId, Strings,
 };

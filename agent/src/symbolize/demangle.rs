@@ -21,11 +21,12 @@ const COPY_SUFFIXES: [&str; 11] = [
 ];
 
 pub fn demangle(symbol: &str) -> Cow<'_, str> {
-    let symbol = without_suffixes(symbol);
+    // glibc calls its own functions by such aliases.
+    let symbol = without_suffixes(symbol.strip_prefix("__GI_").unwrap_or(symbol));
     let mut name = Capped(String::new());
     let outcome = if !symbol.starts_with("_Z") && !symbol.starts_with("_R") {
         return symbol.into();
-    } else if let Some(rust) = as_rust(symbol) {
+    } else if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
         write!(name, "{rust:#}")
     } else if let Ok(cpp) = cpp_demangle::Symbol::new(symbol) {
         cpp.structured_demangle(&mut name, &cpp_demangle::DemangleOptions::new().no_return_type())
@@ -37,10 +38,6 @@ pub fn demangle(symbol: &str) -> Cow<'_, str> {
         Err(_) if name.is_full() => (name.0 + "…").into(),
         Err(_) => symbol.into(),
     }
-}
-
-fn as_rust(symbol: &str) -> Option<rustc_demangle::Demangle<'_>> {
-    rustc_demangle::try_demangle(symbol).ok()
 }
 
 fn without_suffixes(symbol: &str) -> &str {

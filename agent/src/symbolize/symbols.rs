@@ -5,18 +5,29 @@ use std::io::{BufReader, Read};
 
 use crate::binary::Binary;
 
-const SYMBOL_BYTES: usize = 24;
+pub const SYMBOL_BYTES: usize = 24;
 const STT_NOTYPE: u8 = 0;
 const STT_FUNC: u8 = 2;
 const STT_GNU_IFUNC: u8 = 10;
 const STB_LOCAL: u8 = 0;
 /// So many other names of one function are compared with the best so far.
 const MAX_ALIASES: usize = 8;
+const KEPT_BYTES: usize = 512 << 10;
 
 #[derive(Clone, Copy)]
 pub enum Table {
     Full,
     Dynamic,
+}
+
+impl Table {
+    /// Those of the symbols and of their names.
+    fn sections(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Full => (".symtab", ".strtab"),
+            Self::Dynamic => (".dynsym", ".dynstr"),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -36,10 +47,8 @@ pub fn find(
     function_start: &dyn Fn(u64) -> Option<u64>,
     found: &mut dyn FnMut(usize, &str),
 ) -> Option<()> {
-    let (symbols, strings) = match table {
-        Table::Full => (".symtab", ".strtab"),
-        Table::Dynamic => (".dynsym", ".dynstr"),
-    };
+    addresses.first()?;
+    let (symbols, strings) = table.sections();
     let mut strings = file.section(strings)?;
     // Each symbol is noted at the first address at or after its start.
     let mut nearest = vec![smallvec::SmallVec::<[Symbol; 1]>::new(); addresses.len()];
@@ -66,7 +75,9 @@ pub fn find(
             };
             let best = aliases.iter().filter_map(named).min();
             current = best.map(|(_, name)| (first.start, size, name));
-            strings.release();
+            if strings.releasable_bytes() > KEPT_BYTES {
+                strings.release();
+            }
         }
         if let Some((start, size, name)) = &current
             && !name.is_empty()
@@ -78,13 +89,17 @@ pub fn find(
     Some(())
 }
 
-fn functions(table: impl Read) -> impl Iterator<Item = Symbol> {
+/// Symbols and relocations alike take three words.
+pub fn entries(table: impl Read) -> impl Iterator<Item = [u64; 3]> {
     let mut table = BufReader::with_capacity(SYMBOL_BYTES << 11, table);
-    let entries = std::iter::from_fn(move || {
+    std::iter::from_fn(move || {
         let mut entry = [0; SYMBOL_BYTES];
         table.read_exact(&mut entry).ok().map(|()| bytemuck::cast::<_, [u64; 3]>(entry))
-    });
-    entries.filter_map(|[head, start, size]| {
+    })
+}
+
+fn functions(table: impl Read) -> impl Iterator<Item = Symbol> {
+    entries(table).filter_map(|[head, start, size]| {
         let (name, info, section) = (head as u32, (head >> 32) as u8, (head >> 48) as u16);
         let is_local = info >> 4 == STB_LOCAL;
         let is_function = match info & 0xf {
@@ -95,4 +110,11 @@ fn functions(table: impl Read) -> impl Iterator<Item = Symbol> {
         };
         (is_function && section != 0).then_some(Symbol { start, size, name, is_local })
     })
+}
+
+/// Where the functions start, sorted. For small tables.
+pub fn starts(file: &Binary, table: Table) -> Vec<u64> {
+    let functions = file.stream(table.sections().0).into_iter().flat_map(functions);
+    let starts: std::collections::BTreeSet<_> = functions.map(|symbol| symbol.start).collect();
+    starts.into_iter().collect()
 }

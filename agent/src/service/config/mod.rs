@@ -39,6 +39,7 @@ struct File {
     cgroup: Option<PathBuf>,
     state_dir: Option<PathBuf>,
     debug_dirs: Vec<PathBuf>,
+    debuginfod_urls: Option<Vec<symbolize::Server>>,
     allow_unsafe_kernel: bool,
     push_labels: Option<Vec<PushedLabel>>,
     labels: BTreeMap<LabelName, LabelValue>,
@@ -113,7 +114,8 @@ impl Sources {
             token_file: self.token_file.clone().or(file.http.token_file),
             allow_anonymous: self.allow_anonymous || file.http.allow_anonymous,
         };
-        let mut symbols = self.symbols.clone();
+        let state_dir = self.state_dir.clone().or(file.state_dir).unwrap_or(STATE_FOLDER.into());
+        let mut symbols = self.symbols.clone().for_service(&state_dir, file.debuginfod_urls);
         symbols.debug_dirs.extend(file.debug_dirs);
 
         let target =
@@ -123,7 +125,7 @@ impl Sources {
         let sampling = pipeline::Options {
             events: self.events.clone().or(file.events).unwrap_or_else(|| usual.events.clone()),
             max_depth: self.max_depth.or(file.max_depth).map_or(usual.max_depth, |depth| depth.0),
-            debug_dirs: symbols.debug_dirs.clone(),
+            debug_dirs: symbols.folders(),
             allow_unsafe_kernel: self.allow_unsafe_kernel || file.allow_unsafe_kernel,
             ..usual
         };
@@ -132,7 +134,7 @@ impl Sources {
             sampling,
             symbols,
             interval: self.interval.or(file.interval).map_or(INTERVAL, |interval| interval.0),
-            state_dir: self.state_dir.clone().or(file.state_dir).unwrap_or(STATE_FOLDER.into()),
+            state_dir,
             labeling: Labeling::new(file.labels, push_labels)?.with_host(),
             clients,
             keep: file.keep,

@@ -1,0 +1,148 @@
+//! What has been found out about one binary's addresses, with each name held once.
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
+
+use super::demangle::demangle;
+use crate::profile::{
+    Function, FunctionId, Id, Line, LinesId, LocationId, Profile, Slices, StringId, Strings,
+};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Frame<'a> {
+    pub function: &'a str,
+    pub file: &'a str,
+    pub line: u32,
+    pub column: u32,
+    pub start_line: u32,
+}
+
+/// How much is known of an address, in rising order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    Offset,
+    Name,
+    Lines,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Spelling {
+    Linker,
+    Source,
+}
+
+#[derive(Default)]
+pub struct Answers {
+    by_address: HashMap<u64, (LinesId, Detail)>,
+    lines: Slices<LinesId, Line>,
+    functions: IndexSet<Function, RandomState>,
+    strings: Strings,
+    demangled: HashMap<StringId, StringId>,
+    text_bytes: usize,
+}
+
+impl Answers {
+    pub fn has(&self, address: u64) -> bool {
+        self.by_address.contains_key(&address)
+    }
+
+    pub fn lacking(&self, addresses: &[u64]) -> Vec<u64> {
+        addresses.iter().copied().filter(|&address| !self.has(address)).collect()
+    }
+
+    /// Roughly, with the room that its tables have grown into.
+    pub fn bytes(&self) -> usize {
+        let rows = self.by_address.len() + self.lines.item_count() + self.functions.len();
+        (self.text_bytes + 32 * (rows + self.strings.len())) * 3 / 2
+    }
+
+    pub fn add_name(&mut self, address: u64, function: &str, spelling: Spelling, detail: Detail) {
+        self.add(address, &[Frame { function, ..Frame::default() }], spelling, detail);
+    }
+
+    /// `frames` are innermost first.
+    pub fn add(&mut self, address: u64, frames: &[Frame], spelling: Spelling, detail: Detail) {
+        let lines = frames.iter().map(|frame| {
+            let linked = self.text(frame.function);
+            let name = match (spelling, self.demangled.get(&linked)) {
+                (Spelling::Source, _) => linked,
+                (Spelling::Linker, Some(&name)) => name,
+                (Spelling::Linker, None) => {
+                    let name = self.text(&demangle(frame.function));
+                    *self.demangled.entry(linked).or_insert(name)
+                }
+            };
+            let system_name = if name == linked { StringId::default() } else { linked };
+            let (file, start_line) = (self.text(frame.file), frame.start_line.into());
+            let (index, _) =
+                self.functions.insert_full(Function { name, system_name, file, start_line });
+            Line {
+                function: FunctionId::at(index),
+                line: frame.line.into(),
+                column: frame.column.into(),
+            }
+        });
+        let lines: smallvec::SmallVec<[Line; 8]> = lines.collect();
+        self.by_address.insert(address, (self.lines.intern(&lines), detail));
+    }
+
+    fn text(&mut self, text: &str) -> StringId {
+        let count = self.strings.len();
+        let id = self.strings.intern(text);
+        self.text_bytes += if id.index() == count { text.len() } else { 0 };
+        id
+    }
+}
+
+/// Copies answers into a profile.
+pub struct Scribe<'a> {
+    profile: &'a mut Profile,
+    functions: HashMap<Function, FunctionId>,
+}
+
+impl<'a> Scribe<'a> {
+    pub fn new(profile: &'a mut Profile) -> Self {
+        Self { profile, functions: HashMap::default() }
+    }
+
+    pub fn copy(&mut self, answers: &Answers, address: u64, to: LocationId) -> Option<Detail> {
+        let &(lines, detail) = answers.by_address.get(&address)?;
+        let lines = answers.lines[lines].iter().map(|line| {
+            let known = answers.functions[line.function.index()];
+            let [name, system_name, file] = [known.name, known.system_name, known.file]
+                .map(|text| self.profile.strings.intern(&answers.strings[text]));
+            Line { function: self.function(Function { name, system_name, file, ..known }), ..*line }
+        });
+        let lines: smallvec::SmallVec<[Line; 8]> = lines.collect();
+        self.set(to, &lines, detail);
+        Some(detail)
+    }
+
+    /// One frame that has only a name.
+    pub fn name(&mut self, location: LocationId, name: &str) {
+        let name = self.profile.strings.intern(name);
+        let function = self.function(Function { name, ..Function::default() });
+        self.set(location, &[Line { function, ..Line::default() }], Detail::Offset);
+    }
+
+    pub fn name_by_offset(&mut self, location: LocationId, offset: u64) {
+        let mapping = self.profile.locations[location].mapping;
+        let path = mapping.map_or("", |id| &self.profile.strings[self.profile.mappings[id].file]);
+        self.name(location, &format!("{}+{offset:#x}", path.rsplit('/').next().unwrap_or(path)));
+    }
+
+    fn set(&mut self, location: LocationId, lines: &[Line], detail: Detail) {
+        self.profile.locations[location].lines = self.profile.lines.intern(lines);
+        let Some(mapping) = self.profile.locations[location].mapping else { return };
+        let (mapping, has_lines) = (&mut self.profile.mappings[mapping], detail == Detail::Lines);
+        mapping.has_functions = true;
+        mapping.has_filenames |= has_lines;
+        mapping.has_line_numbers |= has_lines;
+        mapping.has_inline_frames |= has_lines;
+    }
+
+    fn function(&mut self, function: Function) -> FunctionId {
+        *self.functions.entry(function).or_insert_with(|| self.profile.functions.push(function))
+    }
+}

@@ -1,0 +1,70 @@
+//! What is remembered of each binary from one window to the next.
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use lru::LruCache;
+
+use super::answers::Answers;
+use super::dwarf::Stop;
+use crate::binary::{Binary, BuildId};
+use crate::limits::binaries::MAX_KNOWN_BINARIES;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Key {
+    /// A stripped copy has the same id as its original, but not the same size.
+    Built(BuildId, u64),
+    /// The address of the open [`Binary`].
+    Open(usize),
+}
+
+impl Key {
+    pub fn of(binary: &Arc<Binary>) -> Self {
+        match binary.build_id() {
+            Some(id) => Self::Built(id.clone(), binary.len()),
+            None => Self::Open(Arc::as_ptr(binary).addr()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Known {
+    pub answers: Answers,
+    /// Of the debug files that the answers came from.
+    pub richness: u8,
+    /// While debug files are lacking: when they were looked for, and the downloads until then.
+    pub last_search: Option<(Instant, u64)>,
+    /// Why its DWARF is no longer read.
+    pub stop: Option<Stop>,
+    pub rests_until: Option<Instant>,
+}
+
+pub struct Cache {
+    /// The weak pointer keeps a [`Key::Open`] from passing to another binary.
+    binaries: LruCache<Key, (Known, Weak<Binary>)>,
+    max_bytes: usize,
+}
+
+impl Cache {
+    pub fn new(max_bytes: usize) -> Self {
+        let count = NonZeroUsize::new(MAX_KNOWN_BINARIES).expect("the limit is not zero");
+        Self { binaries: LruCache::sparse(count), max_bytes }
+    }
+
+    pub fn of(&mut self, binary: &Arc<Binary>) -> &mut Known {
+        let unknown = || (Known::default(), Arc::downgrade(binary));
+        &mut self.binaries.get_or_insert_mut(Key::of(binary), unknown).0
+    }
+
+    /// Keeps the answers of the binaries that were used last, as far as they fit.
+    pub fn trim(&mut self) {
+        let mut room = self.max_bytes;
+        for (_, (known, _)) in &mut self.binaries {
+            match room.checked_sub(known.answers.bytes()) {
+                Some(left) => room = left,
+                None => known.answers = Answers::default(),
+            }
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Files and lines, from the line tables of the units that are hit.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+use gimli::{
+    ColumnType, DebugLineOffset, IncompleteLineProgram, LineInstruction, LineRow, Reader, SectionId,
+};
+
+use super::calls::Calls;
+use super::file::{DwarfFile, PARSED_GROWTH, Part};
+use super::texts::{Text, Texts};
+use super::{Effort, Wanted};
+use crate::binary::Bytes;
+
+#[derive(Clone, Copy, Default)]
+pub struct Place {
+    /// A number in the unit's line table.
+    pub file: Option<u64>,
+    pub line: u32,
+    pub column: u32,
+}
+
+pub struct Table {
+    pub offset: usize,
+    /// Where the compiler ran.
+    pub folder: Text,
+    pub positions: Vec<usize>,
+}
+
+pub struct Lines {
+    /// For each wanted address, its table's offset and its place.
+    places: Vec<(Option<usize>, Place)>,
+    /// By table and number, positions in `paths`.
+    files: HashMap<(usize, u64), usize>,
+    /// Each part is relative to the one before.
+    paths: Vec<[Text; 3]>,
+}
+
+impl Lines {
+    pub fn read(
+        file: &mut DwarfFile,
+        mut tables: Vec<Table>,
+        wanted: Wanted,
+        calls: &Calls,
+        texts: &mut Texts,
+        effort: &Effort,
+    ) -> Self {
+        let places = vec![Default::default(); wanted.addresses.len()];
+        let mut lines = Self { places, files: HashMap::default(), paths: Vec::new() };
+        tables.sort_by_key(|table| table.offset);
+        for table in tables.iter().take_while(|_| effort.check().is_some()) {
+            file.move_to(SectionId::DebugLine, table.offset);
+            let Some(mut program) = open(file, table.offset, effort) else { continue };
+            let own: Vec<u64> = table.positions.iter().map(|&at| wanted.addresses[at]).collect();
+            let mut unplaced = own.len();
+            run(&mut program, Wanted { addresses: &own, ..wanted }, effort, |inside, place| {
+                for &position in &table.positions[inside] {
+                    let known = &mut lines.places[position].1;
+                    if known.file.is_none() {
+                        (*known, unplaced) = (place, unplaced - 1);
+                    }
+                }
+                unplaced > 0
+            });
+            let (dwarf, header) = (file.dwarf(), program.header());
+            for &position in &table.positions {
+                lines.places[position].0 = Some(table.offset);
+                let places =
+                    calls.at(position).map(|call| call.site).chain([lines.place(position)]);
+                for number in places.filter_map(|place| place.file) {
+                    let Some(entry) = header.file(number) else { continue };
+                    lines.files.entry((table.offset, number)).or_insert_with(|| {
+                        // Folder 0 is the compiler's own.
+                        let folder =
+                            entry.directory(header).filter(|_| entry.directory_index() != 0);
+                        let mut note = |value| texts.note_value(&dwarf, Part::Main, value, effort);
+                        lines.paths.push([
+                            table.folder,
+                            note(folder),
+                            note(Some(entry.path_name())),
+                        ]);
+                        lines.paths.len() - 1
+                    });
+                }
+            }
+        }
+        lines
+    }
+
+    pub fn place(&self, position: usize) -> Place {
+        self.places[position].1
+    }
+
+    /// A position in [`Self::paths`].
+    pub fn file(&self, position: usize, number: Option<u64>) -> Option<usize> {
+        self.files.get(&(self.places[position].0?, number?)).copied()
+    }
+
+    pub fn paths(&self, texts: &Texts, effort: &Effort) -> Vec<String> {
+        let join = |parts: &[Text; 3]| {
+            let path: std::path::PathBuf = parts.iter().map(|&part| texts.get(part)).collect();
+            // This drops each `.` but a first. A `..` stays, since it may follow a symlink.
+            let path = path.components().collect::<std::path::PathBuf>().display().to_string();
+            effort.memory.take(path.len()).map(|()| path)
+        };
+        self.paths.iter().map_while(join).collect()
+    }
+}
+
+fn open<'a>(
+    file: &'a DwarfFile,
+    offset: usize,
+    effort: &Effort,
+) -> Option<IncompleteLineProgram<Bytes<'a>>> {
+    let mut header = file.bytes(SectionId::DebugLine).from(offset).ok()?;
+    let (_, format) = header.read_initial_length().ok()?;
+    if header.read_u16().ok()? >= 5 {
+        header.skip(2).ok()?;
+    }
+    let parsed_bytes = header.read_length(format).ok()?.saturating_mul(PARSED_GROWTH);
+    if parsed_bytes / PARSED_GROWTH > header.len() {
+        return None;
+    }
+    effort.memory.take(parsed_bytes)?;
+    effort.memory.give_back(parsed_bytes);
+    file.dwarf().debug_line.program(DebugLineOffset(offset), 8, None, None).ok()
+}
+
+/// Calls `visit` for each row that holds wanted addresses, for as long as it wants more.
+fn run(
+    program: &mut IncompleteLineProgram<Bytes>,
+    wanted: Wanted,
+    effort: &Effort,
+    mut visit: impl FnMut(Range<usize>, Place) -> bool,
+) -> Option<()> {
+    let mut instructions = program.header().instructions();
+    let mut row = LineRow::new(program.header());
+    let mut previous: Option<LineRow> = None;
+    // The first wanted address that the sequence has not passed. None in a dropped function's.
+    let mut next_wanted = None;
+    let from = |address| {
+        let position = wanted.addresses.partition_point(|&wanted| wanted < address);
+        wanted.addresses.get(position).copied()
+    };
+    while let Some(instruction) = instructions.next_instruction(program.header()).ok()? {
+        effort.spend(1)?;
+        // No compiler defines files this way, and each would take memory.
+        if matches!(instruction, LineInstruction::DefineFile(_))
+            || !row.execute(instruction, program).ok()?
+        {
+            continue;
+        }
+        match previous {
+            None => {
+                next_wanted = from(row.address()).filter(|_| row.address() >= wanted.code_start)
+            }
+            Some(previous) if next_wanted.is_some_and(|next| next < row.address()) => {
+                let range = gimli::Range { begin: previous.address(), end: row.address() };
+                let inside = wanted.positions_in(range);
+                effort.spend(inside.len())?;
+                visit(inside, place_of(&previous)).then_some(())?;
+                next_wanted = from(row.address());
+            }
+            Some(_) => {}
+        }
+        previous = Some(row).filter(|row| !row.end_sequence());
+        row.reset(program.header());
+    }
+    Some(())
+}
+
+fn place_of(row: &LineRow) -> Place {
+    let column = match row.column() {
+        ColumnType::LeftEdge => 0,
+        ColumnType::Column(column) => column.get() as u32,
+    };
+    let line = row.line().map_or(0, |line| line.get() as u32);
+    Place { file: Some(row.file_index()), line, column }
+}

@@ -1,0 +1,96 @@
+//! Names of generated code, from the `/tmp/perf-PID.map` that a JIT compiler appends to.
+
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::rc::Rc;
+
+use super::answers::{Answers, Detail, Spelling};
+use crate::binary::Root;
+use crate::limits::binaries::{MAX_NAME_BYTES, MAX_PERF_MAP_BYTES};
+
+/// The file is read afresh each time, since later lines give addresses to other code.
+pub fn find(root: &Root, pid: u32, addresses: &[u64]) -> Answers {
+    let mut answers = Answers::default();
+    let open = || {
+        let mut file = root.open(format!("/tmp/perf-{pid}.map").as_ref())?;
+        let start = file.metadata()?.len().saturating_sub(MAX_PERF_MAP_BYTES);
+        file.seek(SeekFrom::Start(start))?;
+        let mut map = BufReader::with_capacity(64 << 10, file.take(MAX_PERF_MAP_BYTES));
+        if start > 0 {
+            map.skip_until(b'\n')?;
+        }
+        std::io::Result::Ok(map)
+    };
+    let names = open().map(|map| latest_names(map, addresses)).unwrap_or_default();
+    for (&address, name) in addresses.iter().zip(names) {
+        if let Some(name) = name {
+            answers.add_name(address, &name, Spelling::Source, Detail::Name);
+        }
+    }
+    answers
+}
+
+fn latest_names(mut map: impl BufRead, addresses: &[u64]) -> Vec<Option<Rc<str>>> {
+    let (mut names, mut line) = (vec![None; addresses.len()], Vec::new());
+    // Lines that each cover every address would cost their product.
+    let mut effort_left = MAX_PERF_MAP_BYTES as usize / 4;
+    loop {
+        line.clear();
+        let read = map.by_ref().take(MAX_NAME_BYTES as u64).read_until(b'\n', &mut line);
+        let is_whole =
+            line.ends_with(b"\n") || line.len() == MAX_NAME_BYTES && map.skip_until(b'\n').is_ok();
+        // The last line may be half written.
+        if read.is_err() || !is_whole {
+            return names;
+        }
+        let Some((start, size, name)) = parse(&line) else { continue };
+        let first = addresses.partition_point(|&address| address < start);
+        let count = addresses[first..].partition_point(|&address| address - start < size);
+        if count > 0 && count <= effort_left {
+            effort_left -= count;
+            names[first..first + count].fill(Some(String::from_utf8_lossy(name).into()));
+        }
+    }
+}
+
+/// `START SIZE NAME`, in hexadecimal with or without `0x`.
+fn parse(line: &[u8]) -> Option<(u64, u64, &[u8])> {
+    let mut rest = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
+    let mut number = || {
+        let digits;
+        (digits, rest) = rest.split_at(rest.iter().position(u8::is_ascii_whitespace)?);
+        rest = rest.trim_ascii_start();
+        let digits = digits.strip_prefix(b"0x").or(digits.strip_prefix(b"0X")).unwrap_or(digits);
+        u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    Some((number()?, number()?, rest))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(map: &str, addresses: &[u64]) -> Vec<String> {
+        let names = latest_names(map.as_bytes(), addresses).into_iter();
+        names.map(|name| name.as_deref().unwrap_or("-").to_owned()).collect()
+    }
+
+    #[test]
+    fn the_last_whole_line_that_holds_an_address_names_it() {
+        let map = "1000 20 old\n2000 10 JS:*f /app/a b.js:1\n1010 10 new\n1000 8 half writt";
+        assert_eq!(
+            names(map, &[0xfff, 0x1000, 0x101f, 0x1020, 0x2000]),
+            ["-", "old", "new", "-", "JS:*f /app/a b.js:1"]
+        );
+    }
+
+    #[test]
+    fn every_runtimes_spelling_is_read_and_nonsense_is_passed_over() {
+        let long = "x".repeat(3 * MAX_NAME_BYTES);
+        let map = format!(
+            "\u{feff}0x0000000000001000 0x10 void A.run()\r\n\nno entry\n5000 1 {long}\n\
+             2A00\t 0X10  b\nffffffffffffffff ffffffffffffffff edge\n"
+        );
+        assert_eq!(names(&map, &[0x1000, 0x2a0f, 0x3000]), ["void A.run()", "b", "-"]);
+        assert_eq!(names(&map, &[0x5000])[0].len(), MAX_NAME_BYTES - "5000 1 ".len());
+    }
+}

@@ -1,0 +1,211 @@
+//! One binary's addresses to frames, from the best source that knows each.
+
+use std::cell::LazyCell;
+use std::sync::Arc;
+
+use iced_x86::{Decoder, DecoderOptions};
+
+use super::answers::{Answers, Detail, Frame, Spelling};
+use super::demangle::demangle;
+use super::dwarf::{self, Effort, Stop};
+use super::plt;
+use super::symbols::{self, Table};
+use crate::binary::{Binary, BuildId, DebugFiles, ElfAddress, GoTable};
+use crate::frames::FunctionBounds;
+
+/// More of Go's tables than this are not held.
+const KEPT_GO_BYTES: usize = 1 << 20;
+
+/// A binary with the files that describe it.
+pub struct Described {
+    binary: Arc<Binary>,
+    /// The binary itself, if it was not stripped.
+    debug: Option<Arc<Binary>>,
+    supplement: Option<Binary>,
+}
+
+impl Described {
+    pub fn find(binary: &Arc<Binary>, files: Option<&DebugFiles>) -> Self {
+        let debug = match binary.has_dwarf() {
+            true => Some(binary.clone()),
+            false => files.and_then(|files| files.find(binary)).map(Arc::new),
+        };
+        let supplement = debug.as_ref().and_then(|debug| files?.find_supplement(debug));
+        Self { binary: binary.clone(), debug, supplement }
+    }
+
+    /// Grows as debug files turn up.
+    pub fn richness(&self) -> u8 {
+        [self.debug.is_some(), self.has_dwarf(), self.supplement.is_some()]
+            .map(u8::from)
+            .iter()
+            .sum()
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        self.debug.as_ref().is_some_and(|debug| debug.has_dwarf())
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.has_dwarf() && self.lacking().is_none()
+    }
+
+    /// The id of a file that would tell more.
+    pub fn lacking(&self) -> Option<BuildId> {
+        match &self.debug {
+            Some(debug) if debug.has_dwarf() => {
+                DebugFiles::supplement_id(debug).filter(|_| self.supplement.is_none())
+            }
+            _ => self.binary.build_id().cloned(),
+        }
+    }
+
+    /// Answers for each of the sorted `addresses`. DWARF is read only if there is a `budget`, and
+    /// the result says why it was given up.
+    pub fn resolve(
+        &self,
+        addresses: &[u64],
+        budget: Option<usize>,
+        answers: &mut Answers,
+    ) -> Option<Stop> {
+        let (binary, debug) = (&*self.binary, self.debug.as_deref());
+        from_go(binary, addresses, answers);
+        from_stubs(binary, debug.unwrap_or(binary), &answers.lacking(addresses), answers);
+
+        let addresses = answers.lacking(addresses);
+        let bounds = LazyCell::new(|| FunctionBounds::of(binary));
+        let function_start = |address| bounds.around(ElfAddress(address)).map(|code| code.start);
+        let symbols = self.symbols(&addresses, &function_start);
+        let name_of = |position: usize| match &symbols[position] {
+            Some(symbol) => (String::from(&**symbol), Detail::Name),
+            None => {
+                let start = function_start(addresses[position]).unwrap_or(addresses[position]);
+                (format!("{}+{start:#x}", file_name(binary)), Detail::Offset)
+            }
+        };
+
+        let mut outcome = Ok(());
+        if let Some((debug, budget)) =
+            debug.filter(|_| self.has_dwarf() && !addresses.is_empty()).zip(budget)
+        {
+            let files = dwarf::Files { binary, debug, supplement: self.supplement.as_ref() };
+            let effort = Effort::new(budget);
+            outcome = dwarf::find(&files, &addresses, &effort, &mut |position, frames| {
+                // The symbol is what callers know it by, and GCC gives local C++ functions their
+                // full name only there.
+                let (outer_name, detail) = name_of(position);
+                let mut frames: smallvec::SmallVec<[Frame; 8]> = frames.iter().copied().collect();
+                let outer = frames.last_mut().expect("a covered address has a frame");
+                let is_named = detail == Detail::Name || !outer.function.is_empty();
+                if detail == Detail::Name || !is_named {
+                    outer.function = &outer_name;
+                }
+                frames.retain(|frame| !frame.function.is_empty());
+                let before = answers.bytes();
+                if is_named && !effort.memory.is_exceeded() {
+                    answers.add(addresses[position], &frames, Spelling::Linker, Detail::Lines);
+                    let _ = effort.memory.take(answers.bytes() - before);
+                }
+            })
+            .and(effort.outcome());
+        }
+        for (position, &address) in addresses.iter().enumerate() {
+            if !answers.has(address) {
+                let (name, detail) = name_of(position);
+                let spelling =
+                    if detail == Detail::Name { Spelling::Linker } else { Spelling::Source };
+                answers.add_name(address, &name, spelling, detail);
+            }
+        }
+        outcome.err()
+    }
+
+    fn symbols(
+        &self,
+        addresses: &[u64],
+        function_start: &dyn Fn(u64) -> Option<u64>,
+    ) -> Vec<Option<Arc<str>>> {
+        let mut names: Vec<Option<Arc<str>>> = vec![None; addresses.len()];
+        let mut read = |file: &Binary, table| {
+            let mut last: Arc<str> = "".into();
+            symbols::find(file, table, addresses, function_start, &mut |position, name| {
+                if *last != *name {
+                    last = name.into();
+                }
+                names[position].get_or_insert_with(|| last.clone());
+            })
+        };
+        let full = [Some(&self.binary), self.debug.as_ref()];
+        if full.into_iter().flatten().find_map(|file| read(file, Table::Full)).is_none() {
+            read(&self.binary, Table::Dynamic);
+            if let Some(mini) =
+                addresses.first().and_then(|_| DebugFiles::mini_debug_info(&self.binary))
+            {
+                read(&mini, Table::Full);
+            }
+        }
+        if self.binary.root().is_none() {
+            name_jump_targets(&self.binary, addresses, function_start, &mut names);
+        }
+        names
+    }
+}
+
+fn file_name(binary: &Binary) -> std::borrow::Cow<'_, str> {
+    binary.path().file_name().unwrap_or_default().to_string_lossy()
+}
+
+fn from_go(binary: &Binary, addresses: &[u64], answers: &mut Answers) -> Option<()> {
+    let mut table = GoTable::of(binary)?;
+    for &address in addresses {
+        let found = table.frames_at(ElfAddress(address));
+        let frames = found.iter().map(|frame| Frame {
+            function: &frame.function,
+            file: &frame.file,
+            line: frame.line,
+            column: 0,
+            start_line: frame.start_line,
+        });
+        let frames: Vec<_> = frames.filter(|frame| !frame.function.is_empty()).collect();
+        if !frames.is_empty() {
+            answers.add(address, &frames, Spelling::Source, Detail::Lines);
+        }
+        if table.releasable_bytes() > KEPT_GO_BYTES {
+            table.release();
+        }
+    }
+    Some(())
+}
+
+fn from_stubs(binary: &Binary, symbols: &Binary, addresses: &[u64], answers: &mut Answers) {
+    let stubs = plt::stubs(binary);
+    let is_in_stub = |address: &u64| stubs.iter().any(|stubs| stubs.contains(address));
+    let addresses: Vec<u64> = addresses.iter().copied().filter(is_in_stub).collect();
+    for (&address, target) in addresses.iter().zip(plt::targets(binary, symbols, &addresses)) {
+        let target =
+            target.map_or_else(|| file_name(binary).into_owned(), |name| demangle(&name).into());
+        answers.add_name(address, &format!("{target}@plt"), Spelling::Source, Detail::Name);
+    }
+}
+
+/// The vDSO's exported functions are mere jumps to ones that have no symbol.
+fn name_jump_targets(
+    binary: &Binary,
+    addresses: &[u64],
+    function_start: &dyn Fn(u64) -> Option<u64>,
+    names: &mut [Option<Arc<str>>],
+) {
+    let exported = symbols::starts(binary, Table::Dynamic);
+    symbols::find(binary, Table::Dynamic, &exported, function_start, &mut |position, name| {
+        let (start, mut buffer) = (exported[position], [0; 32]);
+        let code = binary.read(ElfAddress(start), &mut buffer);
+        let mut instructions = Decoder::with_ip(64, code, start, DecoderOptions::NONE).into_iter();
+        let branch = instructions.find(|found| found.flow_control() != iced_x86::FlowControl::Next);
+        let Some(jump) = branch.filter(|branch| branch.is_jmp_short_or_near()) else { return };
+        for (&address, known) in addresses.iter().zip(&mut *names) {
+            if known.is_none() && function_start(address) == Some(jump.near_branch_target()) {
+                *known = Some(name.into());
+            }
+        }
+    });
+}

@@ -1,0 +1,231 @@
+//! Naming a profile's locations, a binary at a time.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::answers::{Answers, Detail, Scribe};
+use super::cache::{Cache, Key, Known};
+use super::debuginfod::Downloads;
+use super::dwarf::Stop;
+use super::naming::{Lack, Naming};
+use super::resolve::Described;
+use super::{Options, budget, perf_map};
+use crate::binary::{Binary, DebugFiles, FileOffset, Root};
+use crate::limits::binaries::MAX_KEPT_ANSWER_BYTES;
+use crate::profile::{Id, LinesId, Location, LocationId, Profile};
+
+/// How often a service looks again for debug files that were lacking.
+const SEARCH_INTERVAL: Duration = Duration::from_secs(60);
+/// A service leaves DWARF alone for so many times as long as it took to read, if that was long.
+const REST_FACTOR: u32 = 100;
+const LONG_READING: Duration = Duration::from_millis(250);
+
+/// Where the names of one mapping come from.
+#[derive(Clone, Debug)]
+pub enum Source {
+    Binary(Arc<Binary>),
+    /// A debug file alone, which knows no file offsets. The mapping starts at `start` in it.
+    DebugFile {
+        file: Arc<Binary>,
+        start: u64,
+    },
+    /// Generated code. `pid` is the one that the process knows itself by.
+    PerfMap {
+        root: Arc<Root>,
+        pid: u32,
+    },
+    Missing,
+}
+
+/// Addresses, as their source counts them, and the locations that are at them.
+type Batch = Vec<(u64, LocationId)>;
+
+pub struct Symbolizer {
+    options: Options,
+    pub(super) files: Option<DebugFiles>,
+    pub(super) downloads: Option<Downloads>,
+    pub(super) budget: usize,
+    cache: Cache,
+}
+
+impl Symbolizer {
+    pub fn new(options: Options) -> Self {
+        let budget = budget::of_this_process();
+        let kept = if options.is_service { MAX_KEPT_ANSWER_BYTES.min(budget / 4) } else { 0 };
+        Self {
+            files: DebugFiles::new(&options.folders()).ok(),
+            downloads: Downloads::start(&options),
+            budget,
+            cache: Cache::new(kept),
+            options,
+        }
+    }
+
+    /// Gives lines to every location that has none. `sources` has one entry for each mapping.
+    pub fn name_locations(
+        &mut self,
+        profile: &mut Profile,
+        sources: &[Source],
+        progress: &dyn Fn(usize, usize),
+    ) -> Naming {
+        let mut binaries = IndexMap::<Key, (&Arc<Binary>, Batch)>::new();
+        let mut generated = vec![Batch::new(); sources.len()];
+        let mut unknown = Batch::new();
+        let unnamed = profile.locations.iter().filter(|(_, at)| at.lines == LinesId::default());
+        for (id, &Location { mapping, address, .. }) in unnamed {
+            let Some(mapping) = mapping else { continue };
+            let distance = address.wrapping_sub(profile.mappings[mapping].start);
+            let offset = distance.wrapping_add(profile.mappings[mapping].file_offset);
+            let place = match &sources[mapping.index()] {
+                Source::Binary(file) => file.address_of(FileOffset(offset)).map(|at| (file, at.0)),
+                Source::DebugFile { file, start } => Some((file, start.wrapping_add(distance))),
+                Source::PerfMap { .. } => {
+                    generated[mapping.index()].push((offset, id));
+                    continue;
+                }
+                Source::Missing => None,
+            };
+            match place {
+                Some((file, at)) => {
+                    binaries.entry(Key::of(file)).or_insert((file, vec![])).1.push((at, id))
+                }
+                None => unknown.push((offset, id)),
+            }
+        }
+        self.download_for(binaries.values().map(|(binary, _)| *binary), progress);
+
+        let (mut scribe, mut naming) = (Scribe::new(profile), Naming::default());
+        let (mut done, all) = (0, binaries.values().map(|(_, batch)| batch.len()).sum());
+        for (binary, batch) in binaries.into_values() {
+            progress(done, all);
+            done += batch.len();
+            self.name_in(binary, &batch, &mut scribe, &mut naming);
+            self.cache.trim();
+        }
+        for (source, batch) in sources.iter().zip(generated).filter(|(_, batch)| !batch.is_empty())
+        {
+            let Source::PerfMap { root, pid } = source else { continue };
+            progress(done, all);
+            let answers = perf_map::find(root, *pid, &addresses_of(&batch));
+            for (address, id) in batch {
+                if scribe.copy(&answers, address, id).is_none() {
+                    scribe.name(id, "[jit]");
+                    naming.lacks(id, Lack::PerfMap);
+                }
+            }
+        }
+        for (offset, id) in unknown {
+            scribe.name_by_offset(id, offset);
+            naming.lacks(id, Lack::Binary);
+        }
+        naming.note_failures(self.downloads.iter().flat_map(Downloads::take_failures));
+        naming
+    }
+
+    /// Waits for the debug files of `binaries`, unless this is a service.
+    fn download_for<'a>(
+        &mut self,
+        binaries: impl Iterator<Item = &'a Arc<Binary>>,
+        progress: &dyn Fn(usize, usize),
+    ) {
+        let Some(downloads) = self.downloads.as_mut().filter(|_| !self.options.is_service) else {
+            return;
+        };
+        let lacking =
+            binaries.filter_map(|binary| Described::find(binary, self.files.as_ref()).lacking());
+        lacking.for_each(|id| downloads.ask(&id));
+        self.wait_for_downloads(progress);
+    }
+
+    /// The options' patience is for all waits together.
+    pub(super) fn wait_for_downloads(&mut self, progress: &dyn Fn(usize, usize)) {
+        let start = Instant::now();
+        if let Some(downloads) =
+            self.downloads.as_ref().filter(|_| !self.options.patience.is_zero())
+        {
+            downloads.wait(self.options.patience, progress);
+        }
+        self.options.patience = self.options.patience.saturating_sub(start.elapsed());
+    }
+
+    fn name_in(
+        &mut self,
+        binary: &Arc<Binary>,
+        batch: &Batch,
+        scribe: &mut Scribe,
+        naming: &mut Naming,
+    ) {
+        let addresses = addresses_of(batch);
+        let learn = AssertUnwindSafe(|| self.learn(binary, &addresses));
+        // One file that trips a bug must not cost the others their names.
+        let passing = catch_unwind(learn).unwrap_or_else(|_| {
+            *self.cache.of(binary) = Known { stop: Some(Stop::Bug), ..Known::default() };
+            None
+        });
+        let known = self.cache.of(binary);
+        if let Some(stop) = known.stop {
+            naming.note_stop(binary, stop, self.budget);
+        } else if passing.is_some() {
+            naming.note_rest();
+        }
+        for &(address, id) in batch {
+            let mut sources = passing.iter().chain([&known.answers]);
+            let detail = sources.find_map(|answers| scribe.copy(answers, address, id));
+            if detail.is_none() {
+                scribe.name_by_offset(id, address);
+            }
+            if detail <= Some(Detail::Offset) {
+                naming.lacks(id, Lack::DebugFile);
+            }
+        }
+    }
+
+    /// Brings the cache up to date. While the binary's DWARF rests, gives answers for this once.
+    fn learn(&mut self, binary: &Arc<Binary>, addresses: &[u64]) -> Option<Answers> {
+        let known = self.cache.of(binary);
+        let arrivals = self.downloads.as_ref().map_or(0, Downloads::arrivals);
+        let is_search_due = (known.last_search)
+            .is_some_and(|(time, seen)| seen != arrivals || time.elapsed() > SEARCH_INTERVAL);
+        if !is_search_due && known.answers.lacking(addresses).is_empty() {
+            return None;
+        }
+        let described = Described::find(binary, self.files.as_ref());
+        if described.richness() > known.richness {
+            *known = Known { richness: described.richness(), ..Known::default() };
+        }
+        known.last_search = (!described.is_complete()).then(|| (Instant::now(), arrivals));
+        if let Some((downloads, id)) = self.downloads.as_mut().zip(described.lacking()) {
+            downloads.ask(&id);
+        }
+        let lacking = known.answers.lacking(addresses);
+        lacking.first()?;
+        if known.rests_until.is_some_and(|end| Instant::now() < end) {
+            let mut passing = Answers::default();
+            described.resolve(&lacking, None, &mut passing);
+            return Some(passing);
+        }
+        let (before, budget) = (thread_time(), known.stop.is_none().then_some(self.budget));
+        known.stop = known.stop.or(described.resolve(&lacking, budget, &mut known.answers));
+        let spent = thread_time() - before;
+        let needs_rest = self.options.is_service && spent > LONG_READING && described.has_dwarf();
+        known.rests_until =
+            (needs_rest && known.stop.is_none()).then(|| Instant::now() + spent * REST_FACTOR);
+        None
+    }
+}
+
+/// Sorted, and each once.
+fn addresses_of(batch: &Batch) -> Vec<u64> {
+    let mut addresses: Vec<u64> = batch.iter().map(|&(address, _)| address).collect();
+    addresses.sort_unstable();
+    addresses.dedup();
+    addresses
+}
+
+fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
