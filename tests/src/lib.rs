@@ -3,6 +3,7 @@
 //!
 //! These helpers panic on failure, with all that they know about it, as assertions do.
 
+mod agent;
 mod cgroup;
 mod command;
 mod guest;
@@ -14,6 +15,7 @@ mod running;
 mod truth;
 mod workload;
 
+pub use agent::{Agent, Deployment, Metrics, spare_address};
 pub use cgroup::Cgroup;
 pub use command::{CommandExt, Finished, wait_until};
 pub use guest::{GUEST_VARIABLE, PREPARE_VARIABLE, in_guest, require_guest};

@@ -43,6 +43,12 @@ pub fn rootward() -> Command {
     for variable in ["DEBUGINFOD_URLS", "SUDO_UID", "SUDO_GID", "SUDO_USER"] {
         command.env_remove(variable);
     }
+    for (variable, _) in env::vars_os() {
+        let name = variable.to_string_lossy().to_ascii_uppercase();
+        if name.starts_with("ROOTWARD_") || name.ends_with("_PROXY") {
+            command.env_remove(variable);
+        }
+    }
     command
 }
 

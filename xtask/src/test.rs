@@ -16,6 +16,7 @@ use crate::workspace::{as_root, release_binary, root, shell};
 const PACKAGES: &[&str] = &[
     "binutils",
     "clang-22",
+    "curl",
     "debuginfod",
     "dwz",
     "elfutils",
@@ -29,7 +30,9 @@ const PACKAGES: &[&str] = &[
     "llvm-22",
     "mold",
     "musl-tools",
+    "nginx-light",
     "openssl",
+    "squid",
     "xz-utils",
 ];
 

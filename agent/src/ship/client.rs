@@ -130,7 +130,9 @@ impl Client {
         let (is_connect, error) = (error.is_connect(), error.without_url());
         let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
         let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
-        let advice = if cause.contains("UnknownIssuer") {
+        let advice = if cause.starts_with("tunnel error") {
+            ": the proxy refused, so check HTTPS_PROXY, NO_PROXY and the proxy's rules"
+        } else if cause.contains("UnknownIssuer") {
             ": give the CA's certificate as the CA file"
         } else if cause.contains("CertificateRequired") {
             ": the server wants a client certificate"

@@ -88,7 +88,9 @@ impl Spool {
     /// Gives the window's number. If the disk does not take it, it waits in memory.
     pub fn add(&self, parcel: &Parcel) -> (u64, Result<()>) {
         let number = self.stock().next_number;
-        let written = create_private_folder(&self.folder)
+        let mut folders = self.folder.parent().into_iter().chain([&*self.folder]);
+        let written = folders
+            .try_for_each(create_private_folder)
             .and_then(|()| atomic_file::write(&self.path(number), &parcel.0));
         let unspooled = written.is_err().then(|| parcel.clone());
         self.insert(number, parcel.0.len() as u64, Duration::ZERO, unspooled);

@@ -27,10 +27,11 @@ pub fn configure(destination: &Destination) -> Result<ClientConfig> {
         ensure!(!roots.is_empty(), "this host has no certificates to trust: give a CA file");
     }
 
-    let builder =
-        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
+    #[expect(deprecated, reason = "its successor, aws-lc, takes minutes to build")]
+    let provider = rustls::crypto::ring::default_provider();
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots);
     let mut config = match (cert_file, key_file) {
         (None, None) => builder.with_no_client_auth(),
         (None, Some(_)) => bail!("a key file needs a certificate file"),

@@ -1,0 +1,167 @@
+//! Against real servers, whose addresses come from the environment. See docs/collectors.md.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::time::{Duration, SystemTime};
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use prost::Message as _;
+use rootward_tests::{CommandExt, Deployment, Profile, Workload, wait_until};
+
+use crate::stand_in::Collector;
+use crate::{drain, pulse, table};
+
+type Folded = BTreeMap<String, i64>;
+
+/// Each sample type, and its id in Pyroscope and Parca.
+const TYPES: [(&str, &str); 4] = [
+    ("cpu", "process_cpu:cpu:nanoseconds:cpu:nanoseconds"),
+    ("off_cpu", "off_cpu:off_cpu:nanoseconds:off_cpu:nanoseconds"),
+    ("waits", "off_cpu:waits:count:off_cpu:nanoseconds"),
+    ("sched_delay", "sched_delay:sched_delay:nanoseconds:sched_delay:nanoseconds"),
+];
+
+fn setting(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("set {name}: see docs/collectors.md"))
+}
+
+/// Known workloads that an agent has pushed, under a value of the label `run` of their own.
+struct Run {
+    deployment: Deployment,
+    id: String,
+}
+
+impl Run {
+    fn push(kind: &str, url: &str) -> Self {
+        let id = format!("{kind}-{:08x}", fastrand::u32(..));
+        let deployment = Deployment::new(&format!(
+            "frequency = 499\ninterval = '1s'\nevents = ['cpu', 'wait', 'sched']\n\
+             labels = {{ run = '{id}' }}\n{}",
+            table(kind, url)
+        ));
+        let (agent, load) = (deployment.start(), pulse(&deployment));
+        deployment.cgroup.command(Workload::new("split.c").build()).arg("2").succeeds();
+        deployment.cgroup.command(Workload::new("waits.c").build()).succeeds();
+        drain(&agent, load);
+        assert_eq!(
+            agent.metrics().get("rootward_push_windows_dropped_total"),
+            0,
+            "{}",
+            agent.log()
+        );
+        Self { deployment, id }
+    }
+
+    /// Waits until the server's total is the history's, and compares every stack.
+    fn assert_read_back(&self, sample_type: &str, read: impl Fn() -> Folded) {
+        let mut stored = Folded::new();
+        for (stack, value) in self.deployment.history().flat_map(|it| it.folded(sample_type)) {
+            *stored.entry(stack).or_default() += value;
+        }
+        let total = |folded: &Folded| folded.values().sum::<i64>();
+        assert!(total(&stored) > 0);
+        wait_until(&format!("all of {sample_type}"), || total(&read()) >= total(&stored));
+        assert_eq!(read(), stored, "{sample_type}");
+    }
+}
+
+fn http() -> reqwest::blocking::Client {
+    #[expect(deprecated, reason = "the client insists on one, though it speaks no TLS here")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    reqwest::blocking::Client::new()
+}
+
+fn only_column(profile: &Profile) -> Folded {
+    profile.sample_types.first().map(|(name, _)| profile.folded(name)).unwrap_or_default()
+}
+
+#[derive(prost::Message)]
+struct SelectMergeProfile {
+    #[prost(string, tag = "1")]
+    profile_type: String,
+    #[prost(string, tag = "2")]
+    selector: String,
+    #[prost(int64, tag = "3")]
+    start: i64,
+    #[prost(int64, tag = "4")]
+    end: i64,
+}
+
+fn read_pyroscope(url: &str, profile_type: &str, run: &Run) -> Folded {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+    let query = SelectMergeProfile {
+        profile_type: profile_type.into(),
+        selector: format!("{{run=\"{}\"}}", run.id),
+        start: now - 600_000,
+        end: now,
+    };
+    let request = http().post(format!("{url}/querier.v1.QuerierService/SelectMergeProfile"));
+    let request = request.header("content-type", "application/proto").body(query.encode_to_vec());
+    let body = request.send().unwrap().error_for_status().unwrap().bytes().unwrap();
+    if body.is_empty() { Folded::new() } else { only_column(&Profile::decode(&body)) }
+}
+
+#[test]
+#[ignore = "needs a real Pyroscope"]
+fn pyroscope() {
+    let url = setting("ROOTWARD_TEST_PYROSCOPE");
+    let run = Run::push("pyroscope", &url);
+    for (sample_type, id) in TYPES {
+        run.assert_read_back(sample_type, || read_pyroscope(&url, id, &run));
+    }
+}
+
+#[test]
+#[ignore = "needs a real Pyroscope"]
+fn pyroscope_over_otlp() {
+    let url = setting("ROOTWARD_TEST_PYROSCOPE");
+    for kind in ["otlp-grpc", "otlp-http"] {
+        let run = Run::push(kind, &url);
+        for (sample_type, id) in TYPES {
+            run.assert_read_back(sample_type, || read_pyroscope(&url, id, &run));
+        }
+    }
+}
+
+fn read_parca(url: &str, profile_type: &str, run: &Run) -> Folded {
+    let time = |time| humantime::format_rfc3339_seconds(time).to_string();
+    let (now, margin) = (SystemTime::now(), Duration::from_secs(600));
+    let query = [
+        ("mode", "MODE_MERGE".into()),
+        ("report_type", "REPORT_TYPE_PPROF".into()),
+        ("merge.query", format!("{profile_type}:delta{{run=\"{}\"}}", run.id)),
+        ("merge.start", time(now - margin)),
+        ("merge.end", time(now + margin)),
+    ];
+    let url = reqwest::Url::parse_with_params(&format!("{url}/api/profiles/query"), query).unwrap();
+    let body = http().get(url).send().unwrap().error_for_status().unwrap().bytes().unwrap();
+    let answer: serde_json::Value = serde_json::from_slice(&body).unwrap();
+    only_column(&Profile::decode(
+        &BASE64_STANDARD.decode(answer["pprof"].as_str().unwrap()).unwrap(),
+    ))
+}
+
+#[test]
+#[ignore = "needs a real Parca"]
+fn parca() {
+    let url = setting("ROOTWARD_TEST_PARCA");
+    let run = Run::push("parca", &url);
+    for (sample_type, id) in TYPES {
+        run.assert_read_back(sample_type, || read_parca(&url, id, &run));
+    }
+}
+
+/// The Collector stores nothing, so it passes all on to a stand-in.
+#[test]
+#[ignore = "needs a real OpenTelemetry Collector"]
+fn opentelemetry_collector() {
+    for (kind, variable) in
+        [("otlp-grpc", "ROOTWARD_TEST_OTLP_GRPC"), ("otlp-http", "ROOTWARD_TEST_OTLP_HTTP")]
+    {
+        let behind = Collector::start_at(setting("ROOTWARD_TEST_OTLP_EXPORT").parse().unwrap());
+        let run = Run::push(kind, &setting(variable));
+        for sample_type in ["samples", "off_cpu", "waits", "sched_delay"] {
+            run.assert_read_back(sample_type, || behind.folded("otlp-http", sample_type));
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What an OTLP receiver takes.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
+use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
+use opentelemetry_proto::tonic::common::v1::{AnyValue, any_value};
+use opentelemetry_proto::tonic::profiles::v1development::{ProfilesDictionary, Sample};
+use prost::Message;
+
+use super::Row;
+
+pub fn rows(message: &[u8]) -> Result<Vec<Row>> {
+    let request = ExportProfilesServiceRequest::decode(message)?;
+    let tables = request.dictionary.context("no dictionary")?;
+    let start_empty = starts_empty(&tables.mapping_table)
+        && starts_empty(&tables.location_table)
+        && starts_empty(&tables.function_table)
+        && starts_empty(&tables.link_table)
+        && starts_empty(&tables.string_table)
+        && starts_empty(&tables.attribute_table)
+        && starts_empty(&tables.stack_table);
+    ensure!(start_empty, "a table does not start with the empty entry");
+
+    let mut rows = Vec::new();
+    for resource in request.resource_profiles {
+        let mut shared = BTreeMap::new();
+        for attribute in resource.resource.context("no resource")?.attributes {
+            let value = text(attribute.value.as_ref())?;
+            ensure!(shared.insert(attribute.key, value).is_none(), "an attribute is repeated");
+        }
+        for profile in resource.scope_profiles.into_iter().flat_map(|scope| scope.profiles) {
+            ensure!(profile.period_type.is_some() && profile.duration_nano > 0, "no period");
+            let kind = profile.sample_type.context("no sample type")?;
+            for sample in profile.samples {
+                let [value] = sample.values[..] else { bail!("a sample needs just one value") };
+                let mut labels = shared.clone();
+                for &index in &sample.attribute_indices {
+                    let attribute = at(&tables.attribute_table, index)?;
+                    let key = at(&tables.string_table, attribute.key_strindex)?;
+                    labels.insert(key.clone(), text(attribute.value.as_ref())?);
+                }
+                rows.push(Row {
+                    start: profile.time_unix_nano as i64,
+                    sample_type: at(&tables.string_table, kind.type_strindex)?.clone(),
+                    labels,
+                    stack: stack(&tables, &sample)?,
+                    value,
+                });
+            }
+        }
+    }
+    Ok(rows)
+}
+
+fn stack(tables: &ProfilesDictionary, sample: &Sample) -> Result<String> {
+    let mut names = Vec::new();
+    for &index in &at(&tables.stack_table, sample.stack_index)?.location_indices {
+        let location = at(&tables.location_table, index)?;
+        at(&tables.mapping_table, location.mapping_index)?;
+        for line in &location.lines {
+            let function = at(&tables.function_table, line.function_index)?;
+            names.push(at(&tables.string_table, function.name_strindex)?.as_str());
+        }
+    }
+    names.reverse();
+    Ok(names.join(";"))
+}
+
+fn text(value: Option<&AnyValue>) -> Result<String> {
+    match value.and_then(|value| value.value.as_ref()) {
+        Some(any_value::Value::StringValue(text)) => Ok(text.clone()),
+        Some(any_value::Value::IntValue(number)) => Ok(number.to_string()),
+        other => bail!("Pyroscope would not read the attribute {other:?}"),
+    }
+}
+
+fn starts_empty<T: Default + PartialEq>(table: &[T]) -> bool {
+    table.first() == Some(&T::default())
+}
+
+fn at<T>(table: &[T], index: i32) -> Result<&T> {
+    table.get(index as usize).context("an index is out of range")
+}

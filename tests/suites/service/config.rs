@@ -1,0 +1,85 @@
+//! The file, variables and flags, and reloading.
+
+use std::fs;
+
+use rootward_tests::{Agent, CommandExt, Deployment, repository, spare_address};
+
+use crate::{BRISK, count, gaps, pulse};
+
+#[test]
+fn flags_win_over_variables_and_variables_over_the_file() {
+    let deployment = Deployment::new(
+        "frequency = 3\ninterval = '3s'\n[labels]\na = 'file'\nb = 'file'\nc = 'file'",
+    );
+    let mut command = deployment.command();
+    command.envs([("ROOTWARD_FREQUENCY", "5"), ("ROOTWARD_INTERVAL", "200ms")]);
+    command
+        .env("ROOTWARD_LABELS", "b=variable, c=variable")
+        .args(["-F", "499", "--label", "c=flag"]);
+    let (agent, _load) = (Agent::start(&mut command), pulse(&deployment));
+    agent.wait_for("rootward_samples_taken_total", 1);
+    assert!(agent.stop().stderr.contains("499 Hz in windows of 200ms"));
+    let is_right = |it: &rootward_tests::Sample| {
+        ["a", "b", "c"].map(|key| it.label(key)) == ["file", "variable", "flag"]
+    };
+    assert!(count(&deployment, is_right) > 0);
+}
+
+#[test]
+fn a_bad_file_ends_the_start_with_the_status_on_which_systemd_gives_up() {
+    for (text, message) in [
+        ("\n\nintervall = '1s'", "agent.toml: line 3, key `intervall`: unknown field"),
+        ("interval = 10", "line 1, key `interval`"),
+        ("[[push]]\nkind = 'parca'", "missing field `url`"),
+        (
+            &format!(
+                "[[push]]\nkind = 'parca'\nurl = 'http://{}'\ntoken_file = 'gone'",
+                spare_address()
+            ),
+            "cannot read gone",
+        ),
+        (&"#".repeat(2 << 20), "larger than the limit"),
+    ] {
+        let deployment = Deployment::new(text);
+        let error = deployment.command().fails(2);
+        assert!(error.contains(message) && !deployment.state().exists(), "{error}");
+    }
+}
+
+#[test]
+fn the_packaged_file_is_valid_as_it_is_with_its_examples_and_as_windows_saves_it() {
+    let packaged = fs::read_to_string(repository().join("packaging/agent.toml")).unwrap();
+    let enabled = regex::Regex::new("(?m)^#([a-z\\[])").unwrap().replace_all(&packaged, "$1");
+    let saved = format!("\u{feff}{}", enabled.replace('\n', "\r\n"));
+    let wide: Vec<_> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let deployment = Deployment::new("");
+    for text in [packaged.as_bytes(), enabled.as_bytes(), saved.as_bytes(), &wide] {
+        deployment.write("agent.toml", text);
+        deployment.command().arg("--check-config").succeeds();
+    }
+}
+
+#[test]
+fn sighup_applies_a_good_file_and_keeps_the_running_one_over_a_bad_one() {
+    let deployment = Deployment::new(&format!("{BRISK}labels = {{ round = '1' }}"));
+    let (agent, _load) = (deployment.start(), pulse(&deployment));
+    let newest = || {
+        agent.wait_for_a_new_window();
+        agent.wait_for_more("rootward_samples_taken_total", 1);
+        agent.wait_for_a_new_window();
+        let window = deployment.history().filter(|it| !it.samples.is_empty()).last().unwrap();
+        (1_000_000_000 / window.raw.period, window.samples[0].label("round").to_owned())
+    };
+    deployment.configure("frequency = 99\nlabels = 2");
+    assert!(!agent.reload());
+    assert!(agent.log().contains("line 2, key `labels`"), "{}", agent.log());
+    assert_eq!(newest(), (499, "1".into()));
+
+    deployment.configure("frequency = 250\ninterval = '300ms'\nlabels = { round = '3' }");
+    assert!(agent.reload());
+    assert_eq!(newest(), (250, "3".into()));
+    agent.stop();
+    // A new frequency needs a new sampler, and only that seam is not exact.
+    let gaps = gaps(&Vec::from_iter(deployment.history()));
+    assert!(gaps.len() <= 1, "{gaps:?}");
+}
