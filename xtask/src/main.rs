@@ -10,6 +10,7 @@ mod install;
 mod lint;
 mod package;
 mod setup;
+mod sink;
 mod soak;
 mod systemd_guest;
 mod test;

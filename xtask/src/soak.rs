@@ -1,8 +1,170 @@
-//! `cargo xtask soak`.
+//! `cargo xtask soak`: the agent under churn, with a collector that comes and goes.
+
+use std::os::unix::fs::PermissionsExt as _;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use rootward_tests::{Agent, CommandExt, Deployment, Metrics, Workload, scratch, wait_until};
+
+use crate::sink::Sink;
+use crate::{setup, workspace};
+
+const BINARIES: u32 = 2000;
+const LIBRARIES: u32 = 50;
+const THREADS: &str = "1000";
+
+/// The run is cut into this many steps, each ending with a scrape.
+const STEPS: u32 = 60;
+
+/// What must level off, and by how much it may vary all the same.
+const LEVELS: [(&str, u64); 6] = [
+    ("process_resident_memory_bytes", 4 << 20),
+    ("process_open_fds", 200),
+    ("rootward_bpf_map_bytes", 1 << 20),
+    ("rootward_rule_blocks", 200),
+    ("rootward_processes", 200),
+    ("rootward_binaries", 200),
+];
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// How long to run
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..))]
+    minutes: u64,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+pub fn run(args: Args) -> Result<()> {
+    ensure!(workspace::is_root(), "the soak makes a cgroup and samples it: run it as root");
+    setup::debian_packages(&["gcc", "libc6-dev"])?;
+    let rootward = workspace::release_binary()?;
+    let folder = scratch();
+    let programs = distinct_copies(Workload::new("soak.c"), BINARIES, folder.path(), "job")?;
+    let library = Workload::new("soak.c").library("soak");
+    let libraries = distinct_copies(library, LIBRARIES, folder.path(), "lib")?;
+
+    let sink = Sink::start()?;
+    let deployment = Deployment::new(&format!(
+        "frequency = 199\ninterval = '1s'\nevents = ['cpu', 'wait', 'sched']\n\
+         push = [{{ kind = 'otlp-http', url = '{}' }}]",
+        sink.url
+    ));
+    let agent = Agent::start(&mut deployment.aim(Command::new(rootward)));
+    let steady = [
+        deployment.cgroup.command(&programs[0]).args(["threads", THREADS]).start(),
+        deployment.cgroup.command(&programs[0]).arg("libraries").args(libraries).start(),
+    ];
+    let is_over = AtomicBool::new(false);
+    let (scrapes, processes) = thread::scope(|scope| {
+        let churn = scope.spawn(|| churn(&deployment, &programs, &is_over));
+        let watch = scope.spawn(|| watch(&agent, &sink, Duration::from_secs(60 * args.minutes)));
+        let scrapes = watch.join();
+        is_over.store(true, Relaxed);
+        (scrapes.ok().context("the agent has failed"), churn.join().ok())
+    });
+    let processes = processes.context("the workload has failed")??;
+    ensure!(steady.iter().all(|load| load.status().is_none()), "a workload has ended early");
+    ensure!(processes >= BINARIES, "only {processes} processes ran: the machine is too busy");
+    println!("{processes} short processes ran");
+
+    drop(steady);
+    agent.wait_for_a_new_window();
+    wait_until("an empty spool", || agent.metrics().get("rootward_spool_windows") == 0);
+    let last = agent.metrics();
+    print!("{}", agent.stop().stderr);
+    balance(&deployment, &last, &sink).and(level_off(&scrapes?))
+}
+
+/// Copies of a program that differ in their build ids.
+fn distinct_copies(
+    workload: Workload,
+    count: u32,
+    folder: &Path,
+    stem: &str,
+) -> Result<Vec<PathBuf>> {
+    const MARK: [u8; 20] = [0xa5; 20];
+    let flag = format!("-Wl,--build-id=0x{}", "a5".repeat(MARK.len()));
+    let mut bytes = fs::read(workload.flags([flag]).build())?;
+    let id = bytes.windows(MARK.len()).position(|it| it == MARK).context("it has no build id")?;
+    let copy = |number: u32| {
+        let name = format!("{stem}{number:05}");
+        bytes[id..id + name.len()].copy_from_slice(name.as_bytes());
+        let path = folder.join(name);
+        fs::write(&path, &bytes)?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o755))?;
+        Ok(path)
+    };
+    (0..count).map(copy).collect()
+}
+
+/// Runs the programs in turn, up to 100 a second, and gives how many ran.
+fn churn(deployment: &Deployment, programs: &[PathBuf], is_over: &AtomicBool) -> Result<u32> {
+    let (start, mut count) = (Instant::now(), 0);
+    for program in programs.iter().cycle().take_while(|_| !is_over.load(Relaxed)) {
+        ensure!(deployment.cgroup.command(program).status()?.success(), "a workload has failed");
+        count += 1;
+        thread::sleep((count * Duration::from_millis(10)).saturating_sub(start.elapsed()));
+    }
+    Ok(count)
+}
+
+fn watch(agent: &Agent, sink: &Sink, duration: Duration) -> Vec<Metrics> {
+    let step = duration / STEPS;
+    println!("{}", LEVELS.map(|(name, _)| name).join(" "));
+    let scrape = |number| {
+        sink.is_down.store(number % 12 == 4, Relaxed);
+        // For a minute, in a run of thirty.
+        if number == STEPS / 6 {
+            agent.process.signal(libc::SIGSTOP);
+            thread::sleep(step);
+        }
+        thread::sleep(step);
+        agent.process.signal(libc::SIGCONT);
+        let metrics = agent.metrics();
+        if number % 4 == 0 {
+            println!("{:?}", LEVELS.map(|(name, _)| metrics.get(name)));
+        }
+        metrics
+    };
+    (1..=STEPS).map(scrape).collect()
+}
+
+/// The last third of the run may need a tenth more than the middle one.
+fn level_off(scrapes: &[Metrics]) -> Result<()> {
+    let mut growing = Vec::new();
+    for (name, slack) in LEVELS {
+        let peak = |third: &[Metrics]| third.iter().map(|it| it.get(name)).max().unwrap_or(0);
+        let peaks: Vec<_> = scrapes.chunks(STEPS as usize / 3).map(peak).collect();
+        println!("{name}: at most {peaks:?} in the thirds of the run");
+        growing.extend((peaks[2] > peaks[1] + peaks[1] / 10 + slack).then_some(name));
+    }
+    ensure!(growing.is_empty(), "these did not level off: {}", growing.join(", "));
+    Ok(())
+}
+
+fn balance(deployment: &Deployment, metrics: &Metrics, sink: &Sink) -> Result<()> {
+    let (mut written, mut windows) = (0, 0);
+    for window in deployment.history() {
+        written += window.count(|_| true) as u64;
+        windows += u64::from(!window.samples.is_empty());
+    }
+    let taken = metrics.get("rootward_samples_taken_total");
+    let lost = metrics.get("rootward_samples_total{outcome=\"lost\"}");
+    let whole = metrics.get("rootward_samples_total{outcome=\"whole\"}");
+    println!("samples: {taken} taken, {written} written ({whole} whole), {lost} counted as lost");
+    ensure!(taken > 0 && taken == written + lost, "the samples do not add up:\n{}", metrics.text);
+
+    let sent = metrics.get("rootward_push_windows_sent_total");
+    let requests =
+        |result| metrics.get(&format!("rootward_push_requests_total{{result=\"{result}\"}}"));
+    let (accepted, failed) = (requests("accepted"), requests("unavailable"));
+    println!(
+        "windows: {windows} stored, {sent} sent in {accepted} requests; {failed} requests failed"
+    );
+    ensure!(sent == windows, "not every window was sent:\n{}", metrics.text);
+    ensure!(sink.requests.load(Relaxed) >= accepted, "the collector got fewer requests");
+    Ok(())
 }
