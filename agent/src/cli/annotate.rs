@@ -1,10 +1,27 @@
 //! `rootward annotate`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use super::input::InputArgs;
+use super::output::print;
+use crate::report::{Annotation, Request};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`annotate` is not built yet")
+#[derive(clap::Args)]
+pub struct Args {
+    /// A profile, a folder of them, or the agent's state folder
+    input: PathBuf,
+    #[command(flatten)]
+    request: Request,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    selection: InputArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let annotation = Annotation::new(&args.selection.read(&args.input)?, &args.request)?;
+    print(&annotation, args.json, |out| annotation.write(out))?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -108,7 +108,16 @@ impl Output {
             Format::Page => {
                 let OutputArgs { no_source, source_maps, .. } = args.clone();
                 let column = profile.choose_column(asked)?;
-                page::write(profile, &page::Options { title, column, no_source, source_maps }, out)
+                let options = page::Options { title, column, no_source, source_maps };
+                if page::write(profile, &options, out)? {
+                    // `record` must not fail because its terminal has hung up.
+                    let _ = writeln!(
+                        io::stderr(),
+                        "rootward: {} holds source text and machine code; --no-source leaves them out",
+                        path.display()
+                    );
+                }
+                Ok(())
             }
         })
     }

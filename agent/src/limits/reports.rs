@@ -6,8 +6,8 @@ pub const SOURCE_FILE_BYTES: u64 = 64 << 20;
 /// The most code of one function that is disassembled. Generated interpreters reach some 100 KiB.
 pub const FUNCTION_CODE_BYTES: u64 = 4 << 20;
 
-/// The most source text in a page, costliest functions first, so that the page opens at once.
-pub const PAGE_SOURCE_BYTES: usize = 8 << 20;
+/// The most source and assembly text in a page, costliest functions first, so that it opens at once.
+pub const PAGE_LISTING_BYTES: usize = 24 << 20;
 
 /// The most machine code that a page lists, costliest functions first, for the same reason.
 pub const PAGE_CODE_BYTES: u64 = 256 << 10;

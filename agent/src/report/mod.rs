@@ -1,7 +1,10 @@
 //! Tables, flame graphs, and source and assembly views.
 
+mod annotation;
 mod comparison;
+mod listing;
 mod lookup;
+mod machine_code;
 pub mod page;
 mod source;
 mod summary;
@@ -9,6 +12,7 @@ pub mod svg;
 mod text;
 mod top;
 
+pub use annotation::{Annotation, Request};
 pub use comparison::write_comparison;
 pub use source::SourceMap;
 pub use summary::{Query, Summary};

@@ -1,7 +1,24 @@
 //! Finding and reading the source files that a profile names.
 
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::str::FromStr;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+
+use crate::binary::Root;
+use crate::limits::reports::SOURCE_FILE_BYTES;
+use crate::profile::Profile;
+
+const SOURCE_EXTENSIONS: &str = "adb ads asm c c++ cc cpp cppm cr cs cu cuh cxx d def erl ex f f03 \
+    f08 f77 f90 f95 for go h h++ hh hpp hs hxx inc inl ipp java jl js kt l ll lua m mjs ml mm nim \
+    odin pas php pxd py pyx rb rl rs s scala swift tcc tpp ts v y yy zig";
 
 /// `FROM=TO`: what was built in the folder FROM is now in the folder TO.
 #[derive(Clone, Debug)]
@@ -16,6 +33,123 @@ impl FromStr for SourceMap {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (from, to) =
             text.split_once('=').ok_or("expected FROM=TO, such as /build/app=/home/me/app")?;
-        Ok(Self { from: from.into(), to: to.into() })
+        // Shells expand `~` only at the start of a word.
+        let in_home = || Some(std::env::home_dir()?.join(Path::new(to).strip_prefix("~").ok()?));
+        Ok(Self { from: from.into(), to: in_home().unwrap_or_else(|| to.into()) })
+    }
+}
+
+impl SourceMap {
+    fn apply(&self, path: &Path) -> Option<PathBuf> {
+        let plain = |path| Path::strip_prefix(path, ".").unwrap_or(path);
+        Some(self.to.join(plain(path).strip_prefix(plain(&self.from)).ok()?))
+    }
+}
+
+/// Who will see the text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    User,
+    /// A page gets passed on, and a profile or a binary can name any file, such as a private key.
+    Anyone,
+    /// No file is opened.
+    Nobody,
+}
+
+pub struct SourceFile {
+    lines: Vec<String>,
+    /// Whether it was written after the profile was taken, so that its lines may have moved.
+    pub is_newer: bool,
+}
+
+impl SourceFile {
+    pub fn line(&self, number: i64) -> Option<&str> {
+        self.lines.get(usize::try_from(number).ok()?.checked_sub(1)?).map(String::as_str)
+    }
+}
+
+pub struct Sources<'a> {
+    maps: &'a [SourceMap],
+    audience: Audience,
+    profile_time: Option<SystemTime>,
+    known: HashMap<String, Result<Rc<SourceFile>, String>>,
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(profile: &Profile, maps: &'a [SourceMap], audience: Audience) -> Self {
+        let nanos = u64::try_from(profile.time_nanos).ok().filter(|&nanos| nanos > 0);
+        let profile_time = nanos.map(|nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos));
+        Self { maps, audience, profile_time, known: HashMap::new() }
+    }
+
+    /// The file that the profile calls `name`, or why it cannot be shown.
+    pub fn get(&mut self, name: &str) -> Result<Rc<SourceFile>, String> {
+        if !self.known.contains_key(name) {
+            let file = self.find(name.as_ref()).map(Rc::new).map_err(|error| format!("{error:#}"));
+            self.known.insert(name.into(), file);
+        }
+        self.known[name].clone()
+    }
+
+    fn find(&self, name: &Path) -> Result<SourceFile> {
+        ensure!(self.audience != Audience::Nobody, "left out by --no-source");
+        let mapped: Vec<_> = self.maps.iter().filter_map(|map| map.apply(name)).collect();
+        let found = mapped.iter().map(PathBuf::as_path).chain([name]).find(|path| path.exists());
+        let path = found.with_context(|| match mapped.first() {
+            Some(tried) => format!("not found, nor is {}", tried.display()),
+            None => "not found; --source-map FROM=TO says where its folder is now".into(),
+        })?;
+        self.read(Root::host()?.open(&std::path::absolute(path)?)?)
+    }
+
+    fn read(&self, file: File) -> Result<SourceFile> {
+        if self.audience == Audience::Anyone {
+            let behind_links = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+            ensure!(is_named_as_source(&behind_links), "left out: not named as source code is");
+        }
+        let metadata = file.metadata()?;
+        let limit = ByteSize(SOURCE_FILE_BYTES);
+        ensure!(metadata.len() <= limit.0, "larger than the limit of {limit} for a source file");
+        let mut bytes = Vec::new();
+        file.take(limit.0).read_to_end(&mut bytes)?;
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let times = metadata.modified().ok().zip(self.profile_time);
+        Ok(SourceFile {
+            lines: text.lines().map(expand_tabs).collect(),
+            is_newer: times.is_some_and(|(written, profiled)| written > profiled),
+        })
+    }
+}
+
+fn is_named_as_source(path: &Path) -> bool {
+    match path.extension() {
+        Some(end) => SOURCE_EXTENSIONS.split(' ').any(|known| end.eq_ignore_ascii_case(known)),
+        // The headers of C++'s standard library.
+        None => path.iter().any(|folder| folder == "include"),
+    }
+}
+
+fn expand_tabs(line: &str) -> String {
+    let (mut text, mut column) = (String::with_capacity(line.len()), 0);
+    for c in line.trim_end().chars() {
+        let (c, count) = if c == '\t' { (' ', 4 - column % 4) } else { (c, 1) };
+        text.extend(std::iter::repeat_n(c, count));
+        column += count;
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_map_replaces_whole_folders() {
+        let apply = |map: &str, path: &str| map.parse::<SourceMap>().unwrap().apply(path.as_ref());
+        assert_eq!(apply("/build/=/src", "/build/a/b.c"), Some("/src/a/b.c".into()));
+        assert_eq!(apply("/build=/src", "/builder/b.c"), None);
+        assert_eq!(apply(".=/src", "./a/b.c"), Some("/src/a/b.c".into()));
+        assert_eq!(apply("a=/src", "./a/b.c"), Some("/src/b.c".into()));
+        assert_eq!(apply("=/go/src", "runtime/proc.go"), Some("/go/src/runtime/proc.go".into()));
     }
 }

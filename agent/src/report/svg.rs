@@ -127,13 +127,8 @@ fn frame_text(name: &str) -> String {
 /// Blue for the kernel and grey for the root of a truncated stack; inferno colours the rest.
 fn palette(profile: &Profile, frames: &Frames, names: &[String]) -> PaletteMap {
     let mut palette = PaletteMap::default();
-    for (id, location) in profile.locations.iter() {
-        let file = location.mapping.map(|mapping| &profile.strings[profile.mappings[mapping].file]);
-        if file == Some(KERNEL_MAPPING) {
-            for &name in frames.keys.of(id) {
-                palette.insert(&names[name as usize], Color { r: 140, g: 180, b: 225 });
-            }
-        }
+    for name in frames.names_in(profile, KERNEL_MAPPING) {
+        palette.insert(&names[name as usize], Color { r: 140, g: 180, b: 225 });
     }
     for name in names.iter().filter(|name| name.starts_with(TRUNCATED_FRAME_PREFIX)) {
         palette.insert(name, Color { r: 175, g: 175, b: 175 });

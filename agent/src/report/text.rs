@@ -31,7 +31,7 @@ pub fn quantity(value: f64, unit: &str) -> String {
         "milliseconds" => (value * 1e6, TIME),
         "seconds" => (value * 1e9, TIME),
         "bytes" => (value, SIZE),
-        _ if value.fract() == 0.0 => return format!("{value}"),
+        _ if value.fract() == 0.0 && unit != "cores" => return format!("{value}"),
         _ => return three_digits(value),
     };
     match steps.iter().find(|(size, _)| value.abs() >= *size && *size > 1.0) {

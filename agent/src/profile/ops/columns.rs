@@ -61,6 +61,15 @@ impl Profile {
         stacks.zip(weights.iter().copied()).filter(|&(_, weight)| weight != 0)
     }
 
+    /// The locations of the stacks whose weight is not zero.
+    pub fn used_locations(&self, weights: &[i64]) -> Vec<LocationId> {
+        let mut is_used = vec![false; self.locations.len()];
+        for (stack, _) in self.weighted_stacks(weights) {
+            stack.iter().for_each(|location| is_used[location.index()] = true);
+        }
+        self.locations.iter().map(|(id, _)| id).filter(|id| is_used[id.index()]).collect()
+    }
+
     pub fn total(&self, column: usize) -> i64 {
         self.column_rows(column).fold(0, |sum, (_, value)| sum.saturating_add(value))
     }

@@ -85,6 +85,15 @@ impl<'a> Frames<'a> {
         profile.stacks.iter().map(has_match).collect()
     }
 
+    /// The names of the frames that lie in the mapping called `file`, some more than once.
+    pub fn names_in(&self, profile: &Profile, file: &str) -> impl Iterator<Item = NameId> {
+        let file = profile.strings.find(file);
+        let inside = profile.locations.iter().filter(move |(_, location)| {
+            location.mapping.is_some_and(|mapping| Some(profile.mappings[mapping].file) == file)
+        });
+        inside.flat_map(|(id, _)| self.keys.of(id)).copied()
+    }
+
     /// Every name, in the order of their ids.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.names.iter().map(|name| &**name)

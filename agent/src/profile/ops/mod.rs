@@ -10,6 +10,7 @@ mod labels;
 mod merge;
 mod origin;
 mod paths;
+mod source_lines;
 mod stable_name;
 
 pub use costs::{Cost, Keys};
@@ -18,3 +19,4 @@ pub use labels::{Condition, LabelFilter};
 pub use merge::Merger;
 pub use origin::{AGENT_WINDOW, COMMAND_RUN};
 pub use paths::Paths;
+pub use source_lines::{SourceLine, SourceLines};
