@@ -6,6 +6,7 @@
 mod agent;
 mod cgroup;
 mod command;
+mod crafted;
 mod guest;
 mod paths;
 mod profile;
@@ -18,6 +19,7 @@ mod workload;
 pub use agent::{Agent, Deployment, Metrics, spare_address};
 pub use cgroup::Cgroup;
 pub use command::{CommandExt, Finished, wait_until};
+pub use crafted::Crafted;
 pub use guest::{GUEST_VARIABLE, PREPARE_VARIABLE, in_guest, require_guest};
 pub use paths::{
     BINARY_VARIABLE, WORKLOADS_VARIABLE, data, repository, rootward, rootward_path, scratch,

@@ -47,6 +47,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     setup::debian_packages(PACKAGES)?;
     setup::program_or_package("go", "golang-go")?;
+    setup::browser()?;
     let shell = shell()?;
     let mut failed = Vec::new();
     if args.suite.is_none()

@@ -33,6 +33,15 @@ pub fn program_or_package(program: &str, package: &str) -> Result<()> {
     if which::which(program).is_ok() { Ok(()) } else { debian_packages(&[package]) }
 }
 
+/// Chromium, and the packages that drive it, for the HTML page.
+pub fn browser() -> Result<()> {
+    debian_packages(&["chromium", "fonts-dejavu-core"])?;
+    program_or_package("npm", "npm")?;
+    let shell = shell()?;
+    shell.change_dir("tests/browser");
+    Ok(cmd!(shell, "npm ci --ignore-scripts --no-audit --no-fund").run()?)
+}
+
 /// A program written in Rust that Debian lacks: conda-forge's build if we can, else one of our own.
 pub fn rust_program(name: &str, version: &str) -> Result<PathBuf> {
     let build = |folder: &Path| {

@@ -1,0 +1,112 @@
+//! `rootward diff`, and its gate.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rootward_tests::{CommandExt as _, Crafted, Record, Workload, scratch};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{json, list, run};
+
+fn runs(program: &Path, count: usize, seconds: &str) -> TempDir {
+    let folder = scratch();
+    for run in 0..count {
+        let recording = Record::at(4999).command(program, &[seconds]).run();
+        fs::copy(recording.path(), folder.path().join(format!("{run:02}.pb.gz"))).unwrap();
+    }
+    folder
+}
+
+#[test]
+fn a_regression_of_five_percent_ranks_first_and_fails_a_gate_of_two() {
+    let workload = Workload::new("stages.c");
+    let builds = [workload.build(), workload.flags(["-DSLOWER"]).build()];
+    let [base, new] = builds.map(|build| runs(&build, 4, "0.5"));
+    let diff = |limit| run("diff", &[base.path(), new.path()], &["--fail-above", limit]);
+    let output = diff("2").arg("--json").finish().expect_code(3);
+    let result: Value = serde_json::from_str(&output.stdout).unwrap();
+    let first = &result["functions"][0];
+    assert_eq!((&result["scale"], &first["name"]), (&json!("run"), &json!("checksum")), "{output}");
+    let [low, high] = [0, 1].map(|end| first["total"]["interval_percent"][end].as_f64().unwrap());
+    assert!(2.0 < low && low < 5.0 && 5.0 < high, "{first}");
+    let path = list(&first["total"]["path"]["functions"]);
+    assert!(path.ends_with(&["main", "store", "checksum"].map(Value::from)), "{first}");
+
+    let text = diff("2").finish().expect_code(3).stdout;
+    assert!(text.contains("Failed: checksum grew by") && text.contains("per run"), "{text}");
+    assert!(diff("10").succeeds().stdout.contains("Passed"));
+    run("diff", &[new.path(), base.path()], &["--fail-above=2"]).succeeds();
+}
+
+#[test]
+fn twenty_comparisons_of_a_build_with_itself_fail_at_most_once() {
+    let folder = runs(&Workload::new("stages.c").build(), 40, "0.15");
+    let file = |run: usize| folder.path().join(format!("{run:02}.pb.gz"));
+    let outcomes = (0..20).map(|pair| {
+        run("diff", &[&file(2 * pair), &file(2 * pair + 1)], &["--fail-above=2"]).finish()
+    });
+    let failures: Vec<_> = outcomes.filter(|outcome| !outcome.status.success()).collect();
+    assert!(failures.len() <= 1, "{failures:#?}");
+}
+
+fn folded(folder: &TempDir, name: &str, text: &str) -> PathBuf {
+    let path = folder.path().join(name);
+    fs::write(&path, text).unwrap();
+    path
+}
+
+#[test]
+fn functions_are_matched_without_hashes_and_compiler_suffixes() {
+    let folder = scratch();
+    let base = folded(&folder, "a.folded", "main;app::f::h0123456789abcdef 50\nmain;g.isra.0 50\n");
+    let new = folded(&folder, "b.folded", "main;app::f::hfedcba9876543210 50\nmain;g.part.1 80\n");
+    let result = json("diff", &[&base, &new], &[]);
+    let changes = list(&result["functions"]).iter();
+    let changes: Vec<_> =
+        changes.map(|it| json!([it["name"], it["self"]["change_percent"]])).collect();
+    assert_eq!(json!(changes), json!([["g", 30.0], ["main", 0.0], ["app::f", 0.0]]));
+}
+
+#[test]
+fn windows_of_the_agent_are_compared_in_cores_used() {
+    let folder = scratch();
+    let window = |name, seconds: i64, samples| {
+        let mut window = Crafted::create(folder.path().join(name), "");
+        window.header.comment = vec![window.string("rootward: agent window")];
+        window.header.duration_nanos = seconds * 1_000_000_000;
+        window.add("main;serve", samples, &[]).finish()
+    };
+    let (base, new) = (window("base.pb.gz", 60, 3000), window("new.pb.gz", 10, 1000));
+    let text = run("diff", &[&base, &new], &[]).succeeds().stdout;
+    assert!(text.contains("in cores used") && text.contains("0.500  1.00  +100.0%"), "{text}");
+}
+
+#[test]
+fn the_flame_graph_is_red_where_it_grew_and_blue_where_it_shrank() {
+    let folder = scratch();
+    let base = folded(&folder, "a.folded", "main;grew 50\nmain;shrank 50\n");
+    let new = folded(&folder, "b.folded", "main;grew 80\nmain;shrank 30\n");
+    let picture = folder.path().join("diff.svg");
+    run("diff", &[&base, &new], &["-o"]).arg(&picture).succeeds();
+    let svg = fs::read_to_string(picture).unwrap();
+    let is_red = |name| {
+        let fill = format!(r"(?s)<title>{name} .*?rgb\((\d+),\d+,(\d+)\)");
+        let fill = regex::Regex::new(&fill).unwrap().captures(&svg).unwrap();
+        fill[1].parse::<u8>().unwrap() > fill[2].parse().unwrap()
+    };
+    assert!(is_red("grew") && !is_red("shrank"));
+}
+
+#[test]
+fn a_gate_does_not_pass_on_what_it_cannot_judge() {
+    let folder = scratch();
+    let base = Crafted::create(folder.path().join("base.pb.gz"), "").add("f", 9, &[]).finish();
+    let empty = Crafted::create(folder.path().join("empty.pb.gz"), "").finish();
+    let complaint = run("diff", &[&base, &empty], &["--fail-above=2"]).fails(1);
+    assert!(complaint.contains("NEW has no cost"), "{complaint}");
+    let heap = rootward_tests::data("go-types-heap.pb.gz");
+    let complaint =
+        run("diff", &[&heap, &heap], &["--fail-above=2", "--type=alloc_space"]).fails(1);
+    assert!(complaint.contains("folders of repeated runs"), "{complaint}");
+}

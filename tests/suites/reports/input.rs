@@ -1,0 +1,78 @@
+//! INPUT: folders and the agent's history, narrowed by time and label.
+
+use std::fs;
+
+use rootward_tests::{CommandExt as _, Crafted, Profile, data, scratch};
+use tempfile::TempDir;
+
+use crate::{json, run};
+
+/// Three windows of a minute from noon, in which `web` has 1, 2 and 4 samples and `db` 100 each.
+fn state_folder() -> TempDir {
+    const NOON: i64 = 1_772_625_600;
+    let state = scratch();
+    let history = state.path().join("history");
+    fs::create_dir(&history).unwrap();
+    for minute in 0..3 {
+        let name = format!("20260304T12{minute:02}00.000Z.pb.gz");
+        let mut window = Crafted::create(history.join(name), "");
+        window.header.time_nanos = (NOON + 60 * minute) * 1_000_000_000;
+        window.header.duration_nanos = 60_000_000_000;
+        let window = window.add("main;serve@1", 1 << minute, &[("process", "web")]);
+        window.add("main;query@2", 100, &[("process", "db")]).finish();
+    }
+    state
+}
+
+#[test]
+fn a_history_is_narrowed_by_time_and_label() {
+    let state = state_folder();
+    for (flags, samples) in [
+        ("--where=process=w*", 7),
+        ("--where=process!=web", 300),
+        ("--where=process=web --where=process=db", 307),
+        ("--since=2026-03-04T12:01:00Z", 206),
+        ("--since=2026-03-04T12:01:30Z --until=2026-03-04T12:02:00Z", 102),
+        ("--until=2026-03-04T12:00:01Z --where=process=web", 1),
+    ] {
+        let flags: Vec<_> = flags.split(' ').chain(["--type=samples"]).collect();
+        assert_eq!(json("report", &[state.path()], &flags)["total"], samples, "{flags:?}");
+    }
+    let complaint = run("report", &[state.path()], &["--since=2026-03-05"]).fails(1);
+    assert!(complaint.contains("the last at 2026-03-04T12:02:00Z"), "{complaint}");
+}
+
+#[test]
+fn every_command_takes_a_history() {
+    let state = state_folder();
+    let late = ["--since=2026-03-04T12:02:00Z", "--where=process=web", "--type=samples"];
+    assert_eq!(json("annotate", &[state.path()], &[&late[..], &["serve"]].concat())["total"], 4);
+    let both = [&late[..], &["--base-until=2026-03-04T12:01:00Z"]].concat();
+    assert_eq!(json("diff", &[state.path(); 2], &both)["total"]["change_percent"], 300.0);
+
+    let sum = state.path().join("sum.pb.gz");
+    run("merge", &[state.path()], &["--where=process=web", "-o"]).arg(&sum).succeeds();
+    let sum = Profile::read(sum);
+    assert_eq!(sum.folded("samples"), [("main;serve".into(), 7)].into());
+    assert!(!sum.raw.string_table.contains(&"query".into()), "what was left out has left no name");
+}
+
+#[test]
+fn a_damaged_window_is_skipped_aloud() {
+    let state = state_folder();
+    fs::write(state.path().join("history/20260304T120100.000Z.pb.gz"), b"\x1f\x8b\x08").unwrap();
+    let output = run("report", &[state.path()], &["--type=samples"]).succeeds();
+    assert!(output.stdout.starts_with("samples: 205"), "{output}");
+    assert!(output.stderr.contains("20260304T120100.000Z"), "{output}");
+}
+
+#[test]
+fn a_merge_that_fails_names_the_file_and_keeps_the_old_output() {
+    let state = state_folder();
+    let sum = state.path().join("sum.pb.gz");
+    fs::write(&sum, "old").unwrap();
+    let heap = data("go-types-heap.pb.gz");
+    let complaint = run("merge", &[state.path(), &heap], &["-o"]).arg(&sum).fails(1);
+    assert!(complaint.contains("go-types-heap.pb.gz: it measures alloc_objects"), "{complaint}");
+    assert_eq!(fs::read_to_string(sum).unwrap(), "old");
+}

@@ -1,0 +1,97 @@
+//! `rootward report`.
+
+use std::path::{Path, PathBuf};
+
+use rootward_tests::{CommandExt as _, Crafted, scratch};
+use serde_json::json;
+
+use crate::{HOSTILE, json, list, numbered_source, run};
+
+fn profile(folder: &Path) -> PathBuf {
+    Crafted::create(folder.join("app.pb.gz"), "app.c")
+        .add("main;app::parse;app::parse;hash", 5, &[("thread", "io"), ("stack", "whole")])
+        .add("main;render+hash", 3, &[("thread", "ui"), ("stack", "repaired")])
+        .add("[truncated: depth];app::parse", 2, &[("stack", "truncated")])
+        .finish()
+}
+
+#[test]
+fn the_table_has_self_and_total_and_says_how_whole_the_stacks_are() {
+    let folder = scratch();
+    let expected = "\
+cpu: 100 ms; 20.0 ms (20.0%) in truncated stacks; 30.0 ms (30.0%) in repaired stacks
+
+   self      %    total      %  function
+80.0 ms  80.0%  80.0 ms  80.0%  hash
+20.0 ms  20.0%  70.0 ms  70.0%  app::parse
+and 3 more; -n 0 lists all
+";
+    assert_eq!(run("report", &[&profile(folder.path())], &["-n", "2"]).succeeds().stdout, expected);
+}
+
+#[test]
+fn callers_and_callees_include_inlined_calls() {
+    let folder = scratch();
+    let flags = ["--type", "samples", "--callers", "hash", "--callees", "parse"];
+    let report = json("report", &[&profile(folder.path())], &flags);
+    assert_eq!(
+        report["callers"]["functions"],
+        json!([{"name": "app::parse", "total": 5}, {"name": "render", "total": 3}])
+    );
+    assert_eq!(report["callees"]["functions"], json!([{"name": "hash", "total": 5}]));
+}
+
+#[test]
+fn grouping_by_a_label_keeps_the_samples_without_it() {
+    let folder = scratch();
+    let report = json("report", &[&profile(folder.path())], &["--type=samples", "--by=thread"]);
+    let groups = list(&report["by"]["groups"]).iter();
+    let groups = groups.map(|it| json!([it["value"], it["total"], it["functions"][0]["name"]]));
+    assert_eq!(
+        json!(groups.collect::<Vec<_>>()),
+        json!([["io", 5, "hash"], ["ui", 3, "hash"], ["", 2, "app::parse"]])
+    );
+}
+
+#[test]
+fn a_mistake_is_answered_with_what_there_is_to_choose_from() {
+    let folder = scratch();
+    let path = profile(folder.path());
+    for (flag, answer) in [
+        ("--type=heap", "the profile has samples, cpu"),
+        ("--by=pod", "the profile has stack, thread"),
+        ("--where=thread=db", "there are thread=io, thread=ui"),
+        ("--callers=r", "\n  app::parse\n  render"),
+        ("--focus=absent", "no function matches"),
+    ] {
+        let complaint = run("report", &[&path], &[flag]).fails(1);
+        assert!(complaint.contains(answer), "{flag}: {complaint}");
+    }
+}
+
+#[test]
+fn no_name_steers_the_terminal() {
+    let folder = scratch();
+    let name = format!("{HOSTILE}\x1b[2J\r\n\u{202e}");
+    let source = folder.path().join("\x1b[2J.c");
+    std::fs::rename(numbered_source(folder.path()), &source).unwrap();
+    let crafted = |file, count| {
+        let crafted = Crafted::create(folder.path().join(file), &source);
+        crafted.add(&format!("main;{name}@42"), count, &[("thread", &name)]).finish()
+    };
+    let (base, new) = (crafted("base.pb.gz", 100), crafted("new.pb.gz", 900));
+    for mut command in [
+        run("report", &[&base], &[]),
+        run("report", &[&base], &["--by=thread", "--callers=script", "--callees=main"]),
+        run("report", &[&base], &["--where=thread=other"]),
+        run("annotate", &[&base], &["script"]),
+        run("annotate", &[&base], &["script", "--asm"]),
+        run("annotate", &[&base], &["i"]),
+        run("diff", &[&base, &new], &["--fail-above=1"]),
+    ] {
+        let output = command.finish();
+        let text = format!("{}{}", output.stdout, output.stderr);
+        assert!(text.contains(&format!(r"{HOSTILE}\u{{1b}}[2J\r\n")), "{output}");
+        assert!(!text.contains(['\x1b', '\r', '\u{202e}']), "{output}");
+    }
+}
