@@ -1,0 +1,73 @@
+//! A bad file costs one binary its names, and nothing else.
+
+use std::fs;
+
+use object::{Object, ObjectSection};
+use rootward_tests::{Record, Truth};
+
+use crate::containers::record_script;
+use crate::shipped::{
+    SECONDS, Shipped, assert_nameless, layers, with_inlined_frames, with_symbols_only,
+};
+
+fn overwrite(shipped: &Shipped, section: &str) {
+    let mut bytes = fs::read(shipped.path("app")).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let (start, size) = file.section_by_name(section).unwrap().file_range().unwrap();
+    fastrand::Rng::with_seed(1).fill(&mut bytes[start as usize..][..size as usize]);
+    fs::write(shipped.path("app"), bytes).unwrap();
+}
+
+#[test]
+fn damaged_dwarf_leaves_what_does_not_depend_on_it() {
+    for (section, truth) in [
+        (".debug_info", with_symbols_only()),
+        (".debug_abbrev", with_symbols_only()),
+        (".debug_line", with_inlined_frames()),
+        (".debug_aranges", with_inlined_frames()),
+    ] {
+        let shipped = Shipped::new(&layers());
+        overwrite(&shipped, section);
+        shipped.record().assert_exact(&truth, SECONDS);
+    }
+}
+
+#[test]
+fn a_program_whose_section_headers_are_cut_off_keeps_whole_stacks() {
+    let shipped = Shipped::new(&layers());
+    assert_nameless(&shipped.shell("truncate --size=-1000 app").record());
+}
+
+#[test]
+fn a_fifo_or_a_device_in_a_debug_files_place() {
+    let shipped = Shipped::split_into(&layers(), "debug");
+    let by_id = shipped.by_id("debug");
+    shipped.shell(&format!(
+        "mv {by_id} app.debug; objcopy --add-gnu-debuglink=app.debug app; rm app.debug"
+    ));
+    shipped.shell(&format!(
+        "mkfifo app.debug {by_id}; mkdir .debug; ln -s /dev/zero .debug/app.debug"
+    ));
+    assert_nameless(&shipped.record_with("debug"));
+}
+
+#[test]
+fn a_library_that_is_truncated_before_its_frames_are_named() {
+    let library =
+        layers().flags(["-DLIBRARY", "-Wl,-soname,liblayers.so"]).library("layers").build();
+    let program = layers().flags(["-DCALLER", "-Wl,-rpath,$ORIGIN"]).flags([&library]);
+    let shipped = Shipped::new(&program);
+    fs::copy(library, shipped.path("liblayers.so")).unwrap();
+    let script = format!("./app {SECONDS}; truncate --size=4096 liblayers.so");
+    let recording = record_script(Record::new(), &shipped, &script);
+    let in_library = recording.profile.count(|sample| {
+        sample.frames.iter().any(|frame| frame.name.starts_with("liblayers.so+0x"))
+    });
+    assert!(in_library as f64 > 0.97 * recording.due(SECONDS), "{}", recording.describe());
+    let truth = Truth::main();
+    assert!(
+        recording.profile.count(|sample| truth.matches(sample)) > 0,
+        "{}",
+        recording.describe()
+    );
+}

@@ -1,0 +1,68 @@
+//! Stripped Go programs, alone and with C.
+
+use rootward_tests::{Record, Recording, Truth, Workload};
+
+use crate::shipped::SECONDS;
+
+const INTO_BURN: [&str; 3] = ["main.outer", "main.inlined", "main.burn"];
+
+fn record(workload: &Workload, mode: &str) -> Recording {
+    Record::new().command(workload.build(), &[mode, &SECONDS.to_string()]).run()
+}
+
+fn pure() -> Workload {
+    Workload::new("gopher").env("CGO_ENABLED", "0").flags(["-ldflags=-s -w"])
+}
+
+/// Only C's functions need the symbol table.
+fn with_c() -> Workload {
+    Workload::new("gopher").env("CGO_ENABLED", "1").flags(["-ldflags=-w"])
+}
+
+fn main_goroutine() -> Truth {
+    Truth::root("runtime.goexit").then(["runtime.main", "main.main"])
+}
+
+#[test]
+fn a_stripped_program_has_inlined_frames_and_lines() {
+    let stripped_with_c = with_c().flags(["-ldflags=-s -w"]);
+    for workload in [pure(), stripped_with_c.clone(), stripped_with_c.flags(["-buildmode=pie"])] {
+        let recording = record(&workload, "plain");
+        recording.assert_exact(&main_goroutine().then(INTO_BURN), SECONDS);
+        let mut frames = recording.profile.samples.iter().flat_map(|sample| &sample.frames);
+        let frame = frames.find(|frame| frame.name == "main.inlined").unwrap();
+        assert!(frame.inlined && frame.file.ends_with("main.go") && frame.line == 33, "{frame:?}");
+    }
+}
+
+#[test]
+fn work_on_the_system_stack_goes_on_into_the_goroutine() {
+    let recording = Record::new().command(pure().build(), &["garbage", "1"]).run();
+    let profile = &recording.profile;
+    let whole = profile.count(|sample| sample.is_whole());
+    assert!(whole * 100 >= profile.count(|_| true) * 99, "{}", recording.describe());
+    let truth = main_goroutine().then(["main.garbage"]);
+    let switched =
+        profile.count(|sample| sample.has("runtime.systemstack") && truth.matches(sample));
+    assert!(switched > 10, "{}", recording.describe());
+}
+
+#[test]
+fn from_go_into_c() {
+    let truth = main_goroutine().then(["main.intoC"]).library(3..=5).then(["into_c", "burn"]);
+    record(&with_c(), "into-c").assert_exact(&truth, SECONDS);
+}
+
+#[test]
+fn from_go_through_c_back_into_go() {
+    let truth = main_goroutine().then(["main.throughC"]).library(3..=5).then(["through_c"]);
+    let truth = truth.library(4..=8).then(["main.backInGo"]).then(INTO_BURN);
+    record(&with_c(), "through-c").assert_exact(&truth, SECONDS);
+}
+
+#[test]
+fn from_a_thread_of_c_into_go() {
+    let truth = Truth::thread().then(["start", "through_c"]).library(4..=8);
+    record(&with_c(), "c-thread")
+        .assert_exact(&truth.then(["main.backInGo"]).then(INTO_BURN), SECONDS);
+}

@@ -1,0 +1,43 @@
+//! Generated code: names from perf maps, callers by frame pointer.
+
+use std::fs;
+
+use rootward_tests::{Record, Truth, Workload, repository, scratch};
+
+use crate::containers::{contained, image, record_script};
+use crate::shipped::SECONDS;
+
+#[test]
+fn the_map_is_read_in_the_containers_root_under_its_own_pid() {
+    let shipped = image(&Workload::new("jit.c"), "image/usr/lib/debug");
+    let recording = record_script(Record::at(1999), &shipped, &contained("image", ""));
+    assert!(shipped.path("image/tmp/perf-1.map").exists());
+    for name in ["generated_first", "generated_second"] {
+        recording.assert_exact(&Truth::main().then([name, "burn"]), SECONDS / 2.0);
+    }
+}
+
+#[test]
+fn a_fifo_in_the_maps_place_leaves_one_name_for_all() {
+    let shipped = image(&Workload::new("jit.c"), "image/usr/lib/debug");
+    shipped.shell("mkfifo image/tmp/perf-1.map");
+    let recording =
+        record_script(Record::new().env("NO_MAP", "1"), &shipped, &contained("image", ""));
+    recording.assert_exact(&Truth::main().then(["[jit]", "burn"]), SECONDS);
+}
+
+#[test]
+fn node() {
+    let (folder, script) = (scratch(), repository().join("tests/workloads/fibonacci.js"));
+    let flags = "--perf-basic-prof --interpreted-frames-native-stack";
+    let command =
+        format!("cd {}; echo $$; exec node {flags} {}", folder.path().display(), script.display());
+    let recording = Record::new().command("sh", &["-c", &command]).run();
+    fs::remove_file(format!("/tmp/perf-{}.map", recording.output.stdout.trim())).unwrap();
+    let exact = recording.profile.count(|sample| {
+        let position = |name| sample.names().iter().position(|frame| frame.contains(name));
+        let order = ["node::Start", "spend ", "fibonacci "].map(position);
+        sample.is_whole() && order[0].is_some() && order.is_sorted()
+    });
+    assert!(exact as f64 >= 0.85 * recording.due(1.0), "{exact}\n{}", recording.describe());
+}
