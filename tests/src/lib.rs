@@ -3,6 +3,7 @@
 //!
 //! These helpers panic on failure, with all that they know about it, as assertions do.
 
+mod addresses;
 mod agent;
 mod cgroup;
 mod command;
@@ -16,6 +17,7 @@ mod running;
 mod truth;
 mod workload;
 
+pub use addresses::Addresses;
 pub use agent::{Agent, Deployment, Metrics, spare_address};
 pub use cgroup::Cgroup;
 pub use command::{CommandExt, Finished, wait_until};

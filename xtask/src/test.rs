@@ -23,6 +23,7 @@ const PACKAGES: &[&str] = &[
     "g++",
     "gcc",
     "iproute2",
+    "libc6-dbg",
     "libc6-dev",
     "libclang-rt-22-dev",
     "libssl-dev",
@@ -48,6 +49,7 @@ pub fn run(args: Args) -> Result<()> {
     setup::debian_packages(PACKAGES)?;
     setup::program_or_package("go", "golang-go")?;
     setup::browser()?;
+    setup::program_or_package("node", "nodejs")?;
     let shell = shell()?;
     let mut failed = Vec::new();
     if args.suite.is_none()

@@ -35,7 +35,11 @@ impl DebugFiles {
         richest(self.with_id(id, root))
     }
 
-    fn with_id<'a>(&'a self, id: &BuildId, root: Option<&'a Arc<Root>>) -> impl Iterator<Item = Binary> {
+    fn with_id<'a>(
+        &'a self,
+        id: &BuildId,
+        root: Option<&'a Arc<Root>>,
+    ) -> impl Iterator<Item = Binary> {
         let text = id.to_string();
         let in_tree = format!(".build-id/{}/{}.debug", &text[..2], &text[2..]);
         // The second is how debuginfod's clients keep files.
@@ -77,20 +81,42 @@ fn richest(mut files: impl Iterator<Item = Binary>) -> Option<Binary> {
 }
 
 fn open_with_id(root: &Arc<Root>, path: &Path, id: &BuildId) -> Option<Binary> {
-    Binary::open(root, path).ok().filter(|found| found.build_id() == Some(id))
+    Binary::open(root, path).ok().filter(|found| id_of(found).as_ref() == Some(id))
 }
 
-/// A section that holds a path, a zero byte, and more.
-fn read_link(binary: &Binary, section: &str) -> Option<(PathBuf, Vec<u8>)> {
+fn read_start(binary: &Binary, section: &str) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     binary.stream(section)?.take(MAX_NAME_BYTES as u64).read_to_end(&mut bytes).ok()?;
-    let end = memchr::memchr(0, &bytes)?;
+    Some(bytes)
+}
+
+fn read_link(binary: &Binary, section: &str) -> Option<(PathBuf, Vec<u8>)> {
+    split_link(&read_start(binary, section)?)
+}
+
+/// A path, a zero byte, and more.
+fn split_link(bytes: &[u8]) -> Option<(PathBuf, Vec<u8>)> {
+    let end = memchr::memchr(0, bytes)?;
     Some((OsStr::from_bytes(&bytes[..end]).into(), bytes[end + 1..].to_vec()))
 }
 
 fn supplement_link(debug: &Binary) -> Option<(PathBuf, BuildId)> {
-    let (path, id) = read_link(debug, ".gnu_debugaltlink")?;
-    Some((path, BuildId::new(&id)?))
+    match read_link(debug, ".gnu_debugaltlink") {
+        Some((path, id)) => Some((path, BuildId::new(&id)?)),
+        None => read_debug_sup(debug, false),
+    }
+}
+
+/// DWARF 5's form of that link: a version, which side of it this file is, a path and a checksum.
+fn read_debug_sup(file: &Binary, is_supplement: bool) -> Option<(PathBuf, BuildId)> {
+    let bytes = read_start(file, ".debug_sup")?;
+    let (path, checksum) = split_link(bytes.strip_prefix(&[5, 0, is_supplement.into()])?)?;
+    let (&length, checksum) = checksum.split_first()?;
+    Some((path, BuildId::new(checksum.get(..length.into())?)?))
+}
+
+fn id_of(file: &Binary) -> Option<BuildId> {
+    file.build_id().cloned().or_else(|| Some(read_debug_sup(file, true)?.1))
 }
 
 fn find_by_link(binary: &Binary) -> Option<Binary> {

@@ -164,3 +164,49 @@ impl Drop for Section {
         self.free_before(usize::MAX);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use gimli::Reader;
+
+    use super::*;
+
+    const WORDS: usize = 100 * PAGE_BYTES / 4;
+
+    /// Each word holds its position.
+    fn compressed(allowed_pages: usize) -> Section {
+        let words: Vec<u32> = (0..WORDS as u32).collect();
+        let mut encoder = flate2::write::ZlibEncoder::new(
+            tempfile::tempfile().unwrap(),
+            flate2::Compression::fast(),
+        );
+        encoder.write_all(bytemuck::cast_slice(&words)).unwrap();
+        let file = encoder.finish().unwrap();
+        let part = FilePart { range: 0..file.metadata().unwrap().len(), file: Arc::new(file) };
+        let section =
+            Section::compressed(part, object::elf::ELFCOMPRESS_ZLIB.0, WORDS * 4).unwrap();
+        section.within(&Arc::new(Allowance::new(allowed_pages * PAGE_BYTES)))
+    }
+
+    fn word(section: &Section, position: usize) -> Option<usize> {
+        Some(section.bytes().from(position * 4).ok()?.read_u32().ok()? as usize)
+    }
+
+    #[test]
+    fn a_compressed_section_that_is_moved_through_needs_two_pages() {
+        let (mut section, mut random) = (compressed(2), fastrand::Rng::with_seed(1));
+        for position in (0..20).map(|_| random.usize(..WORDS - 2000)) {
+            section.move_to(position * 4);
+            assert_eq!(word(&section, position + 2000), Some(position + 2000));
+            assert_eq!(word(&section, position), Some(position));
+        }
+    }
+
+    #[test]
+    fn otherwise_it_keeps_what_it_inflates_up_to_the_allowance() {
+        assert_eq!(word(&compressed(100), WORDS - 1), Some(WORDS - 1));
+        assert_eq!(word(&compressed(99), WORDS - 1), None);
+    }
+}

@@ -39,7 +39,8 @@ struct Symbol {
 }
 
 /// For each of the sorted `addresses`, the symbol that holds it. A symbol without a size, as
-/// assembly has them, only counts if `function_start` says that the function starts there.
+/// assembly has them, only counts if `function_start` says that the function starts there, or says
+/// nothing and the table lists every function.
 pub fn find(
     file: &Binary,
     table: Table,
@@ -64,6 +65,9 @@ pub fn find(
             _ => *known = smallvec::smallvec![symbol],
         }
     }
+    let is_start = |start, address| {
+        function_start(address).map_or(matches!(table, Table::Full), |known| known == start)
+    };
     let mut current = None;
     for (index, (&address, aliases)) in addresses.iter().zip(&nearest).enumerate() {
         if let Some(first) = aliases.first() {
@@ -81,7 +85,7 @@ pub fn find(
         }
         if let Some((start, size, name)) = &current
             && !name.is_empty()
-            && (address - start < *size || *size == 0 && function_start(address) == Some(*start))
+            && (address - start < *size || *size == 0 && is_start(*start, address))
         {
             found(index, name);
         }

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use rootward_tests::{Cgroup, CommandExt, Record, Recording, Truth, Workload};
 
-use crate::shipped::{SECONDS, Shipped, assert_nameless, layers, run, with_inlined_frames};
+use crate::shipped::{SECONDS, Shipped, assert_nameless, layers, record, run, with_inlined_frames};
 
 /// A stripped static `app` in the root `image`, whose debug file lies in `debug_folder`.
 pub fn image(workload: &Workload, debug_folder: &str) -> Shipped {
@@ -31,15 +31,14 @@ pub fn record_script(record: Record, shipped: &Shipped, script: &str) -> Recordi
 fn a_container_brings_its_own_debug_files() {
     let shipped = image(&layers(), "image/usr/lib/debug");
     for script in [contained("image", ""), format!("chroot image /app {SECONDS}")] {
-        record_script(Record::new(), &shipped, &script)
-            .assert_exact(&with_inlined_frames(), SECONDS);
+        record_script(record(), &shipped, &script).assert_exact(&with_inlined_frames(), SECONDS);
     }
 }
 
 #[test]
 fn the_hosts_debug_files_serve_a_container() {
     let shipped = image(&layers(), "debug");
-    let record = Record::new().args(["--debug-dir"]).args([shipped.path("debug")]);
+    let record = record().args(["--debug-dir"]).args([shipped.path("debug")]);
     record_script(record, &shipped, &contained("image", ""))
         .assert_exact(&with_inlined_frames(), SECONDS);
 }
@@ -51,10 +50,10 @@ fn a_symlink_is_followed_inside_the_root_and_never_out_of_it() {
     shipped.shell(&format!("mv {link} app.debug"));
     for target in [outside.display().to_string(), "../../../../../../app.debug".into()] {
         shipped.shell(&format!("ln -sf {target} {link}; test -f {link}"));
-        assert_nameless(&record_script(Record::new(), &shipped, &contained("image", "")));
+        assert_nameless(&record_script(record(), &shipped, &contained("image", "")));
     }
     shipped.shell(&format!("mv app.debug image/; ln -sf /app.debug {link}"));
-    record_script(Record::new(), &shipped, &contained("image", ""))
+    record_script(record(), &shipped, &contained("image", ""))
         .assert_exact(&with_inlined_frames(), SECONDS);
 }
 
@@ -73,7 +72,7 @@ fn two_overlays_with_different_files_at_one_path() {
         );
         script += &format!("mkdir {name}; {} & ", contained("root", &mount));
     }
-    let recording = record_script(Record::new(), &shipped, &(script + "wait"));
+    let recording = record_script(record(), &shipped, &(script + "wait"));
     for name in ["first", "second"] {
         recording
             .assert_exact(&Truth::main().then(["entry", "outer", "middle", name, "burn"]), SECONDS);
@@ -86,7 +85,7 @@ fn a_program_that_was_replaced_before_we_attached() {
     let process = Command::new(shipped.path("app")).arg("100").start();
     fs::remove_file(shipped.path("app")).unwrap();
     fs::copy(layers().flags(["-Dinner=newer", "-O1"]).build(), shipped.path("app")).unwrap();
-    let recording = Record::new().args(["-d", "1s"]).pid(process.pid()).run();
+    let recording = record().args(["-d", "1s"]).pid(process.pid()).run();
     let (all, truth) = (recording.profile.count(|_| true), with_inlined_frames());
     let exact = recording.profile.count(|sample| sample.is_whole() && truth.matches(sample));
     assert!(all > 20 && exact * 100 >= all * 97, "{}", recording.describe());
@@ -101,7 +100,7 @@ fn a_program_that_is_replaced_while_it_runs_and_its_successor() {
          cp {} new; mv new app; ./app {SECONDS}; wait; rm app",
         newer.display()
     );
-    let recording = record_script(Record::new(), &shipped, &script);
+    let recording = record_script(record(), &shipped, &script);
     recording.assert_exact(&with_inlined_frames(), SECONDS);
     recording
         .assert_exact(&Truth::main().then(["entry", "outer", "middle", "newer", "burn"]), SECONDS);
@@ -111,7 +110,7 @@ fn a_program_that_is_replaced_while_it_runs_and_its_successor() {
 fn a_program_in_a_memfd() {
     let (loader, program) = (Workload::new("from_memory.c").build(), layers().build());
     let recording =
-        Record::new().command(loader, &[program.to_str().unwrap(), &SECONDS.to_string()]).run();
+        record().command(loader, &[program.to_str().unwrap(), &SECONDS.to_string()]).run();
     recording.assert_exact(&with_inlined_frames(), SECONDS);
 }
 
@@ -120,7 +119,7 @@ fn a_path_with_spaces_a_line_break_and_no_encoding() {
     let shipped = Shipped::new(&layers());
     let odd = shipped.path("").join(OsStr::from_bytes(b"an \xff\n app (deleted)"));
     fs::rename(shipped.path("app"), &odd).unwrap();
-    run(Record::new(), &odd).assert_exact(&with_inlined_frames(), SECONDS);
+    run(record(), &odd).assert_exact(&with_inlined_frames(), SECONDS);
 }
 
 #[test]
@@ -130,7 +129,7 @@ fn samples_carry_the_container_and_pod_of_their_cgroup() {
     let pod = top.child(&format!("kubepods-burstable-pod{}.slice", uid.replace('-', "_")));
     let container = pod.child(&format!("cri-containerd-{id}.scope"));
     let program = layers().build();
-    let recorder = Record::new().cgroup(top.path()).start().sampling();
+    let recorder = record().cgroup(top.path()).start().sampling();
     container.command(program).arg(SECONDS.to_string()).succeeds();
     let recording = recorder.stop();
     recording.assert_exact(&with_inlined_frames(), SECONDS);

@@ -3,11 +3,11 @@
 use std::fs;
 
 use object::{Object, ObjectSection};
-use rootward_tests::{Record, Truth};
+use rootward_tests::Truth;
 
 use crate::containers::record_script;
 use crate::shipped::{
-    SECONDS, Shipped, assert_nameless, layers, with_inlined_frames, with_symbols_only,
+    SECONDS, Shipped, assert_nameless, layers, record, with_inlined_frames, with_symbols_only,
 };
 
 fn overwrite(shipped: &Shipped, section: &str) {
@@ -59,7 +59,7 @@ fn a_library_that_is_truncated_before_its_frames_are_named() {
     let shipped = Shipped::new(&program);
     fs::copy(library, shipped.path("liblayers.so")).unwrap();
     let script = format!("./app {SECONDS}; truncate --size=4096 liblayers.so");
-    let recording = record_script(Record::new(), &shipped, &script);
+    let recording = record_script(record(), &shipped, &script);
     let in_library = recording.profile.count(|sample| {
         sample.frames.iter().any(|frame| frame.name.starts_with("liblayers.so+0x"))
     });

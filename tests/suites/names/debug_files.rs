@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use rootward_tests::{Record, Truth, Workload, repository};
+use rootward_tests::{Truth, Workload, repository};
 
 use crate::shipped::{
-    SECONDS, Shipped, assert_nameless, layers, run, with_inlined_frames, with_symbols_only,
+    SECONDS, Shipped, assert_nameless, layers, record, run, with_inlined_frames, with_symbols_only,
 };
 
 fn linked_to(name: &str) -> String {
@@ -23,8 +23,7 @@ fn by_build_id_plain_and_compressed() {
     let shipped = Shipped::split_into(&layers(), "debug");
     for method in ["none", "zlib", "zstd"] {
         let debug = shipped.by_id("debug");
-        shipped.shell(&format!("llvm-objcopy-22 --decompress-debug-sections {debug}"));
-        shipped.shell(&format!("llvm-objcopy-22 --compress-debug-sections={method} {debug}"));
+        shipped.shell(&format!("objcopy --compress-debug-sections={method} {debug}"));
         shipped.record_with("debug").assert_exact(&with_inlined_frames(), SECONDS);
     }
 }
@@ -125,7 +124,7 @@ fn a_stripped_function_has_one_name_which_is_not_its_neighbours() {
         format!("liblayers.so+0x{}", start.trim_start_matches('0'))
     });
     let program = layers().flags(["-DCALLER"]).flags([library.flags(["-s"]).build()]);
-    let recording = run(Record::new(), &program.build());
+    let recording = run(record(), &program.build());
     recording.assert_exact(&Truth::main().then(["entry", &outer, &burn]), SECONDS);
     let frames = recording.profile.samples.iter().flat_map(|sample| &sample.frames);
     let names: BTreeSet<_> = frames.map(|frame| frame.name.as_str()).collect();

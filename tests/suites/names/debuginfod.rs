@@ -8,7 +8,8 @@ use std::process::Command;
 use rootward_tests::{CommandExt, Profile, Record, Running, rootward, rootward_path, wait_until};
 
 use crate::shipped::{
-    SECONDS, Shipped, assert_nameless, build_id, layers, run, with_inlined_frames,
+    FREQUENCY, SECONDS, Shipped, assert_nameless, build_id, layers, record, run,
+    with_inlined_frames,
 };
 
 /// `rootward`, in the network namespace of `server`.
@@ -36,8 +37,8 @@ fn a_real_server_supplies_inlined_frames_and_what_dwz_moved() {
         server.stderr().matches("recorded buildid").count() >= 2
     });
 
-    let record = || run(Record::through(beside(&server, &shipped), 997), &shipped.path("app"));
-    let recording = record();
+    let aided = || run(Record::through(beside(&server, &shipped), FREQUENCY), &shipped.path("app"));
+    let recording = aided();
     recording.assert_exact(&with_inlined_frames(), SECONDS);
     assert!(
         recording.output.stderr.contains("debuginfod: http://127.0.0.1:1: "),
@@ -54,7 +55,7 @@ fn a_real_server_supplies_inlined_frames_and_what_dwz_moved() {
     );
 
     shipped.shell("rm -r served; mv kept app");
-    record().assert_exact(&truth, SECONDS);
+    aided().assert_exact(&truth, SECONDS);
 }
 
 /// Accepts connections, and says nothing until it is told to.
@@ -88,7 +89,7 @@ impl Mock {
 }
 
 fn asking(url: &str, shipped: &Shipped) -> Record {
-    Record::new().env("DEBUGINFOD_URLS", url).env("XDG_CACHE_HOME", shipped.path("cache"))
+    record().env("DEBUGINFOD_URLS", url).env("XDG_CACHE_HOME", shipped.path("cache"))
 }
 
 #[test]

@@ -1,13 +1,13 @@
 //! Stripped Go programs, alone and with C.
 
-use rootward_tests::{Record, Recording, Truth, Workload};
+use rootward_tests::{Recording, Truth, Workload};
 
-use crate::shipped::SECONDS;
+use crate::shipped::{SECONDS, record};
 
 const INTO_BURN: [&str; 3] = ["main.outer", "main.inlined", "main.burn"];
 
-fn record(workload: &Workload, mode: &str) -> Recording {
-    Record::new().command(workload.build(), &[mode, &SECONDS.to_string()]).run()
+fn run(workload: &Workload, mode: &str) -> Recording {
+    record().command(workload.build(), &[mode, &SECONDS.to_string()]).run()
 }
 
 fn pure() -> Workload {
@@ -19,6 +19,20 @@ fn with_c() -> Workload {
     Workload::new("gopher").env("CGO_ENABLED", "1").flags(["-ldflags=-w"])
 }
 
+/// A copy holds only one of the two stacks, so the samples before the kernel has its rules are
+/// completed by repair.
+#[track_caller]
+fn assert_across_stacks(mode: &str, truth: &Truth) {
+    let recording = run(&with_c(), mode);
+    let exact = recording.profile.count(|sample| truth.matches(sample));
+    let whole = recording.profile.count(|sample| truth.matches(sample) && sample.is_whole());
+    assert!(
+        exact as f64 >= 0.97 * recording.due(SECONDS) && whole * 2 > exact,
+        "{}",
+        recording.describe()
+    );
+}
+
 fn main_goroutine() -> Truth {
     Truth::root("runtime.goexit").then(["runtime.main", "main.main"])
 }
@@ -27,7 +41,7 @@ fn main_goroutine() -> Truth {
 fn a_stripped_program_has_inlined_frames_and_lines() {
     let stripped_with_c = with_c().flags(["-ldflags=-s -w"]);
     for workload in [pure(), stripped_with_c.clone(), stripped_with_c.flags(["-buildmode=pie"])] {
-        let recording = record(&workload, "plain");
+        let recording = run(&workload, "plain");
         recording.assert_exact(&main_goroutine().then(INTO_BURN), SECONDS);
         let mut frames = recording.profile.samples.iter().flat_map(|sample| &sample.frames);
         let frame = frames.find(|frame| frame.name == "main.inlined").unwrap();
@@ -37,7 +51,7 @@ fn a_stripped_program_has_inlined_frames_and_lines() {
 
 #[test]
 fn work_on_the_system_stack_goes_on_into_the_goroutine() {
-    let recording = Record::new().command(pure().build(), &["garbage", "1"]).run();
+    let recording = record().command(pure().build(), &["garbage", "1"]).run();
     let profile = &recording.profile;
     let whole = profile.count(|sample| sample.is_whole());
     assert!(whole * 100 >= profile.count(|_| true) * 99, "{}", recording.describe());
@@ -50,19 +64,18 @@ fn work_on_the_system_stack_goes_on_into_the_goroutine() {
 #[test]
 fn from_go_into_c() {
     let truth = main_goroutine().then(["main.intoC"]).library(3..=5).then(["into_c", "burn"]);
-    record(&with_c(), "into-c").assert_exact(&truth, SECONDS);
+    assert_across_stacks("into-c", &truth);
 }
 
 #[test]
 fn from_go_through_c_back_into_go() {
     let truth = main_goroutine().then(["main.throughC"]).library(3..=5).then(["through_c"]);
     let truth = truth.library(4..=8).then(["main.backInGo"]).then(INTO_BURN);
-    record(&with_c(), "through-c").assert_exact(&truth, SECONDS);
+    assert_across_stacks("through-c", &truth);
 }
 
 #[test]
 fn from_a_thread_of_c_into_go() {
     let truth = Truth::thread().then(["start", "through_c"]).library(4..=8);
-    record(&with_c(), "c-thread")
-        .assert_exact(&truth.then(["main.backInGo"]).then(INTO_BURN), SECONDS);
+    assert_across_stacks("c-thread", &truth.then(["main.backInGo"]).then(INTO_BURN));
 }

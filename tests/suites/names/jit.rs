@@ -2,15 +2,15 @@
 
 use std::fs;
 
-use rootward_tests::{Record, Truth, Workload, repository, scratch};
+use rootward_tests::{Truth, Workload, repository, scratch};
 
 use crate::containers::{contained, image, record_script};
-use crate::shipped::SECONDS;
+use crate::shipped::{SECONDS, record};
 
 #[test]
 fn the_map_is_read_in_the_containers_root_under_its_own_pid() {
     let shipped = image(&Workload::new("jit.c"), "image/usr/lib/debug");
-    let recording = record_script(Record::at(1999), &shipped, &contained("image", ""));
+    let recording = record_script(record(), &shipped, &contained("image", ""));
     assert!(shipped.path("image/tmp/perf-1.map").exists());
     for name in ["generated_first", "generated_second"] {
         recording.assert_exact(&Truth::main().then([name, "burn"]), SECONDS / 2.0);
@@ -21,8 +21,7 @@ fn the_map_is_read_in_the_containers_root_under_its_own_pid() {
 fn a_fifo_in_the_maps_place_leaves_one_name_for_all() {
     let shipped = image(&Workload::new("jit.c"), "image/usr/lib/debug");
     shipped.shell("mkfifo image/tmp/perf-1.map");
-    let recording =
-        record_script(Record::new().env("NO_MAP", "1"), &shipped, &contained("image", ""));
+    let recording = record_script(record().env("NO_MAP", "1"), &shipped, &contained("image", ""));
     recording.assert_exact(&Truth::main().then(["[jit]", "burn"]), SECONDS);
 }
 
@@ -32,7 +31,7 @@ fn node() {
     let flags = "--perf-basic-prof --interpreted-frames-native-stack";
     let command =
         format!("cd {}; echo $$; exec node {flags} {}", folder.path().display(), script.display());
-    let recording = Record::new().command("sh", &["-c", &command]).run();
+    let recording = record().command("sh", &["-c", &command]).run();
     fs::remove_file(format!("/tmp/perf-{}.map", recording.output.stdout.trim())).unwrap();
     let exact = recording.profile.count(|sample| {
         let position = |name| sample.names().iter().position(|frame| frame.contains(name));

@@ -1,1 +1,12 @@
-//! End-to-end tests: names.
+//! Names and whole stacks for binaries as they ship: stripped, split, damaged, replaced, contained.
+
+mod afterwards;
+mod agreement;
+mod containers;
+mod damage;
+mod debug_files;
+mod debuginfod;
+mod go;
+mod jit;
+mod shipped;
+mod toolchains;

@@ -8,7 +8,13 @@ use object::Object;
 use rootward_tests::{CommandExt, Record, Recording, Truth, Workload, scratch};
 use tempfile::TempDir;
 
-pub const SECONDS: f64 = 0.5;
+pub const SECONDS: f64 = 0.4;
+/// High, since on a busy machine chance decides about a sample at each context switch.
+pub const FREQUENCY: u32 = 3989;
+
+pub fn record() -> Record {
+    Record::at(FREQUENCY)
+}
 
 pub fn layers() -> Workload {
     Workload::new("layers.c")
@@ -84,11 +90,11 @@ impl Shipped {
 
     #[track_caller]
     pub fn record(&self) -> Recording {
-        run(Record::new(), &self.path("app"))
+        run(record(), &self.path("app"))
     }
 
     #[track_caller]
     pub fn record_with(&self, debug_dir: &str) -> Recording {
-        run(Record::new().args(["--debug-dir"]).args([self.path(debug_dir)]), &self.path("app"))
+        run(record().args(["--debug-dir"]).args([self.path(debug_dir)]), &self.path("app"))
     }
 }

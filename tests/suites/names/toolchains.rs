@@ -1,13 +1,13 @@
 //! Every compiler, linker and C library gives the same stack.
 
-use rootward_tests::{Record, Truth, Workload};
+use rootward_tests::{Truth, Workload};
 
-use crate::shipped::{SECONDS, Shipped, layers, run, with_inlined_frames};
+use crate::shipped::{SECONDS, Shipped, layers, record, run, with_inlined_frames};
 
 #[track_caller]
 fn assert_true_stack(workload: &Workload) {
     println!("{workload:?}");
-    let recording = run(Record::new(), &workload.build());
+    let recording = run(record(), &workload.build());
     recording.assert_exact(&with_inlined_frames(), SECONDS);
     let sample = recording.profile.samples.iter().find(|sample| sample.has("burn")).unwrap();
     for (name, line) in [("inner", 12), ("middle", 13), ("outer", 22), ("entry", 23)] {

@@ -17,7 +17,8 @@ pub const PARSED_GROWTH: usize = 128;
 /// More than this is not kept of a section that can be read again.
 const KEPT_BYTES: usize = 256 << 10;
 
-const READ: [SectionId; 11] = [
+/// Locations and macros are never read, but gimli cuts each unit's part of them out of a package.
+const READ: [SectionId; 15] = [
     SectionId::DebugAbbrev,
     SectionId::DebugAddr,
     SectionId::DebugAranges,
@@ -25,6 +26,10 @@ const READ: [SectionId; 11] = [
     SectionId::DebugInfo,
     SectionId::DebugLine,
     SectionId::DebugLineStr,
+    SectionId::DebugLoc,
+    SectionId::DebugLocLists,
+    SectionId::DebugMacinfo,
+    SectionId::DebugMacro,
     SectionId::DebugRanges,
     SectionId::DebugRngLists,
     SectionId::DebugStr,

@@ -34,7 +34,7 @@ impl Skeleton {
         findings: &mut Findings,
     ) -> Option<()> {
         let section = |id| Ok::<_, gimli::Error>(package.bytes(id));
-        let units = DwarfPackage::load(section, package.bytes(SectionId::DebugLoc)).ok()?;
+        let units = DwarfPackage::load(section, package.bytes(SectionId::DebugTypes)).ok()?;
         self.walk(package, &units.find_cu(self.id, main).ok()??, wanted, findings)
     }
 
