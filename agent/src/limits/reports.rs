@@ -3,6 +3,12 @@
 /// The largest source file that is shown. SQLite's amalgamation has 9 MiB.
 pub const SOURCE_FILE_BYTES: u64 = 64 << 20;
 
+/// The most source that one command reads. A large program's hot files come to some 30 MiB.
+pub const SOURCE_BYTES: u64 = 256 << 20;
+
+/// The most of one source line that is shown. Generated files can be a single line.
+pub const SOURCE_LINE_CHARS: usize = 500;
+
 /// The most code of one function that is disassembled. Generated interpreters reach some 100 KiB.
 pub const FUNCTION_CODE_BYTES: u64 = 4 << 20;
 

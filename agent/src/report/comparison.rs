@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use super::brief::brief;
 use super::text::{printable, quantity, write_table};
 use crate::profile::ops::compare::{Change, Comparison, Estimate, Growth, Scale, Size};
 
@@ -49,7 +50,14 @@ pub fn write_comparison(
     let row = |name: &str, Growth { estimate, regressed, .. }: &Growth, own: String| {
         let change =
             format!("{}{:+.1}%", if *regressed { "! " } else { "" }, estimate.change_percent);
-        vec![cost(estimate.base), cost(estimate.new), change, interval(estimate), own, name.into()]
+        vec![
+            cost(estimate.base),
+            cost(estimate.new),
+            change,
+            interval(estimate),
+            own,
+            brief(name).into(),
+        ]
     };
     let listed = functions.iter().take(rows);
     let listed = listed
@@ -92,7 +100,7 @@ fn write_paths(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
         if !callers.is_empty() {
             writeln!(out, "  ({} more)", callers.len())?;
         }
-        names.iter().try_for_each(|name| writeln!(out, "  {}", printable(name)))?;
+        names.iter().try_for_each(|name| writeln!(out, "  {}", printable(&brief(name))))?;
     }
     Ok(())
 }

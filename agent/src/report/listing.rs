@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::brief::brief;
 use super::machine_code::{Instruction, MachineCode, Routine};
 use super::source::Sources;
 use crate::profile::ops::{Frames, NameId, SourceLine, SourceLines};
@@ -143,7 +144,7 @@ impl<'a> Lister<'a> {
             let key = self.lines.key(at(line)).map(CostKey::Line);
             (text.is_some() || numbers.contains(&line)).then(|| TextRow {
                 line,
-                text: text.unwrap_or_default().into(),
+                text: text.unwrap_or_default(),
                 cost: cost(key),
             })
         };
@@ -184,17 +185,17 @@ impl<'a> Lister<'a> {
             let row = CodeRow {
                 address: format!("{:x}", instruction.address),
                 text: match target {
-                    Some(target) => format!("{} <{}>", instruction.text, target.function),
+                    Some(target) => format!("{} <{}>", instruction.text, brief(target.function)),
                     None => instruction.text.clone(),
                 },
-                inlined: depth.checked_sub(1).map(|callee| frames[callee].function.into()),
+                inlined: depth.checked_sub(1).map(|callee| brief(frames[callee].function).into()),
                 cost: cost(instruction.sampled.map(|_| CostKey::Instruction(key))),
             };
             blocks.last_mut().expect("a block was begun").instructions.push(row);
         }
         Assembly {
             binary: routine.binary.to_string_lossy().into(),
-            inside: host.map(|&host| self.frames.name(host).into()),
+            inside: host.map(|&host| brief(self.frames.name(host)).into()),
             blocks,
         }
     }

@@ -2,24 +2,29 @@
 
 use anyhow::{Result, bail};
 
+use super::brief::{bare, brief};
 use super::printable;
 use crate::profile::ops::{Cost, Frames, NameId};
 
 const CANDIDATES_LISTED: usize = 10;
 
-/// Tries the whole name, then the name without its scope and parameters, then any part of it.
+/// Tries the whole name, the name as tables show it, the name without its scope and parameters,
+/// and then any part of it.
 pub fn find_function(frames: &Frames, costs: &[Cost], asked: &str) -> Result<NameId> {
     if let Some(id) = frames.id(asked) {
         return Ok(id);
     }
     let asked = asked.trim();
     let lower = asked.to_lowercase();
-    let tests: [&dyn Fn(&str) -> bool; 3] =
-        [&|name| name == asked, &|name| is_last_part(name, asked), &|name| {
-            name.to_lowercase().contains(&lower)
-        }];
+    let tests: [&dyn Fn(&str) -> bool; 4] = [
+        &|name| name == asked,
+        &|name| brief(name) == asked,
+        &|name| is_last_part(&bare(name), asked),
+        &|name| name.to_lowercase().contains(&lower),
+    ];
     for test in tests {
-        let is_match = |&id: &NameId| costs[id as usize].total != 0 && test(frames.name(id));
+        let is_match =
+            |&id: &NameId| costs[id as usize] != Cost::default() && test(frames.name(id));
         let mut found: Vec<_> = (0..costs.len() as NameId).filter(is_match).collect();
         match found[..] {
             [] => continue,
@@ -41,6 +46,7 @@ fn is_last_part(name: &str, part: &str) -> bool {
         let (before, after) = (&name[..start], &name[start + part.len()..]);
         (before.is_empty() || before.ends_with([':', '.', '/', ' ']))
             && (after.is_empty() || after.starts_with(['(', '<', '[']) || after.starts_with("::<"))
+            && !after.trim_start_matches("::").contains([':', '.'])
     })
 }
 
@@ -53,7 +59,9 @@ mod tests {
         for name in ["app::parse", "main.(*T).parse", "ns::parse(int) const", "a::parse::<u8>"] {
             assert!(is_last_part(name, "parse"), "{name}");
         }
-        for name in ["app::parse_all", "reparse", "parse::{{closure}}", "main.parse.func1"] {
+        for name in
+            ["app::parse_all", "reparse", "parse::{{closure}}", "main.parse.func1", "parse<…>::f"]
+        {
             assert!(!is_last_part(name, "parse"), "{name}");
         }
     }

@@ -1,6 +1,7 @@
 //! Tables, flame graphs, and source and assembly views.
 
 mod annotation;
+mod brief;
 mod comparison;
 mod listing;
 mod lookup;

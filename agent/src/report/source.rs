@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
 use crate::binary::Root;
-use crate::limits::reports::SOURCE_FILE_BYTES;
+use crate::limits::reports::{SOURCE_BYTES, SOURCE_FILE_BYTES, SOURCE_LINE_CHARS};
 use crate::profile::Profile;
 
 const SOURCE_EXTENSIONS: &str = "adb ads asm c c++ cc cpp cppm cr cs cu cuh cxx d def erl ex f f03 \
@@ -57,14 +57,24 @@ pub enum Audience {
 }
 
 pub struct SourceFile {
-    lines: Vec<String>,
+    text: String,
+    line_starts: Vec<u32>,
     /// Whether it was written after the profile was taken, so that its lines may have moved.
     pub is_newer: bool,
 }
 
 impl SourceFile {
-    pub fn line(&self, number: i64) -> Option<&str> {
-        self.lines.get(usize::try_from(number).ok()?.checked_sub(1)?).map(String::as_str)
+    pub fn line(&self, number: i64) -> Option<String> {
+        let start = self.line_starts.get(usize::try_from(number).ok()?.checked_sub(1)?)?;
+        let chars = self.text[*start as usize..].chars().take_while(|&c| c != '\n');
+        let (mut line, mut column) = (String::new(), 0);
+        for c in chars.take(SOURCE_LINE_CHARS) {
+            let (c, count) = if c == '\t' { (' ', 4 - column % 4) } else { (c, 1) };
+            line.extend(std::iter::repeat_n(c, count));
+            column += count;
+        }
+        line.truncate(line.trim_end().len());
+        Some(line)
     }
 }
 
@@ -72,6 +82,7 @@ pub struct Sources<'a> {
     maps: &'a [SourceMap],
     audience: Audience,
     profile_time: Option<SystemTime>,
+    bytes_read: u64,
     known: HashMap<String, Result<Rc<SourceFile>, String>>,
 }
 
@@ -79,7 +90,7 @@ impl<'a> Sources<'a> {
     pub fn new(profile: &Profile, maps: &'a [SourceMap], audience: Audience) -> Self {
         let nanos = u64::try_from(profile.time_nanos).ok().filter(|&nanos| nanos > 0);
         let profile_time = nanos.map(|nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos));
-        Self { maps, audience, profile_time, known: HashMap::new() }
+        Self { maps, audience, profile_time, bytes_read: 0, known: HashMap::new() }
     }
 
     /// The file that the profile calls `name`, or why it cannot be shown.
@@ -91,7 +102,7 @@ impl<'a> Sources<'a> {
         self.known[name].clone()
     }
 
-    fn find(&self, name: &Path) -> Result<SourceFile> {
+    fn find(&mut self, name: &Path) -> Result<SourceFile> {
         ensure!(self.audience != Audience::Nobody, "left out by --no-source");
         let mapped: Vec<_> = self.maps.iter().filter_map(|map| map.apply(name)).collect();
         let found = mapped.iter().map(PathBuf::as_path).chain([name]).find(|path| path.exists());
@@ -102,7 +113,7 @@ impl<'a> Sources<'a> {
         self.read(Root::host()?.open(&std::path::absolute(path)?)?)
     }
 
-    fn read(&self, file: File) -> Result<SourceFile> {
+    fn read(&mut self, file: File) -> Result<SourceFile> {
         if self.audience == Audience::Anyone {
             let behind_links = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
             ensure!(is_named_as_source(&behind_links), "left out: not named as source code is");
@@ -110,12 +121,21 @@ impl<'a> Sources<'a> {
         let metadata = file.metadata()?;
         let limit = ByteSize(SOURCE_FILE_BYTES);
         ensure!(metadata.len() <= limit.0, "larger than the limit of {limit} for a source file");
+        self.bytes_read += metadata.len();
+        ensure!(
+            self.bytes_read <= SOURCE_BYTES,
+            "past the limit of {} for all source files",
+            ByteSize(SOURCE_BYTES)
+        );
         let mut bytes = Vec::new();
         file.take(limit.0).read_to_end(&mut bytes)?;
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let after_breaks = memchr::memchr_iter(b'\n', text.as_bytes()).map(|end| end + 1);
+        let starts = std::iter::once(0).chain(after_breaks).filter(|&start| start < text.len());
         let times = metadata.modified().ok().zip(self.profile_time);
         Ok(SourceFile {
-            lines: text.lines().map(expand_tabs).collect(),
+            line_starts: starts.map(|start| start as u32).collect(),
+            text: text.into_owned(),
             is_newer: times.is_some_and(|(written, profiled)| written > profiled),
         })
     }
@@ -127,16 +147,6 @@ fn is_named_as_source(path: &Path) -> bool {
         // The headers of C++'s standard library.
         None => path.iter().any(|folder| folder == "include"),
     }
-}
-
-fn expand_tabs(line: &str) -> String {
-    let (mut text, mut column) = (String::with_capacity(line.len()), 0);
-    for c in line.trim_end().chars() {
-        let (c, count) = if c == '\t' { (' ', 4 - column % 4) } else { (c, 1) };
-        text.extend(std::iter::repeat_n(c, count));
-        column += count;
-    }
-    text
 }
 
 #[cfg(test)]

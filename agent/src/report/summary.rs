@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use regex::Regex;
 use serde::Serialize;
 
+use super::brief::brief;
 use super::lookup::find_function;
 use super::text::{cost_cells, percent, printable, quantity, write_table};
 use super::top::{FunctionCost, Order, ranked};
@@ -172,7 +173,7 @@ impl Summary {
             let (own, total) = (self.with_share(of.own), self.with_share(of.total));
             writeln!(out, "\n{title} of {}: self {own}, total {total}", printable(&of.name))?;
             let row = |Call { name, total }: &Call| {
-                vec![self.quantity(*total), percent(*total, of.total), name.clone()]
+                vec![self.quantity(*total), percent(*total, of.total), brief(name).into()]
             };
             write_table(&["total", "of it", "function"], functions.iter().map(row), out)?;
         }
@@ -189,7 +190,7 @@ impl Summary {
     fn write_functions(&self, functions: &[FunctionCost], out: &mut dyn Write) -> io::Result<()> {
         let cells = |cost| cost_cells(cost, self.total, &self.unit);
         let row = |function: &FunctionCost| {
-            [&cells(function.own)[..], &cells(function.total), std::slice::from_ref(&function.name)]
+            [&cells(function.own)[..], &cells(function.total), &[brief(&function.name).into()]]
                 .concat()
         };
         write_table(&["self", "%", "total", "%", "function"], functions.iter().map(row), out)

@@ -8,8 +8,9 @@ use std::io::Write;
 
 use anyhow::Result;
 use inferno::flamegraph::color::{Color, PaletteMap};
-use inferno::flamegraph::{self, TextTruncateDirection};
+use inferno::flamegraph::{self, Direction, TextTruncateDirection};
 
+use super::brief::brief;
 use super::text::{printable, quantity};
 use crate::profile::contract::{KERNEL_MAPPING, TRUNCATED_FRAME_PREFIX};
 use crate::profile::ops::{Frames, NameId, Paths};
@@ -49,6 +50,8 @@ pub fn write(profile: &Profile, column: usize, title: &str, out: &mut dyn Write)
         "count" | "" => (1.0, printable(kind).into_owned()),
         _ => (1.0, printable(unit).into_owned()),
     };
+    // With the root at the bottom, a browser would open a deep graph on its thin tips.
+    options.direction = Direction::Inverted;
     options.deterministic = true;
     options.palette_map = Some(&mut palette);
     options.text_truncate_direction = TextTruncateDirection::Right;
@@ -111,7 +114,7 @@ fn folded_lines(paths: &Paths, names: &[String], narrowest: f64, is_difference: 
 /// A name that folded text cannot misread: as two frames, a comment, or a frame and a count.
 fn frame_text(name: &str) -> String {
     // The Greek question mark is drawn as a semicolon, and Unicode holds the two equivalent.
-    let mut text = printable(name.trim()).replace(';', "\u{37e}");
+    let mut text = printable(&brief(name.trim())).replace(';', "\u{37e}");
     let number = text.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     if let Some(before) = number.strip_suffix(' ') {
         text.replace_range(before.len()..=before.len(), "\u{a0}");

@@ -70,6 +70,18 @@ fn a_mistake_is_answered_with_what_there_is_to_choose_from() {
 }
 
 #[test]
+fn a_long_name_is_shown_without_its_arguments_and_found_so() {
+    let folder = scratch();
+    let name = format!("std::map<{}>::find(int)", ["std::string"; 9].join(", "));
+    let crafted = Crafted::create(folder.path().join("app.pb.gz"), "");
+    let path = crafted.add(&format!("run<std::find(int)::lambda>;{name}"), 1, &[]).finish();
+    assert!(run("report", &[&path], &[]).succeeds().stdout.contains("  std::map<…>::find(…)\n"));
+    for asked in ["std::map<…>::find(…)", "find"] {
+        assert_eq!(json("annotate", &[&path], &[asked])["function"], name);
+    }
+}
+
+#[test]
 fn no_name_steers_the_terminal() {
     let folder = scratch();
     let name = format!("{HOSTILE}\x1b[2J\r\n\u{202e}");

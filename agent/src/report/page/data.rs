@@ -11,6 +11,7 @@ use crate::limits::reports::{PAGE_CODE_BYTES, PAGE_LISTING_BYTES};
 use crate::profile::contract::KERNEL_MAPPING;
 use crate::profile::ops::{Frames, Keys, NameId, SourceLines};
 use crate::profile::{Id, LocationId, Profile};
+use crate::report::brief::brief;
 use crate::report::listing::{CostKey, Lister, Listing};
 use crate::report::machine_code::MachineCode;
 use crate::report::printable;
@@ -25,6 +26,7 @@ pub struct Samples {
     types: Vec<SampleType>,
     first_type: usize,
     names: Vec<String>,
+    brief_names: Vec<String>,
     kernel_names: Vec<NameId>,
     sites: Sites,
     /// For each stack: how many locations it shares with the one before, how many follow, and those.
@@ -84,6 +86,7 @@ pub fn of(profile: &Profile, options: &Options) -> Result<(Samples, Listings)> {
         types: (0..profile.sample_types.len()).map(|column| sample_type(profile, column)).collect(),
         first_type: options.column,
         names: frames.names().map(text).collect(),
+        brief_names: frames.names().map(|name| text(&brief(name))).collect(),
         kernel_names: frames.names_in(profile, KERNEL_MAPPING).collect(),
         sites: sites(profile, [&frames.keys, &lines.keys, &code.keys(profile)]),
         stacks,

@@ -13,11 +13,11 @@ fn profile(folded: &str) -> Profile {
     folded::read(folded.as_bytes()).unwrap()
 }
 
-/// Twenty functions of 5% each, on a machine whose speed drifts by up to 4% from run to run.
-fn noisy_run(random: &mut fastrand::Rng, samples: f64, slower_by: f64) -> Profile {
-    let drift = 1.0 + 0.08 * (random.f64() - 0.5);
+/// Twenty functions of 5% each, on a machine whose speed drifts by up to `drift` from run to run.
+fn noisy_run(random: &mut fastrand::Rng, drift: f64, slower_by: f64) -> Profile {
+    let drift = 1.0 + 2.0 * drift * (random.f64() - 0.5);
     let line = |function| {
-        let mean = samples * drift * (0.05 + if function == 7 { slower_by } else { 0.0 });
+        let mean = 1e3 * drift * (0.05 + if function == 7 { slower_by } else { 0.0 });
         let normal = (0..12).map(|_| random.f64()).sum::<f64>() - 6.0;
         format!("main;stage{};f{function} {:.0}\n", function / 5, mean + normal * mean.sqrt())
     };
@@ -26,9 +26,11 @@ fn noisy_run(random: &mut fastrand::Rng, samples: f64, slower_by: f64) -> Profil
 
 fn trials(runs: usize, slower_by: f64, fail_above: f64) -> impl Iterator<Item = Comparison> {
     let mut random = fastrand::Rng::with_seed(1);
+    // One run a side cannot show a drift, and `diff` says that its intervals leave that out.
+    let drift = if runs == 1 { 0.0 } else { 0.04 };
     (0..200).map(move |_| {
         let [base, new] = [0.0, slower_by]
-            .map(|slower_by| side((0..runs).map(|_| noisy_run(&mut random, 1e3, slower_by))));
+            .map(|slower_by| side((0..runs).map(|_| noisy_run(&mut random, drift, slower_by))));
         Comparison::new([&base, &new], None, Some(fail_above)).unwrap()
     })
 }

@@ -7,6 +7,7 @@ interface Samples {
   types: { name: string; unit: string; values: number[] }[];
   firstType: number;
   names: string[];
+  briefNames: string[];
   kernelNames: number[];
   sites: { locationEnds: number[]; names: number[]; lines: number[]; instructions: number[] };
   stacks: number[];

@@ -114,7 +114,8 @@ export class Flame {
     context.globalAlpha = 1;
     context.fillStyle = context.strokeStyle = this.isDark ? "#f4f4f0" : "#16171a";
     const letters = Math.floor((width - 6) / letter);
-    if (letters >= 3) context.fillText(shorten(node.text, letters), x + 3, y + ROW - 6, width - 6);
+    if (letters >= 3)
+      context.fillText(shorten(node.briefText, letters), x + 3, y + ROW - 6, width - 6);
     if (node === this.cursor && node.name !== ROOT) {
       context.strokeRect(x + 0.5, y + 0.5, width - 1, ROW - 2);
     }

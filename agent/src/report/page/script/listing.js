@@ -18,7 +18,7 @@ export class ListingView {
     if (this.name < 0) return;
     this.#listings ??= unpack("listings-data");
     const listing = (await this.#listings)[this.name];
-    const { names, sites } = selection.profile.data;
+    const { names, briefNames, sites } = selection.profile.data;
     const { own, total } = selection.costs(this.isAssembly ? sites.instructions : sites.lines);
     /** @type {[HTMLElement, number][]} */
     const costly = [];
@@ -33,7 +33,8 @@ export class ListingView {
     const parts = !listing
       ? [element("p", "The page had no room for it. `rootward annotate` lists any function.")]
       : (this.isAssembly ? assemblyParts : sourceParts)(listing, makeRow);
-    byId("listing-name").textContent = byId("listing-name").title = names[this.name];
+    byId("listing-name").textContent = briefNames[this.name];
+    byId("listing-name").title = names[this.name];
     byId("listing-body").replaceChildren(...parts);
 
     costly.sort((a, b) => b[1] - a[1]);

@@ -8,6 +8,8 @@ import { byId, element, percent, quantity, unpack } from "./text.js";
 
 /** These labels get the first menus. */
 const USUAL_LABELS = ["process", "thread", "stack"];
+/** A longer menu, of request ids say, is filled only if it is used. */
+const SHORT_MENU = 200;
 
 const typeMenu = /** @type {HTMLSelectElement} */ (byId("type"));
 const invertBox = /** @type {HTMLInputElement} */ (byId("invert"));
@@ -114,7 +116,12 @@ function addFilterMenus() {
     if (key === BASE_LABEL || (values.size === 1 && isOnAll)) continue;
     const menu = document.createElement("select");
     menu.name = key;
-    for (const value of ["all", ...[...values].sort(compare)]) menu.add(new Option(value, value));
+    menu.add(new Option("all"));
+    const fill = () => {
+      for (const value of [...values].sort(compare)) menu.add(new Option(value, value));
+    };
+    if (values.size <= SHORT_MENU) fill();
+    else menu.addEventListener("focus", fill, { once: true });
     menu.addEventListener("change", () => {
       if (menu.selectedIndex > 0) filters.set(key, menu.value);
       else filters.delete(key);

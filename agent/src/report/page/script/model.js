@@ -187,6 +187,10 @@ export class CallNode {
     return this.name === ROOT ? "all" : this.selection.profile.data.names[this.name];
   }
 
+  get briefText() {
+    return this.selection.profile.data.briefNames[this.name] ?? this.text;
+  }
+
   /** The widest first. */
   children() {
     if (this.#children) return this.#children;

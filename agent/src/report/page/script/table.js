@@ -78,9 +78,9 @@ export class FunctionTable {
     const { own, total } = this.#costs;
     const shown = this.#body.childElementCount;
     for (const name of this.#names.slice(shown, shown + ROWS_AT_A_TIME)) {
-      const text = this.#selection.profile.data.names[name];
-      const row = costRow(this.#selection, [own[name], total[name]], text);
-      row.title = text;
+      const { names, briefNames } = this.#selection.profile.data;
+      const row = costRow(this.#selection, [own[name], total[name]], briefNames[name]);
+      row.title = names[name];
       row.tabIndex = this.#body.hasChildNodes() ? -1 : 0;
       row.addEventListener("click", () => this.open(name));
       this.#body.append(row);
