@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -11,10 +11,10 @@ use tempfile::NamedTempFile;
 /// Starts the name of a file that is still being written. Only a killed process leaves one behind.
 pub const UNFINISHED_PREFIX: &str = ".rootward-unfinished-";
 
-/// A file under a temporary name beside its destination, readable by its owner alone.
-/// Dropping it removes it.
+/// A file that is yet to be written, and will be readable by its owner alone.
 pub struct AtomicFile {
-    file: NamedTempFile,
+    /// It has no name, so that Ctrl-C during the work leaves nothing behind.
+    stand_in: File,
     path: PathBuf,
 }
 
@@ -23,38 +23,50 @@ impl AtomicFile {
     pub fn create(path: &Path) -> Result<Self> {
         let replaceable = path.metadata().map_or(true, |old| old.is_file());
         ensure!(replaceable, "cannot write {}: it is not a regular file", path.display());
-        let folder = folder_of(path);
-        let file = tempfile::Builder::new()
-            .prefix(UNFINISHED_PREFIX)
-            .tempfile_in(folder)
-            // tempfile's own message names the temporary file, which would only puzzle.
-            .map_err(|error| io::Error::from(error.kind()))
-            .with_context(|| {
-                format!("cannot write {} in folder {}", path.display(), folder.display())
-            })?;
-        Ok(Self { file, path: path.to_owned() })
+        Ok(Self { stand_in: unfinished_beside(path)?.into_file(), path: path.to_owned() })
     }
 
+    /// Whoever owns this will own the finished file.
     pub fn file(&self) -> &File {
-        self.file.as_file()
+        &self.stand_in
     }
 
-    /// Fills the file, flushes it to the disk and gives it its name.
     pub fn commit(self, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-        let Self { file, path } = self;
-        let finish = || -> Result<()> {
-            let mut out = BufWriter::new(file.as_file());
-            fill(&mut out)?;
-            out.into_inner().map_err(io::IntoInnerError::into_error)?.sync_all()?;
-            file.persist(&path).map_err(|failure| failure.error)?;
-            Ok(File::open(folder_of(&path))?.sync_all()?)
-        };
-        finish().with_context(|| format!("cannot write {}", path.display()))
+        let (file, owner) = (unfinished_beside(&self.path)?, self.stand_in.metadata()?);
+        fchown(&file, Some(owner.uid()), Some(owner.gid()))
+            .with_context(|| format!("cannot set the owner of {}", self.path.display()))?;
+        finish(file, &self.path, fill)
     }
 }
 
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    AtomicFile::create(path)?.commit(|out| Ok(out.write_all(bytes)?))
+    finish(unfinished_beside(path)?, path, |out| Ok(out.write_all(bytes)?))
+}
+
+fn unfinished_beside(path: &Path) -> Result<NamedTempFile> {
+    let folder = folder_of(path);
+    tempfile::Builder::new()
+        .prefix(UNFINISHED_PREFIX)
+        .tempfile_in(folder)
+        // tempfile's own message names the temporary file, which would only puzzle.
+        .map_err(|error| io::Error::from(error.kind()))
+        .with_context(|| format!("cannot write {} in folder {}", path.display(), folder.display()))
+}
+
+/// Fills the file, flushes it to the disk and gives it its name.
+fn finish(
+    file: NamedTempFile,
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
+    let steps = || -> Result<()> {
+        let mut out = BufWriter::new(file.as_file());
+        fill(&mut out)?;
+        out.into_inner().map_err(io::IntoInnerError::into_error)?.sync_all()?;
+        file.persist(path).map_err(|failure| failure.error)?;
+        Ok(File::open(folder_of(path))?.sync_all()?)
+    };
+    steps().with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -91,4 +103,25 @@ pub fn finished_files(folder: &Path) -> io::Result<Vec<FinishedFile>> {
         }
     }
     Ok(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_folder_holds_only_the_old_file_until_the_new_one_is_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        let state = || (fs::read_dir(&folder).unwrap().count(), fs::read_to_string(&path).unwrap());
+        write(&path, b"old").unwrap();
+        let file = AtomicFile::create(&path).unwrap();
+        assert_eq!(state(), (1, "old".into()));
+        let half =
+            |out: &mut dyn Write| out.write_all(&[0; 100_000]).ok().and(None).context("full");
+        file.commit(half).unwrap_err();
+        assert_eq!(state(), (1, "old".into()));
+        AtomicFile::create(&path).unwrap().commit(|out| Ok(out.write_all(b"new")?)).unwrap();
+        assert_eq!((state(), path.metadata().unwrap().mode() & 0o777), ((1, "new".into()), 0o600));
+    }
 }
