@@ -7,5 +7,6 @@ pub mod live;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod votes;
 
 pub use stored::{Repairs, repair};

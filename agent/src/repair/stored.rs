@@ -36,7 +36,7 @@ pub fn repair(profile: &mut Profile, cut_at: Option<usize>) -> Result<Repairs> {
         return Ok(repairs);
     }
 
-    let mut donors = Donors::new(&stacks, &is_cut);
+    let mut donors = Donors::new(&stacks, &is_cut, profile.locations.len());
     let mut table = Slices::default();
     table.reserve(stacks.len(), profile.stacks.item_count() * 3 / 2);
     let (mut frames, mut added) = (Vec::new(), 0);

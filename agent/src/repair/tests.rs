@@ -63,7 +63,7 @@ fn inlined_calls_count_towards_the_limit_as_go_counts_them() {
     let mut profile = cut(&[calls("f", 0..12), calls("f", 0..24)], 22);
     for (id, location) in profile.locations.clone().iter() {
         let line = profile.lines[location.lines][0];
-        if id.0 % 2 == 0 {
+        if id.0 % 2 == 1 {
             let lines = profile.lines.intern(&[Line { line: 1, ..line }, line]);
             profile.locations[id] = Location { lines, ..*location };
         }
@@ -97,6 +97,21 @@ fn three_donors_of_a_longer_run_overrule_those_of_a_shorter() {
         let mut stacks =
             vec![format!("main;right;{shared};h"), format!("main;left;{shared};{own}")];
         stacks.extend((0..donors).map(|n| format!("main;left;{shared};{}", calls("g", 0..4 + n))));
+        assert_eq!(repair(&mut cut(&stacks, 32), None).unwrap().to_root, to_root);
+    }
+}
+
+#[test]
+fn one_donor_at_a_fork_is_trusted_only_where_the_profile_bears_that_out() {
+    for (second_caller, to_root) in [("left", 1), ("right", 0)] {
+        let through = |caller, name, depth| format!("main;{caller};fork;{}", calls(name, 0..depth));
+        let stacks = [
+            through("left", "f", 31),
+            through("left", "f", 7),
+            through("right", "g", 1),
+            through("left", "h", 7),
+            through(second_caller, "h", 8),
+        ];
         assert_eq!(repair(&mut cut(&stacks, 32), None).unwrap().to_root, to_root);
     }
 }
@@ -136,6 +151,15 @@ fn our_own_marker_goes_only_when_the_root_is_reached() {
     repair(&mut profile, None).unwrap();
     assert_eq!(sample(&profile, 1), (calls("f", 0..20), "repaired"));
     assert_eq!(sample(&profile, 2), (marked("g"), "truncated"));
+}
+
+#[test]
+fn a_chain_of_donors_adds_no_more_than_the_limit() {
+    let stacks: Vec<_> = (0..220).map(|step| calls("f", step * 20..step * 20 + 32)).collect();
+    let mut profile = cut(&stacks, 32);
+    repair(&mut profile, None).unwrap();
+    let end = 219 * 20 + 32;
+    assert_eq!(sample(&profile, 219), (calls("f", end - 32 - 4096..end), "truncated"));
 }
 
 proptest! {
