@@ -9,6 +9,8 @@ mod binary;
 mod cli;
 mod format;
 mod frames;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod limits;
 mod pipeline;
 mod process;
@@ -24,21 +26,11 @@ mod unwind;
 
 pub use cli::run;
 
-/// For this repository's benchmarks and fuzzers. Anything here may change in any release.
-#[cfg(feature = "internals")]
+/// For this repository's benchmarks. Anything here may change in any release.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::profile::Profile;
-
-    pub mod binary {
-        pub use crate::binary::*;
-    }
-    pub mod format {
-        pub use crate::format::*;
-    }
-    pub mod repair {
-        pub use crate::repair::*;
-    }
+    pub use crate::format::pprof::{decode, encode};
+    pub use crate::repair::repair;
 }
 
 /// Property tests try the same cases on every run.

@@ -8,6 +8,7 @@ mod agent;
 mod cgroup;
 mod command;
 mod crafted;
+pub mod cut;
 mod guest;
 mod paths;
 mod profile;
@@ -16,6 +17,7 @@ mod record;
 mod running;
 mod truth;
 mod workload;
+pub mod xray;
 
 pub use addresses::Addresses;
 pub use agent::{Agent, Deployment, Metrics, spare_address};

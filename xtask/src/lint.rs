@@ -49,8 +49,7 @@ fn rustfmt(shell: &Shell) -> Result<()> {
 }
 
 fn clippy(shell: &Shell) -> Result<()> {
-    let clippy =
-        cmd!(shell, "cargo clippy --workspace --all-targets --features rootward/internals");
+    let clippy = cmd!(shell, "cargo clippy --workspace --all-targets");
     Ok(clippy.args(["--", "--deny", "warnings"]).run()?)
 }
 

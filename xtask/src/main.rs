@@ -5,6 +5,7 @@
 
 mod bench;
 mod ebpf;
+mod fuzz;
 mod guest;
 mod install;
 mod lint;
@@ -35,6 +36,8 @@ enum Task {
     BuildEbpf(ebpf::Args),
     /// Measure Rootward beside its peers, and write docs/performance.md
     Bench(bench::Args),
+    /// Fuzz the parsers that read what others wrote
+    Fuzz(fuzz::Args),
     /// Build the release packages
     Package(package::Args),
     /// Run the agent under churn, and check that it levels off
@@ -51,6 +54,7 @@ fn main() -> anyhow::Result<()> {
         Task::CheckInstall => install::run(),
         Task::BuildEbpf(args) => ebpf::run(args),
         Task::Bench(args) => bench::run(args),
+        Task::Fuzz(args) => fuzz::run(args),
         Task::Package(args) => package::run(args),
         Task::Soak(args) => soak::run(args),
         Task::SystemdGuest(args) => systemd_guest::run(args),

@@ -45,3 +45,13 @@ fn explain(error: io::Error) -> anyhow::Error {
         _ => anyhow!("the gzip stream is damaged ({error})"),
     }
 }
+
+#[test]
+fn a_bomb_costs_memory_only_by_its_own_size() {
+    let bomb = deflate(&vec![0; 4 << 20]);
+    let inflate = |limit| inflate_if_gzipped(&bomb, limit).map(|plain| plain.len());
+    assert_eq!(inflate(4 << 20).unwrap(), 4 << 20);
+    let (refusal, allocated) = super::allocations::count(|| inflate((4 << 20) - 1).unwrap_err());
+    assert!(refusal.to_string().contains("past the limit"), "{refusal}");
+    assert!(allocated.bytes < 1 << 20, "{allocated:?}");
+}

@@ -1,6 +1,6 @@
 //! Bytes to and from the profile model.
 
-#[cfg(any(test, feature = "internals"))]
+#[cfg(test)]
 pub mod allocations;
 pub mod folded;
 pub mod gzip;

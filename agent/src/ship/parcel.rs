@@ -45,7 +45,7 @@ impl Progress {
 }
 
 #[derive(Clone)]
-pub struct Parcel(pub(super) Bytes);
+pub struct Parcel(pub Bytes);
 
 pub struct Contents {
     pub window: Profile,
@@ -60,7 +60,7 @@ impl Parcel {
         Self([MAGIC, &Progress::default().to_bytes(), &checksum, &rest].concat().into())
     }
 
-    pub(super) fn open(&self) -> Result<Contents> {
+    pub fn open(&self) -> Result<Contents> {
         let rest = self.0.strip_prefix(MAGIC).context("it is no spool file of version 1")?;
         let (progress, rest) = rest.split_first_chunk().context("it is cut short")?;
         let (checksum, rest) = rest.split_first_chunk().context("it is cut short")?;

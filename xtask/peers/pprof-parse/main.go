@@ -1,5 +1,5 @@
-// Times google/pprof's decoder for `cargo xtask bench formats`: prints its least CPU time in
-// seconds over RUNS runs on FILE, and the allocations of one run.
+// Times google/pprof's decoder for `cargo xtask bench formats`: prints, as JSON, its least CPU time
+// in seconds over RUNS runs on FILE, and the allocations of one run.
 package main
 
 import (
@@ -48,5 +48,5 @@ func main() {
 		runtime.ReadMemStats(&after)
 		check(err)
 	}
-	fmt.Println(least, after.Mallocs-before.Mallocs)
+	fmt.Printf("{\"seconds\": %g, \"allocations\": %d}\n", least, after.Mallocs-before.Mallocs)
 }

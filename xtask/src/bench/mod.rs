@@ -2,7 +2,7 @@
 
 mod agent;
 mod formats;
-mod measure;
+pub mod measure;
 mod page;
 mod profilers;
 mod reports;

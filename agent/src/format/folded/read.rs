@@ -23,7 +23,9 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
         if line.is_empty() || line == "#" || line.starts_with("# ") {
             continue;
         }
-        let Some((stack, count)) = split_count(line) else {
+        // py-spy writes a count alone for an empty stack.
+        let alone = || Some(("", Count { whole: line.parse().ok()?, thousandths: 0 }));
+        let Some((stack, count)) = split_count(line).or_else(alone) else {
             if line.starts_with('#') {
                 continue;
             }

@@ -31,6 +31,11 @@ fn fractions_are_counted_in_thousandths() {
 }
 
 #[test]
+fn a_count_alone_has_an_empty_stack() {
+    assert_eq!(rewritten(b" 3\nmain 2\n[no stack] 1\n"), "[no stack] 4\nmain 2\n");
+}
+
+#[test]
 fn a_name_may_end_in_a_number() {
     assert_eq!(rewritten(b"main;worker 1 7\nmain 2\n"), "main 2\nmain;worker 1 7\n");
 }
@@ -44,6 +49,10 @@ fn what_is_not_folded_text_is_refused_with_its_line() {
         ("a 99999999999999999999\n", "line 1"),
         ("\n \n", "empty"),
         ("a;b 1 2\na 3 4\n", "differential"),
+        (
+            &format!("{} 1", "a;".repeat((1 << 20) + 1)),
+            "line 1: its stack is deeper than the limit",
+        ),
     ] {
         let refusal = format!("{:#}", decode(text.as_bytes()).unwrap_err());
         assert!(refusal.contains(cause), "{refusal}");

@@ -6,7 +6,7 @@ mod field;
 mod ids;
 mod outline;
 mod reader;
-#[cfg(any(test, feature = "internals"))]
+#[cfg(test)]
 pub mod reference;
 #[cfg(test)]
 mod tests;

@@ -5,6 +5,7 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::{decode, encode, encode_gzipped, reference as proto};
 use crate::format::{allocations, folded};
+use crate::limits::profiles::MAX_TABLE_ROWS;
 
 const STRINGS: i64 = 12;
 const MAPPINGS: u64 = 2;
@@ -184,6 +185,15 @@ fn each_fault_is_named() {
     }
     let dated = proto::Profile { time_nanos: 1, ..small() }.encode_to_vec();
     assert!(refusal(&dated.repeat(2)).contains("several profiles"));
+}
+
+#[test]
+fn too_many_rows_are_refused_before_room_is_made_for_them() {
+    let mut bytes = small().encode_to_vec();
+    bytes.extend([2 << 3 | 2, 0].repeat(MAX_TABLE_ROWS));
+    let (refusal, allocated) = allocations::count(|| refusal(&bytes));
+    assert!(refusal.contains("33554433 samples, and the limit is 33554432"), "{refusal}");
+    assert!(allocated.bytes < 1 << 16, "{allocated:?}");
 }
 
 #[test]

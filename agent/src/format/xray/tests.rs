@@ -94,12 +94,15 @@ fn memory_does_not_grow_with_the_log() {
 #[test]
 fn each_fault_is_named() {
     let endless = log((0..=1 << 20).map(|_| (1, ENTER, 1, 0)));
+    let deep = (0..4095).map(|_| (1, ENTER, 1, 0));
+    let bushy = log(deep.chain((2..40_000).flat_map(|id| [(1, ENTER, id, 0), (1, EXIT, id, 0)])));
     for (bytes, cause) in [
         (&b"main 1\n"[..], "not an XRay log"),
         (&log([])[..20], "cut short in its header"),
         (&log([]), "holds no call"),
         (&log([(1, ENTER, 1, 0), (1, 9, 1, 0)]), "the record at byte 64"),
         (&[4, 0, 0, 0], "version 4"),
+        (&bushy, "134217728 frames"),
         (&endless, "more open calls than the limit"),
     ] {
         let refusal = read(bytes, None).unwrap_err().to_string();

@@ -1,3 +1,0 @@
-//! Decoding, encoding and repair, timed in process.
-
-fn main() {}

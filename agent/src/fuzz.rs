@@ -1,0 +1,138 @@
+//! What `cargo xtask fuzz` feeds to each parser that we wrote, and what must hold of the result.
+
+use std::cell::RefCell;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use crate::binary::{Binary, DebugFiles, ElfAddress, GoTable, Root};
+use crate::format::{self, folded, pprof, xray};
+use crate::frames::FrameIndex;
+use crate::profile::{Location, Mapping, Profile};
+use crate::repair::repair;
+use crate::ship::Parcel;
+use crate::symbolize::{Options, Source, Symbolizer};
+
+/// Says whether the parser made anything of the input.
+type Target = fn(&[u8]) -> bool;
+
+fn target(name: &str) -> Target {
+    match name {
+        "pprof" => |input| pprof::decode(input).map(exercise).is_ok(),
+        "folded" => |input| format::decode(input).map(exercise).is_ok(),
+        "xray" => |input| xray::read(input, None).map(|(profile, _)| exercise(profile)).is_ok(),
+        "perf-map" => perf_map,
+        "pclntab" => |input| elf(input).is_some_and(|file| go_names(&file) & frame_rules(file)),
+        "spool" => spool,
+        "cfi" => |input| elf(input).is_some_and(frame_rules),
+        _ => panic!("there is no fuzz target {name}"),
+    }
+}
+
+#[cfg(fuzzing)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn LLVMFuzzerTestOneInput(input: *const u8, length: usize) -> i32 {
+    static CHOSEN: std::sync::LazyLock<Target> = std::sync::LazyLock::new(|| {
+        // A panic that the product would catch is a finding too.
+        std::panic::set_hook(Box::new(|panic| {
+            eprintln!("{panic}");
+            std::process::abort()
+        }));
+        target(&std::env::var("ROOTWARD_FUZZ").expect("ROOTWARD_FUZZ names the target"))
+    });
+    // SAFETY: libFuzzer lends us `length` bytes for the call.
+    CHOSEN(unsafe { std::slice::from_raw_parts(input, length) });
+    0
+}
+
+/// Whatever was read can be written, read again and repaired.
+fn exercise(mut profile: Profile) {
+    let bytes = pprof::encode(&profile);
+    assert!(pprof::encode(&pprof::decode(&bytes).expect("we read what we write")) == bytes);
+    if !profile.sample_types.is_empty() {
+        folded::write(&profile, 0, &mut io::sink()).expect("a sink takes every write");
+    }
+    let before = profile.clone();
+    if repair(&mut profile, None).is_ok() {
+        assert!(profile.values == before.values);
+        for (old, new) in before.samples.iter().zip(&profile.samples) {
+            // The last frame may be a marker, which moves or goes.
+            let (_, kept) = before.stacks[old.stack].split_last().unzip();
+            assert!(profile.stacks[new.stack].starts_with(kept.unwrap_or_default()));
+        }
+    }
+}
+
+/// A file as it is, and then behind a right checksum.
+fn spool(input: &[u8]) -> bool {
+    [Parcel(input.to_vec().into()), Parcel::new(input, &[])].iter().any(|it| it.open().is_ok())
+}
+
+fn perf_map(input: &[u8]) -> bool {
+    thread_local! {
+        static FOLDER: tempfile::TempDir = tempfile::tempdir().expect("a folder can be made");
+        static SYMBOLIZER: RefCell<Symbolizer> =
+            Symbolizer::new(Options::new(Vec::new(), Duration::ZERO)).into();
+    }
+    let root = FOLDER.with(|folder| {
+        fs::create_dir_all(folder.path().join("tmp"))?;
+        fs::write(folder.path().join("tmp/perf-1.map"), input)?;
+        Root::at(folder.path())
+    });
+    let sources = [Source::PerfMap { root: root.expect("the map is written").into(), pid: 1 }];
+    let mut profile = Profile::default();
+    let mapping = Some(profile.mappings.push(Mapping::default()));
+    for address in [0, 1, 0x1000, 0x1010, 0x101f, 1 << 47, u64::MAX] {
+        profile.locations.push(Location { mapping, address, ..Location::default() });
+    }
+    SYMBOLIZER.with_borrow_mut(|it| it.name_locations(&mut profile, &sources, &|_, _| {}));
+    assert!(profile.locations.iter().all(|(id, _)| !profile.lines_of(id).is_empty()));
+    profile.functions.len() > 1
+}
+
+fn elf(input: &[u8]) -> Option<Binary> {
+    Binary::in_memory("fuzz", |file| file.write_all(input)).ok()
+}
+
+/// The code after the entry point, which is all that a seed has.
+fn code(binary: &Binary) -> std::ops::Range<u64> {
+    let entry = binary.entry().0.min(1 << 47);
+    entry.saturating_sub(256)..entry + 768
+}
+
+fn go_names(binary: &Binary) -> bool {
+    let Some(table) = GoTable::of(binary) else { return false };
+    code(binary).skip(252).take(20).flat_map(|at| table.frames_at(ElfAddress(at))).count() > 0
+}
+
+fn frame_rules(binary: Binary) -> bool {
+    let (addresses, files) = (code(&binary), DebugFiles::new(&[]).expect("the root opens"));
+    let mut index = FrameIndex::new(Arc::new(binary), &files);
+    for address in addresses.clone().step_by(131) {
+        index.describe(ElfAddress(address), address % 2 == 0);
+    }
+    let rules = index.rules(addresses.clone());
+    assert_eq!(rules[0].0, addresses.start);
+    assert!(rules.is_sorted_by(|one, next| one.0 < next.0), "{rules:?}");
+    rules.len() > 1
+}
+
+#[test]
+fn targets_tell_real_input_from_noise() {
+    let text = b"main;work 3\n";
+    let profile = pprof::encode(&folded::read(text).unwrap());
+    let mut log = [0; 64];
+    (log[0], log[36]) = (3, 1);
+    let program = fs::read("/bin/sh").unwrap();
+    for (name, input) in [
+        ("pprof", &profile[..]),
+        ("folded", text),
+        ("xray", &log),
+        ("perf-map", b"1000 20 f\n"),
+        ("spool", &profile),
+        ("cfi", &program),
+    ] {
+        assert!(target(name)(input) && !target(name)(b"noise"), "{name}");
+    }
+}

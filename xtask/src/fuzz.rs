@@ -1,0 +1,146 @@
+//! `cargo xtask fuzz`: libFuzzer on each parser in `agent/src/fuzz.rs`, with a cap on memory and time.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::builder::PossibleValuesParser;
+use rootward_tests::cut::{cut, whole_go_heap, write_plain};
+use rootward_tests::{Workload, data, xray};
+use xshell::cmd;
+
+use crate::bench::measure::measure;
+use crate::setup;
+use crate::workspace::{root, shell, target_dir};
+
+/// Puts the first inputs in a target's corpus.
+type Seed = fn(&Path) -> Result<()>;
+
+const TARGETS: &[(&str, Seed)] = &[
+    ("pprof", pprof),
+    ("folded", |corpus| {
+        text(corpus, "# note\nmain;parse;read 12\r\nmain;a b 0.5\n[no stack] -1\n")
+    }),
+    ("xray", xray_log),
+    ("perf-map", |corpus| text(corpus, "1000 20 JS:*f a.js:1\n0x1010 0x8 void A.b()\n")),
+    ("pclntab", pclntab),
+    ("spool", spool),
+    ("cfi", cfi),
+];
+
+/// They reach only our own crate, so the dependencies of a debug build serve as they are.
+const INSTRUMENTATION: &[&str] = &[
+    "--cfg=fuzzing",
+    "-Copt-level=2",
+    "-Cdebug-assertions",
+    "-Cpasses=sancov-module",
+    "-Cllvm-args=-sanitizer-coverage-level=3",
+    "-Cllvm-args=-sanitizer-coverage-inline-8bit-counters",
+    "-Cllvm-args=-sanitizer-coverage-pc-table",
+    "-Cllvm-args=-sanitizer-coverage-trace-compares",
+];
+
+const CAPS: [&str; 4] =
+    ["-max_len=16384", "-timeout=20", "-rss_limit_mb=512", "-malloc_limit_mb=256"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The parsers to fuzz [default: all]
+    #[arg(value_parser = PossibleValuesParser::new(TARGETS.iter().map(|(name, _)| name)))]
+    targets: Vec<String>,
+    /// How long to fuzz each
+    #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: u32,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    setup::debian_packages(&["clang-22", "g++", "libclang-rt-22-dev"])?;
+    let fuzzer = build()?;
+    for (name, seed) in TARGETS {
+        if !args.targets.is_empty() && !args.targets.iter().any(|chosen| chosen == name) {
+            continue;
+        }
+        let corpus = fuzzer.with_file_name(name);
+        fs::create_dir_all(&corpus)?;
+        seed(&corpus)?;
+        eprintln!("Fuzzing {name} for {} s", args.seconds);
+        let (mut command, scratch) = (Command::new(&fuzzer), tempfile::tempdir()?);
+        command.env_remove("DEBUGINFOD_URLS").env("TMPDIR", scratch.path());
+        command.env("ROOTWARD_FUZZ", name).args(CAPS).arg("-verbosity=0").arg(&corpus);
+        command.arg(format!("-max_total_time={}", args.seconds));
+        command.arg(format!("-artifact_prefix={}-", corpus.display()));
+        let cost = measure(&mut command).with_context(|| {
+            format!("to replay a finding: ROOTWARD_FUZZ={name} {} FILE", fuzzer.display())
+        })?;
+        println!(
+            "{name}: no finding in {:.0} s of CPU time and {:.0} MiB; the corpus has {} inputs",
+            cost.cpu_seconds,
+            cost.peak_mib,
+            fs::read_dir(&corpus)?.count()
+        );
+    }
+    Ok(())
+}
+
+fn build() -> Result<PathBuf> {
+    let shell = shell()?;
+    let fuzzer = shell.create_dir(target_dir().join("fuzz"))?.join("fuzzer");
+    let library = target_dir().join("debug/librootward.a");
+    cmd!(
+        shell,
+        "cargo rustc --package rootward --lib --crate-type staticlib -- {INSTRUMENTATION...}"
+    )
+    .run()?;
+    // The leak sanitizer's allocator is what enforces the cap on a single allocation.
+    cmd!(shell, "clang-22 -fsanitize=fuzzer,leak {library} -Wl,--gc-sections -o {fuzzer}").run()?;
+    Ok(fuzzer)
+}
+
+fn text(corpus: &Path, text: &str) -> Result<()> {
+    Ok(fs::write(corpus.join("seed"), text)?)
+}
+
+/// A few real samples, some of them cut, and only what they refer to.
+fn pprof(corpus: &Path) -> Result<()> {
+    let mut profile = cut(&whole_go_heap(), 32);
+    profile.sample.truncate(12);
+    profile.location.retain(|row| profile.sample.iter().any(|it| it.location_id.contains(&row.id)));
+    let lines: Vec<_> = profile.location.iter().flat_map(|location| &location.line).collect();
+    profile.function.retain(|function| lines.iter().any(|line| line.function_id == function.id));
+    let names = profile.function.iter().flat_map(|it| [it.name, it.system_name, it.filename]);
+    profile.string_table.truncate(names.max().unwrap_or(0) as usize + 1);
+    profile.mapping.iter_mut().for_each(|mapping| (mapping.filename, mapping.build_id) = (1, 2));
+    profile.string_table.iter_mut().for_each(|text| *text = text.chars().rev().take(6).collect());
+    write_plain(&profile, &corpus.join("seed"));
+    Ok(())
+}
+
+fn spool(corpus: &Path) -> Result<()> {
+    fs::copy(data("promises/state/spool/pyroscope/000000000000.window"), corpus.join("window"))?;
+    pprof(corpus)
+}
+
+fn xray_log(corpus: &Path) -> Result<()> {
+    let (program, folder) = (xray::instrumented("calls.c").build(), tempfile::tempdir()?);
+    fs::copy(xray::basic_log(&program, 1, 2, folder.path()), corpus.join("seed"))?;
+    Ok(())
+}
+
+fn pclntab(corpus: &Path) -> Result<()> {
+    let source = Workload::new(root().join("tests/fuzz/pclntab.S"));
+    fs::copy(source.flags(["-nostdlib", "-static", "-s", "-Wl,-n"]).build(), corpus.join("seed"))?;
+    Ok(())
+}
+
+fn cfi(corpus: &Path) -> Result<()> {
+    for (name, flags) in [
+        ("eh-frame", ["-s", "-Wl,--eh-frame-hdr"]),
+        ("no-header", ["-s", "-Wl,--no-eh-frame-hdr"]),
+        ("debug-frame", ["-g1", "-fno-asynchronous-unwind-tables"]),
+    ] {
+        let program = Workload::new("handler.c").flags(["-Wl,-z,noseparate-code,-z,norelro"]);
+        fs::copy(program.flags(flags).build(), corpus.join(name))?;
+    }
+    Ok(())
+}
