@@ -80,22 +80,29 @@ pub fn take_shared_labels(profile: &mut Profile) -> Vec<(String, String)> {
 }
 
 /// Encodes a profile in as many pieces as it takes for each to fit in a request.
-pub fn encode_in_pieces(mut profile: Profile, encode: fn(&Profile) -> Vec<u8>) -> Vec<Vec<u8>> {
-    let samples = profile.samples.len();
-    let mut pieces = samples.div_ceil(REQUEST_SAMPLES);
-    if pieces == 1 {
-        let whole = encode(&profile);
-        let depth = profile.stacks[profile.samples[0].stack].len();
-        if whole.len() <= REQUEST_BYTES || (samples == 1 && depth < 4) {
-            return vec![whole];
-        } else if samples == 1 {
-            shorten_stacks(&mut profile, depth / 2);
+pub fn encode_in_pieces(profile: Profile, encode: fn(&Profile) -> Vec<u8>) -> Vec<Vec<u8>> {
+    let (start, mut encoded, mut waiting) = (profile.time_nanos, Vec::new(), vec![profile]);
+    while let Some(mut piece) = waiting.pop() {
+        // Of the profiles with one series and one time, Pyroscope keeps only the first.
+        piece.time_nanos = start.saturating_add(encoded.len() as i64);
+        let samples = piece.samples.len();
+        let mut parts = samples.div_ceil(REQUEST_SAMPLES);
+        if parts == 1 {
+            let whole = encode(&piece);
+            let depth = piece.stacks[piece.samples[0].stack].len();
+            if whole.len() <= REQUEST_BYTES || (samples == 1 && depth < 4) {
+                encoded.push(whole);
+                continue;
+            } else if samples == 1 {
+                shorten_stacks(&mut piece, depth / 2);
+            }
+            parts = whole.len().div_ceil(REQUEST_BYTES);
         }
-        pieces = whole.len().div_ceil(REQUEST_BYTES);
+        let length = samples.div_ceil(parts.max(1)).max(1);
+        let part = |first: usize| piece.select(first..samples.min(first + length));
+        waiting.extend((0..samples).step_by(length).map(part));
     }
-    let length = samples.div_ceil(pieces.max(1)).max(1);
-    let piece = |start: usize| profile.select(start..samples.min(start + length));
-    (0..samples).step_by(length).flat_map(|start| encode_in_pieces(piece(start), encode)).collect()
+    encoded
 }
 
 /// Takes the middle out of stacks longer than `limit`: the two ends say most.

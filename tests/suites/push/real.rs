@@ -1,12 +1,12 @@
 //! Against real servers, whose addresses come from the environment. See docs/collectors.md.
 
-use std::collections::BTreeMap;
-use std::env;
-use std::time::{Duration, SystemTime};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant, SystemTime};
+use std::{env, thread};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use prost::Message as _;
-use rootward_tests::{CommandExt, Deployment, Profile, Workload, wait_until};
+use rootward_tests::{CommandExt, Deployment, Profile, Workload};
 
 use crate::stand_in::Collector;
 use crate::{drain, pulse, table};
@@ -35,12 +35,14 @@ impl Run {
     fn push(kind: &str, url: &str) -> Self {
         let id = format!("{kind}-{:08x}", fastrand::u32(..));
         let deployment = Deployment::new(&format!(
-            "frequency = 499\ninterval = '1s'\nevents = ['cpu', 'wait', 'sched']\n\
+            "frequency = 9999\ninterval = '6s'\nevents = ['cpu', 'wait', 'sched']\n\
              labels = {{ run = '{id}' }}\n{}",
             table(kind, url)
         ));
         let (agent, load) = (deployment.start(), pulse(&deployment));
-        deployment.cgroup.command(Workload::new("split.c").build()).arg("2").succeeds();
+        // Its windows are too large for one request.
+        deployment.cgroup.command(Workload::new("maze.c").build()).args(["2", "16"]).succeeds();
+        deployment.cgroup.command(Workload::new("split.c").build()).arg("1").succeeds();
         deployment.cgroup.command(Workload::new("waits.c").build()).succeeds();
         drain(&agent, load);
         assert_eq!(
@@ -52,17 +54,24 @@ impl Run {
         Self { deployment, id }
     }
 
-    /// Waits until the server's total is the history's, and compares every stack.
+    /// Compares every stack with the history, once the server has had time to store it.
     fn assert_read_back(&self, sample_type: &str, read: impl Fn() -> Folded) {
         let mut stored = Folded::new();
-        for (stack, value) in self.deployment.history().flat_map(|it| it.folded(sample_type)) {
-            *stored.entry(stack).or_default() += value;
+        self.deployment.history().for_each(|window| add(&mut stored, window.folded(sample_type)));
+        assert!(!stored.is_empty());
+        let start = Instant::now();
+        while read() != stored && start.elapsed() < Duration::from_secs(20) {
+            thread::sleep(Duration::from_millis(500));
         }
-        let total = |folded: &Folded| folded.values().sum::<i64>();
-        assert!(total(&stored) > 0);
-        wait_until(&format!("all of {sample_type}"), || total(&read()) >= total(&stored));
-        assert_eq!(read(), stored, "{sample_type}");
+        let (stored, read) = (BTreeSet::from_iter(stored), BTreeSet::from_iter(read()));
+        let missing = Vec::from_iter(stored.difference(&read).take(5));
+        let extra = Vec::from_iter(read.difference(&stored).take(5));
+        assert!(stored == read, "{sample_type}: stored {missing:#?}, but read {extra:#?}");
     }
+}
+
+fn add(totals: &mut Folded, more: Folded) {
+    more.into_iter().for_each(|(stack, value)| *totals.entry(stack).or_default() += value);
 }
 
 fn http() -> reqwest::blocking::Client {
@@ -87,25 +96,35 @@ struct SelectMergeProfile {
     end: i64,
 }
 
+/// Asks for one service at a time: for some minutes, a query across services can miss part of them.
 fn read_pyroscope(url: &str, profile_type: &str, run: &Run) -> Folded {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
-    let query = SelectMergeProfile {
-        profile_type: profile_type.into(),
-        selector: format!("{{run=\"{}\"}}", run.id),
-        start: now - 600_000,
-        end: now,
-    };
-    let request = http().post(format!("{url}/querier.v1.QuerierService/SelectMergeProfile"));
-    let request = request.header("content-type", "application/proto").body(query.encode_to_vec());
-    let body = request.send().unwrap().error_for_status().unwrap().bytes().unwrap();
-    if body.is_empty() { Folded::new() } else { only_column(&Profile::decode(&body)) }
+    let samples = run.deployment.history().flat_map(|window| window.samples);
+    let services: BTreeSet<_> = samples.map(|sample| sample.label("process").to_owned()).collect();
+    let mut totals = Folded::new();
+    for service in services {
+        let query = SelectMergeProfile {
+            profile_type: profile_type.into(),
+            selector: format!("{{run=\"{}\",service_name=\"{service}\"}}", run.id),
+            start: now - 600_000,
+            end: now,
+        };
+        let request = http().post(format!("{url}/querier.v1.QuerierService/SelectMergeProfile"));
+        let request =
+            request.header("content-type", "application/proto").body(query.encode_to_vec());
+        let body = request.send().unwrap().error_for_status().unwrap().bytes().unwrap();
+        if !body.is_empty() {
+            add(&mut totals, only_column(&Profile::decode(&body)));
+        }
+    }
+    totals
 }
 
-#[test]
-#[ignore = "needs a real Pyroscope"]
-fn pyroscope() {
+fn assert_pyroscope_keeps(kind: &str) {
     let url = setting("ROOTWARD_TEST_PYROSCOPE");
-    let run = Run::push("pyroscope", &url);
+    let run = Run::push(kind, &url);
+    // What it takes for duplicates goes only when it compacts.
+    thread::sleep(Duration::from_secs(30));
     for (sample_type, id) in TYPES {
         run.assert_read_back(sample_type, || read_pyroscope(&url, id, &run));
     }
@@ -113,14 +132,20 @@ fn pyroscope() {
 
 #[test]
 #[ignore = "needs a real Pyroscope"]
-fn pyroscope_over_otlp() {
-    let url = setting("ROOTWARD_TEST_PYROSCOPE");
-    for kind in ["otlp-grpc", "otlp-http"] {
-        let run = Run::push(kind, &url);
-        for (sample_type, id) in TYPES {
-            run.assert_read_back(sample_type, || read_pyroscope(&url, id, &run));
-        }
-    }
+fn pyroscope() {
+    assert_pyroscope_keeps("pyroscope");
+}
+
+#[test]
+#[ignore = "needs a real Pyroscope"]
+fn pyroscope_over_otlp_grpc() {
+    assert_pyroscope_keeps("otlp-grpc");
+}
+
+#[test]
+#[ignore = "needs a real Pyroscope"]
+fn pyroscope_over_otlp_http() {
+    assert_pyroscope_keeps("otlp-http");
 }
 
 fn read_parca(url: &str, profile_type: &str, run: &Run) -> Folded {

@@ -56,7 +56,23 @@ struct Store {
     mood: Mood,
     required: Vec<(String, String)>,
     rows: BTreeMap<&'static str, Vec<Row>>,
+    /// The request that brought each series and time.
+    origins: BTreeMap<(&'static str, i64, String, BTreeMap<String, String>), Bytes>,
     complaints: BTreeSet<String>,
+}
+
+impl Store {
+    fn take(&mut self, kind: &'static str, headers: &HeaderMap, body: &Bytes) -> Result<()> {
+        let rows = decode(kind, headers, body)?;
+        for row in rows.iter().filter(|_| kind != "parca") {
+            let key = (kind, row.start, row.sample_type.clone(), row.labels.clone());
+            let first = self.origins.entry(key).or_insert_with(|| body.clone());
+            let is_same = first.as_ptr() == body.as_ptr() || first == body;
+            ensure!(is_same, "Pyroscope would keep only the first profile of this series and time");
+        }
+        self.rows.entry(kind).or_default().extend(rows);
+        Ok(())
+    }
 }
 
 pub struct Collector {
@@ -171,12 +187,9 @@ async fn answer(
     if !has("content-type", content_type) {
         return StatusCode::UNSUPPORTED_MEDIA_TYPE.into_response();
     }
-    let rows = decode(kind, &headers, &body);
-    let is_valid = rows.is_ok();
-    match rows {
-        Ok(rows) => store.rows.entry(kind).or_default().extend(rows),
-        Err(cause) => drop(store.complaints.insert(format!("{kind}: {cause:#}"))),
-    }
+    let complaint = store.take(kind, &headers, &body).err();
+    let is_valid = complaint.is_none();
+    store.complaints.extend(complaint.map(|cause| format!("{kind}: {cause:#}")));
     match (content_type, is_valid) {
         (GRPC, _) => grpc_answer(if is_valid { "0" } else { "3" }),
         (_, true) => [("content-type", content_type)].into_response(),

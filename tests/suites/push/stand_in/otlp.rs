@@ -26,8 +26,9 @@ pub fn rows(message: &[u8]) -> Result<Vec<Row>> {
     for resource in request.resource_profiles {
         let mut shared = BTreeMap::new();
         for attribute in resource.resource.context("no resource")?.attributes {
-            let value = text(attribute.value.as_ref())?;
-            ensure!(shared.insert(attribute.key, value).is_none(), "an attribute is repeated");
+            let value = text(&tables, attribute.value.as_ref())?;
+            let key = attribute.key + at(&tables.string_table, attribute.key_strindex)?;
+            ensure!(shared.insert(key, value).is_none(), "an attribute is repeated");
         }
         for profile in resource.scope_profiles.into_iter().flat_map(|scope| scope.profiles) {
             ensure!(profile.period_type.is_some() && profile.duration_nano > 0, "no period");
@@ -38,7 +39,7 @@ pub fn rows(message: &[u8]) -> Result<Vec<Row>> {
                 for &index in &sample.attribute_indices {
                     let attribute = at(&tables.attribute_table, index)?;
                     let key = at(&tables.string_table, attribute.key_strindex)?;
-                    labels.insert(key.clone(), text(attribute.value.as_ref())?);
+                    labels.insert(key.clone(), text(&tables, attribute.value.as_ref())?);
                 }
                 rows.push(Row {
                     start: profile.time_unix_nano as i64,
@@ -67,11 +68,14 @@ fn stack(tables: &ProfilesDictionary, sample: &Sample) -> Result<String> {
     Ok(names.join(";"))
 }
 
-fn text(value: Option<&AnyValue>) -> Result<String> {
+fn text(tables: &ProfilesDictionary, value: Option<&AnyValue>) -> Result<String> {
     match value.and_then(|value| value.value.as_ref()) {
         Some(any_value::Value::StringValue(text)) => Ok(text.clone()),
         Some(any_value::Value::IntValue(number)) => Ok(number.to_string()),
-        other => bail!("Pyroscope would not read the attribute {other:?}"),
+        Some(&any_value::Value::StringValueStrindex(index)) => {
+            at(&tables.string_table, index).cloned()
+        }
+        other => bail!("the attribute {other:?} is neither text nor a number"),
     }
 }
 
