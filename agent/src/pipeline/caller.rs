@@ -1,9 +1,7 @@
 //! The user behind `sudo`, to whom a command and its profile belong.
 
-use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -12,16 +10,13 @@ use rustix::process::{Gid, Uid};
 pub struct Caller {
     uid: u32,
     gid: u32,
-    name: CString,
 }
 
 impl Caller {
     pub fn behind_sudo() -> Option<Self> {
         let number = |key| std::env::var(key).ok()?.parse().ok();
         let (uid, gid) = (number("SUDO_UID")?, number("SUDO_GID")?);
-        let name =
-            CString::new(std::env::var_os("SUDO_USER").unwrap_or_default().as_bytes()).ok()?;
-        (rustix::process::geteuid().is_root() && uid != 0).then_some(Self { uid, gid, name })
+        (rustix::process::geteuid().is_root() && uid != 0).then_some(Self { uid, gid })
     }
 
     pub fn give(&self, file: &File) -> io::Result<()> {
@@ -29,15 +24,14 @@ impl Caller {
     }
 
     pub fn run_as(&self, command: &mut Command) {
-        let name = OsStr::from_bytes(self.name.as_bytes());
-        command.env("USER", name).env("LOGNAME", name);
-        // SAFETY: no other thread looks users up, and the entry is copied at once.
-        unsafe {
-            if let Some(entry) = libc::getpwuid(self.uid).as_ref() {
-                command.env("HOME", OsStr::from_bytes(CStr::from_ptr(entry.pw_dir).to_bytes()));
-            }
+        let entry = self.look_up("getent", "passwd");
+        if let [name, _, _, _, _, home, _] = entry.split(':').collect::<Vec<_>>()[..] {
+            command.env("USER", name).env("LOGNAME", name).env("HOME", home);
         }
-        let (uid, gid, groups) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid), self.groups());
+        let groups = self.look_up("id", "-G");
+        let groups = groups.split_whitespace().filter_map(|group| group.parse().ok());
+        let groups: Vec<_> = groups.map(Gid::from_raw).collect();
+        let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
         // SAFETY: these are bare system calls, and the child has one thread.
         unsafe {
             command.pre_exec(move || {
@@ -48,13 +42,12 @@ impl Caller {
         }
     }
 
-    fn groups(&self) -> Vec<Gid> {
-        const MAX_GROUPS: i32 = 65_536;
-        let (mut groups, mut count) = (vec![0; MAX_GROUPS as usize], MAX_GROUPS);
-        // SAFETY: the buffer holds `count` ids.
-        unsafe {
-            libc::getgrouplist(self.name.as_ptr(), self.gid, groups.as_mut_ptr(), &mut count)
-        };
-        groups.into_iter().take(count as usize).map(Gid::from_raw).collect()
+    /// Asks the host's own programs, since a static binary cannot load its LDAP or systemd modules.
+    /// Gives nothing for a user that the host does not know.
+    fn look_up(&self, program: &str, argument: &str) -> String {
+        let mut command = Command::new(program);
+        command.env("PATH", "/usr/bin:/bin").args([argument, &self.uid.to_string()]);
+        let printed = command.output().map(|output| output.stdout).unwrap_or_default();
+        String::from_utf8_lossy(&printed).into_owned()
     }
 }

@@ -227,11 +227,10 @@ impl Intake {
                 self.tally.repair(&self.donors);
                 self.donors.age();
             }
-            self.donors.add(
-                ThreadKey { generation: space.generation, tid },
-                &self.steps,
-                end == End::Root,
-            );
+            let thread = ThreadKey { generation: space.generation, tid };
+            self.donors.add(thread, &self.steps, end == End::Root);
+            let past_limit = self.steps.get(self.options.max_depth as usize - 1..);
+            self.donors.add_check(thread, past_limit.unwrap_or_default());
         }
         if self.steps.len() > self.options.max_depth as usize {
             self.steps.truncate(self.options.max_depth as usize);

@@ -2,19 +2,25 @@
 //!
 //! Every stack tells who called each of its frames. A frame is known by its thread, its address and
 //! its stack pointer; a cut stack grows for as long as its last frame has only ever had one caller.
+//!
+//! Shallow and deep stacks may reach one frame from different callers. The over-long stacks that are
+//! walked in full are a fair sample of those that the depth limit cuts, so where enough of them
+//! agree, they decide.
 
 use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
-use crate::unwind::Step;
+use crate::unwind::{Cut, Step};
 
 /// Frames in each of the two generations: what a table of 2^16 buckets holds.
 const FRAMES_PER_GENERATION: usize = 56 << 10;
 /// Threads whose last stack is kept, so that the frames that it shares with the next are not
 /// noted again.
 const RECENT_THREADS: usize = 64;
+/// Another caller that this many checks all miss has, on average, 2% of the frame's samples at most.
+const DECISIVE_CHECKS: u8 = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ThreadKey {
@@ -23,11 +29,43 @@ pub struct ThreadKey {
     pub tid: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Caller {
-    Only(Step),
+    /// With the number of sightings.
+    Only(Step, u8),
     Several,
     None,
+}
+
+/// By a 64-bit hash of the frame, under a key that no process knows.
+#[derive(Default)]
+struct Callers {
+    newer: HashMap<u64, Caller>,
+    older: HashMap<u64, Caller>,
+}
+
+impl Callers {
+    fn get(&self, frame: u64) -> Option<Caller> {
+        self.newer.get(&frame).or_else(|| self.older.get(&frame)).copied()
+    }
+
+    fn note(&mut self, frame: u64, caller: Option<Step>) {
+        let first = caller.map_or(Caller::None, |caller| Caller::Only(caller, 0));
+        let before = || self.older.get(&frame).copied().unwrap_or(first);
+        let known = self.newer.entry(frame).or_insert_with(before);
+        *known = match (*known, caller) {
+            (Caller::Only(old, seen), Some(new)) if old == new => {
+                Caller::Only(old, seen.saturating_add(1))
+            }
+            (Caller::None, None) => Caller::None,
+            _ => Caller::Several,
+        };
+    }
+
+    fn age(&mut self) {
+        std::mem::swap(&mut self.newer, &mut self.older);
+        self.newer.clear();
+    }
 }
 
 #[derive(Clone, Default)]
@@ -39,9 +77,8 @@ struct Recent {
 
 #[derive(Default)]
 pub struct Donors {
-    /// By a 64-bit hash of the frame, under a key that no process knows.
-    newer: HashMap<u64, Caller>,
-    older: HashMap<u64, Caller>,
+    in_all: Callers,
+    in_checks: Callers,
     hasher: RandomState,
     recent: Vec<Recent>,
 }
@@ -49,13 +86,13 @@ pub struct Donors {
 impl Donors {
     /// Once this holds, cut stacks should be completed and [`Self::age`] called.
     pub fn is_full(&self) -> bool {
-        self.newer.len() >= FRAMES_PER_GENERATION - (8 << 10)
+        self.in_all.newer.len() >= FRAMES_PER_GENERATION - (8 << 10)
     }
 
     /// Forgets the frames that have not been seen since the last call.
     pub fn age(&mut self) {
-        std::mem::swap(&mut self.newer, &mut self.older);
-        self.newer.clear();
+        self.in_all.age();
+        self.in_checks.age();
         self.recent.clear();
     }
 
@@ -72,17 +109,17 @@ impl Donors {
         recent.steps.clear();
         recent.steps.extend_from_slice(steps);
         for (position, step) in steps[..steps.len() - shared].iter().enumerate() {
-            let caller = match steps.get(position + 1) {
-                Some(&caller) => Caller::Only(caller),
-                None if is_whole => Caller::None,
-                None => break,
-            };
-            let key = self.hasher.hash_one((thread, step));
-            let before = || self.older.get(&key).copied().unwrap_or(caller);
-            let known = self.newer.entry(key).or_insert_with(before);
-            if *known != caller {
-                *known = Caller::Several;
+            let caller = steps.get(position + 1).copied();
+            if caller.is_some() || is_whole {
+                self.in_all.note(self.hasher.hash_one((thread, step)), caller);
             }
+        }
+    }
+
+    /// `steps` are those of an over-long stack, from the last frame that the limit allows on.
+    pub fn add_check(&mut self, thread: ThreadKey, steps: &[Step]) {
+        for pair in steps.windows(2) {
+            self.in_checks.note(self.hasher.hash_one((thread, pair[0])), Some(pair[1]));
         }
     }
 
@@ -91,18 +128,20 @@ impl Donors {
     pub fn complete(
         &self,
         thread: ThreadKey,
-        mut last: Step,
+        (cut, mut last): (Cut, Step),
         limit: usize,
         callers: &mut Vec<Step>,
     ) -> bool {
-        loop {
-            let key = self.hasher.hash_one((thread, last));
-            match self.newer.get(&key).or_else(|| self.older.get(&key)) {
-                Some(&Caller::Only(caller)) if callers.len() < limit => last = caller,
-                found => return found == Some(&Caller::None),
-            }
+        while callers.len() < limit {
+            let frame = self.hasher.hash_one((thread, last));
+            last = match (self.in_all.get(frame), self.in_checks.get(frame)) {
+                (Some(Caller::Only(caller, _)), _) => caller,
+                (_, Some(Caller::Only(caller, DECISIVE_CHECKS..))) if cut == Cut::MaxDepth => caller,
+                (found, _) => return matches!(found, Some(Caller::None)),
+            };
             callers.push(last);
         }
+        false
     }
 }
 
@@ -120,7 +159,7 @@ mod tests {
 
     fn complete(donors: &Donors, thread: ThreadKey, addresses: &[u64]) -> (Vec<u64>, bool) {
         let mut callers = Vec::new();
-        let is_whole = donors.complete(thread, stack(addresses)[0], 100, &mut callers);
+        let is_whole = donors.complete(thread, (Cut::MaxDepth, stack(addresses)[0]), 100, &mut callers);
         (callers.iter().map(|step| step.address).collect(), is_whole)
     }
 
@@ -140,6 +179,20 @@ mod tests {
         donors.age();
         donors.add(THREAD, &stack(&[1, 3, 4, 5]), true);
         donors.age();
+        assert_eq!(complete(&donors, THREAD, &[1, 3, 4, 5]), (vec![4], false));
+    }
+
+    #[test]
+    fn enough_checks_that_agree_decide_between_callers() {
+        let (mut donors, deep) = (Donors::default(), stack(&[1, 3, 4, 5]));
+        donors.add(THREAD, &stack(&[1, 2, 4]), true);
+        donors.add(THREAD, &deep, true);
+        for _ in 0..DECISIVE_CHECKS {
+            assert_eq!(complete(&donors, THREAD, &[1, 3, 4, 5]), (vec![4], false));
+            donors.add_check(THREAD, &deep);
+        }
+        assert_eq!(complete(&donors, THREAD, &[1, 3, 4, 5]), (vec![4, 3, 1], true));
+        donors.add_check(THREAD, &stack(&[1, 2, 4, 5]));
         assert_eq!(complete(&donors, THREAD, &[1, 3, 4, 5]), (vec![4], false));
     }
 }
