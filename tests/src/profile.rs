@@ -142,7 +142,7 @@ impl Profile {
         }
         let mut rows: Vec<_> = totals.into_iter().map(|(stack, sums)| (sums, stack)).collect();
         rows.sort_by(|one, other| other.cmp(one));
-        rows.iter().take(15).map(|(sums, stack)| format!("{sums:?} {stack}\n")).collect()
+        rows.iter().take(6).map(|(sums, stack)| format!("{sums:?} {stack}\n")).collect()
     }
 }
 

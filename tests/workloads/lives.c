@@ -19,8 +19,8 @@ static void *become_other(void *unused) {
 }
 
 static pid_t fork_as(pid_t wanted) {
-    struct clone_args arguments = {.exit_signal = SIGCHLD, .set_tid = (unsigned long)&wanted};
-    arguments.set_tid_size = wanted != 0;
+    if (wanted == 0) return fork();
+    struct clone_args arguments = {.exit_signal = SIGCHLD, .set_tid = (long)&wanted, .set_tid_size = 1};
     return syscall(SYS_clone3, &arguments, sizeof arguments);
 }
 

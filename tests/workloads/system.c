@@ -8,7 +8,7 @@
 
 static char buffer[1 << 20];
 /* Declared here, since its header makes it a macro and no call. */
-int toascii(int) __attribute__((weak));
+int toascii(int);
 
 NOINLINE void in_syscall(double seconds) {
     int zeroes = open("/dev/zero", O_RDONLY);

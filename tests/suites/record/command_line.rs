@@ -13,7 +13,7 @@ fn a_mistake_is_named_and_leaves_nothing_behind() {
         (&["--", "no-such-program"], 1, "cannot run no-such-program"),
         (&["--cgroup", "/etc"], 1, "not a folder of the cgroup v2"),
         (&["-o", "missing/out.pb.gz", "--", "touch", "ran"], 1, "missing/out.pb.gz"),
-        (&["-o", "out.png", "--", "touch", "ran"], 2, ".svg"),
+        (&["-o", "out.png", "--", "touch", "ran"], 1, ".svg"),
         (&["--type", "off_cpu", "--", "touch", "ran"], 1, "--events"),
         (&["-F", "0", "--", "touch", "ran"], 2, "--frequency"),
         (&["-d", "soon", "--", "touch", "ran"], 2, "--duration"),

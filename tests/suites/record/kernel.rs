@@ -3,7 +3,7 @@
 use rootward_tests::{Record, Recording, Sample, Truth, Workload};
 
 fn record(record: impl FnOnce() -> Record, mode: &str) -> Recording {
-    let program = Workload::new("system.c").flags(["-Wl,-z,lazy"]).build();
+    let program = Workload::new("system.c").flags(["-fno-builtin", "-Wl,-z,lazy"]).build();
     let recording = record().command(program, &[mode, "1"]).run();
     recording.assert_exact(&Truth::main().then([mode]), 1.0);
     recording

@@ -53,7 +53,9 @@ fn host_turns_with_a_pool_that_thrashes() {
 fn host_a_thousand_libraries() {
     let (library, folder) = (Workload::new("plugin.c").library("plugin").build(), scratch());
     let copies: Vec<_> = (0..1000).map(|n| format!("{}/{n}.so", folder.path().display())).collect();
-    copies.iter().for_each(|copy| drop(fs::copy(&library, copy).unwrap()));
+    for copy in &copies {
+        fs::copy(&library, copy).unwrap();
+    }
     let args: Vec<_> = ["0", "0.002"].into_iter().chain(copies.iter().map(String::as_str)).collect();
     let recording = Record::new().command(Workload::new("plugins.c").build(), &args).run();
     recording.assert_exact(&truth("use_first", "plugin_work"), 2.0);

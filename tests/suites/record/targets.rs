@@ -64,7 +64,7 @@ fn under_sudo_the_command_and_the_file_are_the_callers() {
     fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
     let output = folder.path().join("mine.folded");
     let record = Record::new().env("SUDO_UID", "65534").env("SUDO_GID", "65534");
-    let record = record.env("SUDO_USER", "nobody").args(["-o", output.to_str().unwrap()]);
+    let record = record.args(["-o", output.to_str().unwrap()]);
     let recording = record.command("sh", &["-c", "id -u; id -G"]).run();
     assert_eq!(recording.output.stdout, "65534\n65534\n");
     let status = fs::metadata(output).unwrap();
