@@ -7,6 +7,7 @@ mod page;
 mod profilers;
 mod reports;
 mod sampling;
+mod servers;
 mod symbols;
 mod waits;
 
