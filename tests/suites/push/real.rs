@@ -185,6 +185,7 @@ fn opentelemetry_collector() {
     {
         let behind = Collector::start_at(setting("ROOTWARD_TEST_OTLP_EXPORT").parse().unwrap());
         let run = Run::push(kind, &setting(variable));
+        assert_eq!(behind.complaints(), BTreeSet::new());
         for sample_type in ["samples", "off_cpu", "waits", "sched_delay"] {
             run.assert_read_back(sample_type, || behind.folded("otlp-http", sample_type));
         }
