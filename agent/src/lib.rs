@@ -2,8 +2,6 @@
 //!
 //! The product is the `rootward` command; [`run`] is this library's whole public interface.
 
-#![allow(dead_code)]
-
 mod atomic_file;
 mod binary;
 mod cli;

@@ -1,3 +1,5 @@
+//! The `rootward` command.
+
 use std::process::ExitCode;
 
 fn main() -> ExitCode {

@@ -1,8 +1,5 @@
 //! `cargo xtask`: Rootward's set-up, tests, benchmarks and packages.
 
-// Helpers arrive ahead of their callers.
-#![allow(dead_code)]
-
 mod bench;
 mod ebpf;
 mod fuzz;

@@ -146,7 +146,8 @@ impl Tally {
         let (mut callers, mut stack) = (Vec::new(), Vec::new());
         for (cut, weights) in std::mem::take(&mut self.unrepaired) {
             callers.clear();
-            let is_whole = donors.complete(cut.thread, (cut.cut, cut.last), MAX_DEPTH as usize, &mut callers);
+            let is_whole =
+                donors.complete(cut.thread, (cut.cut, cut.last), MAX_DEPTH as usize, &mut callers);
             self.stacks[cut.stack].clone_into(&mut stack);
             self.places.add_user(&self.spaces[&cut.thread.generation], &callers, &mut stack);
             let outcome = if is_whole { Outcome::Repaired } else { Outcome::Truncated(cut.cut) };

@@ -136,7 +136,9 @@ impl Donors {
             let frame = self.hasher.hash_one((thread, last));
             last = match (self.in_all.get(frame), self.in_checks.get(frame)) {
                 (Some(Caller::Only(caller, _)), _) => caller,
-                (_, Some(Caller::Only(caller, DECISIVE_CHECKS..))) if cut == Cut::MaxDepth => caller,
+                (_, Some(Caller::Only(caller, DECISIVE_CHECKS..))) if cut == Cut::MaxDepth => {
+                    caller
+                }
                 (found, _) => return matches!(found, Some(Caller::None)),
             };
             callers.push(last);
@@ -159,7 +161,8 @@ mod tests {
 
     fn complete(donors: &Donors, thread: ThreadKey, addresses: &[u64]) -> (Vec<u64>, bool) {
         let mut callers = Vec::new();
-        let is_whole = donors.complete(thread, (Cut::MaxDepth, stack(addresses)[0]), 100, &mut callers);
+        let is_whole =
+            donors.complete(thread, (Cut::MaxDepth, stack(addresses)[0]), 100, &mut callers);
         (callers.iter().map(|step| step.address).collect(), is_whole)
     }
 

@@ -33,7 +33,8 @@ fn the_verifier_needs_under_a_quarter_of_its_limit() {
     let printed = rootward().args(["check", "-v"]).succeeds().stdout;
     println!("{printed}");
     let lines = printed.lines().filter_map(|line| line.strip_suffix(" instructions verified"));
-    let counts: Vec<u32> = lines.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
+    let counts: Vec<u32> =
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
     assert!(counts.len() >= 8 && counts.iter().all(|&count| count < 250_000), "{counts:?}");
 }
 
@@ -48,7 +49,11 @@ fn the_whole_host_with_old_and_new_processes_and_kernel_threads() {
     Command::new("sh").args(["-c", "for n in $(seq 40); do unshare -n true; done"]).succeeds();
     let recording = recorder.stop();
     let (profile, pid) = (&recording.profile, old.pid().to_string());
-    assert!(profile.count(|s| deep(5).matches(s) && s.label("pid") == pid) > 0, "{}", recording.describe());
+    assert!(
+        profile.count(|s| deep(5).matches(s) && s.label("pid") == pid) > 0,
+        "{}",
+        recording.describe()
+    );
     assert!(profile.count(|sample| deep(9).matches(sample)) > 0, "{}", recording.describe());
     let workers: Vec<_> = profile.samples.iter().filter(|sample| sample.has("kthread")).collect();
     assert!(!workers.is_empty(), "{}", recording.describe());

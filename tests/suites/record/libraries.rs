@@ -20,7 +20,8 @@ fn take_turns(rounds: &str, seconds: &str, flags: &[&str]) -> Recording {
     let program = Workload::new("plugins.c").build();
     let args = [rounds, seconds, first.to_str().unwrap(), second.to_str().unwrap()];
     let recording = Record::new().args(flags).command(program, &args).run();
-    let pages: BTreeSet<_> = recording.output.stdout.lines().map(|at| &at[..at.len() - 3]).collect();
+    let pages: BTreeSet<_> =
+        recording.output.stdout.lines().map(|at| &at[..at.len() - 3]).collect();
     assert_eq!(pages.len(), 1, "the libraries must share an address");
     for (user, work) in [("use_first", "first_work"), ("use_second", "second_work")] {
         assert_never_wrong(&recording, user, &truth(user, work));
@@ -56,7 +57,8 @@ fn host_a_thousand_libraries() {
     for copy in &copies {
         fs::copy(&library, copy).unwrap();
     }
-    let args: Vec<_> = ["0", "0.002"].into_iter().chain(copies.iter().map(String::as_str)).collect();
+    let args: Vec<_> =
+        ["0", "0.002"].into_iter().chain(copies.iter().map(String::as_str)).collect();
     let recording = Record::new().command(Workload::new("plugins.c").build(), &args).run();
     recording.assert_exact(&truth("use_first", "plugin_work"), 2.0);
 }

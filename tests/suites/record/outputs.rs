@@ -12,7 +12,8 @@ fn every_format_and_pprof_itself_tell_the_same_story() {
     let record = Record::new().args(["-o", folded.to_str().unwrap(), "-o", svg.to_str().unwrap()]);
     let recording = record.command(Workload::new("split.c").build(), &["1"]).run();
     let profile = &recording.profile;
-    let types: Vec<_> = profile.sample_types.iter().map(|(n, unit)| format!("{n}/{unit}")).collect();
+    let types: Vec<_> =
+        profile.sample_types.iter().map(|(n, unit)| format!("{n}/{unit}")).collect();
     assert_eq!(types, ["samples/count", "cpu/nanoseconds"]);
     let all = profile.count(|_| true);
     assert_eq!((all, profile.sum("cpu", |_| true)), (recording.booked("taken"), all * 1_003_009));

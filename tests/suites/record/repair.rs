@@ -25,7 +25,8 @@ fn cut_stacks_are_completed_from_the_threads_others() {
 fn a_look_alike_that_is_never_seen_whole_is_not_mistaken() {
     let recording = record("two", &[]);
     let is_cut = |sample: &Sample| sample.has("deep_leaf") || sample.has("right_leaf");
-    let is_wrong = |s: &Sample| s.has("right_leaf") && s.has("left") || s.has("deep_leaf") && s.has("right");
+    let is_wrong =
+        |s: &Sample| s.has("right_leaf") && s.has("left") || s.has("deep_leaf") && s.has("right");
     let (cut, wrong) = (recording.profile.count(is_cut), recording.profile.count(is_wrong));
     assert!(cut > 500 && wrong * 100 < cut, "{}", recording.describe());
 }

@@ -20,7 +20,8 @@ fn assert_only_depth(recording: &Recording, depth: usize) {
 fn a_pid_with_its_children_and_no_stranger() {
     let program = Workload::new("deep.c").build();
     let _stranger = Command::new(&program).args(["9", "60"]).start();
-    let parent = Command::new("sh").args(["-c", "$0 5 60 & echo ready; wait"]).arg(&program).start();
+    let parent =
+        Command::new("sh").args(["-c", "$0 5 60 & echo ready; wait"]).arg(&program).start();
     parent.wait_for_output("ready");
     assert_only_depth(&Record::new().args(["-d", "1s"]).pid(parent.pid()).run(), 5);
     assert!(parent.status().is_none());
@@ -44,7 +45,8 @@ fn a_signal_ends_the_recording_and_what_it_has_is_written() {
     let program = Workload::new("deep.c").build();
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
         let script = "$0 5 0.2; echo done; exec sleep 60";
-        let recorder = Record::new().command("sh", &["-c", script, program.to_str().unwrap()]).start();
+        let recorder =
+            Record::new().command("sh", &["-c", script, program.to_str().unwrap()]).start();
         recorder.process.wait_for_output("done");
         recorder.process.signal(signal);
         assert_only_depth(&recorder.finish(), 5);
@@ -74,7 +76,8 @@ fn under_sudo_the_command_and_the_file_are_the_callers() {
 #[test]
 fn a_full_ring_is_counted_and_reported() {
     let target = Command::new(Workload::new("deep.c").build()).args(["900", "60"]).start();
-    let recorder = Record::new().args(["--ring-size", "65536"]).pid(target.pid()).start().sampling();
+    let recorder =
+        Record::new().args(["--ring-size", "65536"]).pid(target.pid()).start().sampling();
     recorder.process.signal(libc::SIGSTOP);
     std::thread::sleep(std::time::Duration::from_secs(2));
     recorder.process.signal(libc::SIGCONT);

@@ -9,7 +9,8 @@ use crate::assert_near;
 /// Each thread's id, and in seconds its lifetime, CPU time and delay as the kernel has them.
 fn crowd(mode: &str) -> (Recording, Vec<(String, [f64; 3])>) {
     let program = Workload::new("crowd.c").build();
-    let recording = Record::new().args(["--events", "cpu,wait,sched"]).command(program, &[mode, "3"]).run();
+    let recording =
+        Record::new().args(["--events", "cpu,wait,sched"]).command(program, &[mode, "3"]).run();
     let thread = |line: &str| {
         let words: Vec<_> = line.split(' ').collect();
         (words[0].to_owned(), [1, 2, 3].map(|at| words[at].parse::<f64>().unwrap() / 1e9))

@@ -45,8 +45,10 @@ pub fn run(rootward: &Path) -> Result<String> {
             format!("{to_perf:.2}, {to_samply:.2}"),
         ));
     }
-    let stacks = table(&["Program", "Rootward", "perf", "samply", "Finished in the kernel"], stacks);
-    let costs = table(&["Program", "Rootward", "perf", "samply", "CPU time over perf's, samply's"], costs);
+    let stacks =
+        table(&["Program", "Rootward", "perf", "samply", "Finished in the kernel"], stacks);
+    let costs =
+        table(&["Program", "Rootward", "perf", "samply", "CPU time over perf's, samply's"], costs);
     let header = ["", "Rootward", "perf", "Median ratio"];
     let delays = table(&header, [pause(&profilers)?, start_up(&profilers)?]);
     Ok(format!(
@@ -80,7 +82,8 @@ fn programs() -> Result<Vec<(&'static str, Vec<OsString>)>> {
     let rustc = PathBuf::from(cmd!(shell, "rustc --print sysroot").read()?).join("bin/rustc");
     let library = crate_folder("iced-x86")?.join("src/lib.rs");
     let rustc = |flags: &str, features: &str| {
-        let mut words = words(&rustc, &format!("--edition=2021 --crate-type=lib --cap-lints=allow {flags}"));
+        let mut words =
+            words(&rustc, &format!("--edition=2021 --crate-type=lib --cap-lints=allow {flags}"));
         words.extend(features.split(' ').map(|name| format!("--cfg=feature={name:?}").into()));
         [words, vec![library.clone().into()]].concat()
     };
@@ -92,7 +95,10 @@ fn programs() -> Result<Vec<(&'static str, Vec<OsString>)>> {
         ("rustc optimizing", rustc("-O -Ccodegen-units=1", "no_std decoder intel")),
         ("g++ on `<regex>`", [words("g++", "-O2 -c"), vec![regex.into()]].concat()),
         ("CPython", [words("/usr/bin/python3", "-c"), vec![PYTHON.into()]].concat()),
-        ("`openssl speed`", words("openssl", "speed -seconds 1 -bytes 8192 sha256 aes-128-cbc rsa2048")),
+        (
+            "`openssl speed`",
+            words("openssl", "speed -seconds 1 -bytes 8192 sha256 aes-128-cbc rsa2048"),
+        ),
         ("900 frames", words(deep.build(), "900 2")),
         ("100 frames of 4 KiB", words(deep.flags(["-DFRAME_BYTES=4096"]).build(), "100 2")),
         ("Alternate signal stack", words(Workload::new("handler.c").build(), "2")),
@@ -110,7 +116,11 @@ fn crate_folder(name: &str) -> Result<PathBuf> {
     Ok(Path::new(manifest).with_file_name(""))
 }
 
-fn beside_perf(name: &str, unit: &str, take: impl Fn(Profiler) -> Result<f64>) -> Result<Vec<String>> {
+fn beside_perf(
+    name: &str,
+    unit: &str,
+    take: impl Fn(Profiler) -> Result<f64>,
+) -> Result<Vec<String>> {
     let pair = |_| Ok([take(Profiler::Rootward)?, take(Profiler::Perf)?]);
     let pairs = (0..ROUNDS).map(pair).collect::<Result<Vec<_>>>()?;
     let cell = |side: usize| format!("{:.0} {unit}", median(pairs.iter().map(|pair| pair[side])));

@@ -39,7 +39,10 @@ pub fn run(rootward: &Path) -> Result<String> {
     let rows = [
         ("A switch, with no profiler", format!("{alone:.0} ns")),
         ("Added by `rootward record --events wait,sched`", format!("{ours:.0} ns")),
-        ("Added by `perf record -e context-switches -c 1 --call-graph dwarf`", format!("{perf:.0} ns")),
+        (
+            "Added by `perf record -e context-switches -c 1 --call-graph dwarf`",
+            format!("{perf:.0} ns"),
+        ),
         ("Error of Rootward's total time off the CPU", format!("{error:.1}%")),
     ];
     Ok(format!(
