@@ -74,10 +74,6 @@ impl Marks {
             mark.store(is_marked.into(), Relaxed);
         }
     }
-
-    pub fn is_set(&self, pid: u32) -> bool {
-        self.0.bytes().get(pid as usize).is_some_and(|mark| mark.load(Relaxed) != 0)
-    }
 }
 
 impl Programs {

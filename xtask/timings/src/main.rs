@@ -14,6 +14,7 @@ use rootward::internals::{decode, encode, repair};
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
+#[cfg(not(test))]
 #[global_allocator]
 static ALLOCATOR: allocations::Counting = allocations::Counting;
 
