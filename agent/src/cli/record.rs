@@ -102,6 +102,7 @@ impl Args {
             debug_dirs: self.symbols.options().folders(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
             max_window_frames: usize::MAX,
+            has_priority: true,
             tuning: Tuning {
                 rule_blocks: self.rule_blocks,
                 ring_bytes: self.ring_size,

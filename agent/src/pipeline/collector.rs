@@ -101,6 +101,10 @@ impl Collector {
         windows: &Sender<Result<RawWindow>>,
     ) {
         return_freed_memory();
+        if self.options.has_priority {
+            // Only this thread, and only now, lest the command inherit it. It takes CAP_SYS_NICE.
+            let _ = rustix::process::nice(-10);
+        }
         loop {
             let has_lost_a_cpu = self.wait(bell);
             let now = self.drain();

@@ -45,6 +45,8 @@ pub struct Options {
     pub max_window_frames: usize,
     /// Notes where each thread was last seen, for [`super::Window::threads`].
     pub notes_threads: bool,
+    /// Puts the sampling thread ahead of others, so that it keeps up on a busy machine.
+    pub has_priority: bool,
     pub tuning: Tuning,
 }
 
@@ -71,6 +73,7 @@ impl Options {
             allow_unsafe_kernel: false,
             max_window_frames: MAX_WINDOW_FRAMES,
             notes_threads: false,
+            has_priority: false,
             tuning: Tuning::default(),
         }
     }
