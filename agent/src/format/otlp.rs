@@ -35,12 +35,22 @@ pub fn encode(profile: &Profile) -> Vec<u8> {
         Encoder { profile, strings: IndexSet::from([""]), attributes: IndexSet::new() };
     let mut resources: IndexMap<Vec<Label>, Vec<usize>> = IndexMap::new();
     for (row, sample) in profile.samples.iter().enumerate() {
-        resources.entry(encoder.labels(sample.labels, false)).or_default().push(row);
+        resources.entry(resource_labels(profile, sample.labels)).or_default().push(row);
     }
     let resource_profiles =
         resources.iter().map(|(labels, rows)| encoder.resource(labels, rows)).collect();
     ExportProfilesServiceRequest { resource_profiles, dictionary: Some(encoder.dictionary()) }
         .encode_to_vec()
+}
+
+/// Those of a sample's labels that say which resource it belongs to.
+pub fn resource_labels(profile: &Profile, labels: LabelsId) -> Vec<Label> {
+    labels_of(profile, labels, false)
+}
+
+fn labels_of(profile: &Profile, labels: LabelsId, of_samples: bool) -> Vec<Label> {
+    let is_wanted = |label: &Label| OF_SAMPLES.contains(&&profile.strings[label.key]) == of_samples;
+    profile.labels[labels].iter().copied().filter(is_wanted).collect()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -67,12 +77,6 @@ struct Encoder<'a> {
 }
 
 impl<'a> Encoder<'a> {
-    fn labels(&self, labels: LabelsId, of_samples: bool) -> Vec<Label> {
-        let Profile { labels: table, strings, .. } = self.profile;
-        let is_wanted = |label: &Label| OF_SAMPLES.contains(&&strings[label.key]) == of_samples;
-        table[labels].iter().copied().filter(is_wanted).collect()
-    }
-
     fn convert(&self, label: &Label) -> (&'a str, Value<'a>) {
         let (key, text) = (&self.profile.strings[label.key], &self.profile.strings[label.text]);
         let name = CONVENTIONS.iter().find(|(ours, _)| *ours == key).map_or(key, |names| names.1);
@@ -127,7 +131,7 @@ impl<'a> Encoder<'a> {
         let profile = self.profile;
         let sample = |&row: &usize| {
             let value = profile.values[row * profile.sample_types.len() + column];
-            let labels = self.labels(profile.samples[row].labels, true);
+            let labels = labels_of(profile, profile.samples[row].labels, true);
             (value != 0).then(|| otlp::Sample {
                 stack_index: profile.samples[row].stack.index() as i32,
                 attribute_indices: labels.iter().map(|l| self.attribute(self.convert(l))).collect(),

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-/// Before compression. nginx refuses a body over 1 MiB, and Pyroscope a profile over 2 MiB.
+/// Before compression. nginx refuses a body over 1 MiB, and Pyroscope more than 2 MiB at once.
 pub const REQUEST_BYTES: usize = 1_000_000;
 
-/// Half of what Pyroscope takes, since its OTLP converter makes each sample larger.
+/// Half of what Pyroscope takes.
 pub const REQUEST_SAMPLES: usize = 8_000;
 
 /// Pyroscope would cut a longer stack at its leaf end.

@@ -1,7 +1,7 @@
 //! Sending one request to one destination.
 
 use std::error::Error as _;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -10,6 +10,7 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
 use http_body_util::BodyExt;
 use reqwest::Request;
+use rustls::ClientConfig;
 
 use super::destination::{Destination, Header, name_destinations};
 use super::protocol::{Answer, Failure, Verdict};
@@ -22,7 +23,8 @@ const MESSAGE_CHARS: usize = 400;
 
 pub struct Client {
     pub destination: Destination,
-    http: reqwest::Client,
+    tls: ClientConfig,
+    http: Mutex<reqwest::Client>,
     headers: HeaderMap,
 }
 
@@ -44,9 +46,14 @@ impl Client {
             user.is_some() == password_file.is_some(),
             "a user and a password file go together"
         );
-        let logins = [user.is_some(), token_file.is_some(), !url.0.username().is_empty()];
-        let logins = logins.into_iter().filter(|&given| given).count();
-        ensure!(logins <= 1, "give only one of a token file, a user, and a user in the URL");
+        let in_url = !url.0.username().is_empty() || url.0.password().is_some();
+        let is_login = |name: &String| name.trim().eq_ignore_ascii_case(AUTHORIZATION.as_str());
+        let in_header = destination.headers.keys().any(is_login);
+        let logins = [user.is_some(), token_file.is_some(), in_url, in_header];
+        ensure!(
+            logins.into_iter().filter(|&given| given).count() <= 1,
+            "give only one of a token file, a user, a user in the URL and an Authorization header"
+        );
 
         let mut headers = HeaderMap::new();
         let tenant = destination.tenant.iter().map(|tenant| ("x-scope-orgid", tenant.as_str()));
@@ -59,28 +66,22 @@ impl Client {
             headers.insert(name, HeaderValue::from_static(value));
         }
 
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("rootward/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .tls_backend_preconfigured(tls::configure(&destination)?);
-        if kind.is_grpc() {
-            // Without pings, every later call would wait on a connection that has silently died.
-            builder =
-                builder.http2_prior_knowledge().http2_keep_alive_interval(Duration::from_secs(60));
-            // An HTTP proxy cannot forward cleartext HTTP/2.
-            if url.0.scheme() == "http" {
-                builder = builder.no_proxy();
-            }
-        }
-        let client = Self { http: builder.build()?, headers, destination };
+        let tls = tls::configure(&destination)?;
+        let http = Mutex::new(connections(&destination, &tls)?);
+        let client = Self { destination, tls, http, headers };
         client.request(Bytes::new()).map(|_| client)
+    }
+
+    fn http(&self) -> MutexGuard<'_, reqwest::Client> {
+        self.http.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Gives the request and the secrets in it. The files are read each time, since tokens rotate.
     fn request(&self, body: Bytes) -> Result<(Request, Vec<String>)> {
         let Destination { kind, url, user, password_file, token_file, headers, .. } =
             &self.destination;
-        let mut request = self.http.post(url.of_route(kind.route())).headers(self.headers.clone());
+        let mut request =
+            self.http().post(url.of_route(kind.route())).headers(self.headers.clone());
         let mut secrets: Vec<_> = headers.values().map(|value| value.trim().to_owned()).collect();
         if let Some(path) = token_file.as_ref().or(password_file.as_ref()) {
             let secret = text_file::read_secret(path, SECRET_BYTES)?;
@@ -93,8 +94,7 @@ impl Client {
         let request = request.body(body).build().map_err(reqwest::Error::without_url)?;
         let login = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
         let login = login.and_then(|value| value.rsplit(' ').next());
-        secrets
-            .extend([login, url.0.password(), url.0.query()].into_iter().flatten().map(Into::into));
+        secrets.extend(login.map(Into::into).into_iter().chain(url.secrets()));
         Ok((request, secrets))
     }
 
@@ -105,14 +105,21 @@ impl Client {
         let outcome = match tokio::time::timeout(patience, self.exchange(request)).await {
             Ok(Ok(answer)) => self.destination.kind.judge(&answer),
             Ok(Err(cause)) => Err(Verdict::Unavailable.because(self.explain(cause))),
-            Err(_) => Err(Verdict::Unavailable.because(format!("no answer within {patience:?}"))),
+            Err(_) => {
+                // Over HTTP/2, every later request would wait on the same dead connection.
+                if let Ok(fresh) = connections(&self.destination, &self.tls) {
+                    *self.http() = fresh;
+                }
+                Err(Verdict::Unavailable.because(format!("no answer within {patience:?}")))
+            }
         };
         outcome
             .map_err(|failure| Failure { message: for_log(failure.message, &secrets), ..failure })
     }
 
     async fn exchange(&self, request: Request) -> reqwest::Result<Answer> {
-        let (head, mut body) = http::Response::from(self.http.execute(request).await?).into_parts();
+        let response = self.http().execute(request);
+        let (head, mut body) = http::Response::from(response.await?).into_parts();
         let mut answer = Answer { status: head.status, headers: head.headers, body: Vec::new() };
         while answer.body.len() < ANSWER_BYTES
             && let Some(frame) = body.frame().await
@@ -145,6 +152,22 @@ impl Client {
         };
         format!("{}: {cause}{advice}", if is_connect { "cannot connect" } else { "no answer" })
     }
+}
+
+/// A pool of connections, empty as yet.
+fn connections(destination: &Destination, tls: &ClientConfig) -> reqwest::Result<reqwest::Client> {
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("rootward/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .tls_backend_preconfigured(tls.clone());
+    if destination.kind.is_grpc() {
+        builder = builder.http2_prior_knowledge();
+        // An HTTP proxy cannot forward cleartext HTTP/2.
+        if destination.url.0.scheme() == "http" {
+            builder = builder.no_proxy();
+        }
+    }
+    builder.build()
 }
 
 /// A server may quote our request back, and may send anything at all.

@@ -1,12 +1,13 @@
 //! The task that empties one destination's spool.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, error::TryRecvError};
 
 use super::Client;
+use super::delivery::Delivery;
 use super::metrics::Dropped;
 use super::pace::Pace;
 use super::parcel::{Contents, Progress};
@@ -99,40 +100,29 @@ impl Courier {
         }
     }
 
-    /// Sends those of a window's requests that have no answer yet. A rejection does not stop the rest.
-    async fn send(&self, client: &Client, window: u64, contents: Contents) -> Result<(), Failure> {
-        let Contents { window: profile, pushed_labels, mut progress } = contents;
+    /// Sends those of a window's requests that have no answer yet.
+    async fn send(
+        &self,
+        client: &Arc<Client>,
+        window: u64,
+        contents: Contents,
+    ) -> Result<(), Failure> {
+        let Contents { window: profile, pushed_labels, progress } = contents;
         let requests = client.destination.kind.requests(profile, &pushed_labels);
-        if progress.requests as usize != requests.len() {
-            progress = Progress { requests: requests.len() as u32, ..Progress::default() };
-        }
-        let (tally, mut rejection) = (&self.spool.tally, String::new());
-        for body in requests.into_iter().skip(progress.answered as usize) {
-            let bytes = body.len() as u64;
-            if let Err(failure) = client.send(body, self.pace.patience()).await {
-                tally.failed(failure.verdict).inc();
-                if failure.verdict != Verdict::Rejected {
-                    return Err(failure);
-                }
-                (progress.rejected, rejection) = (progress.rejected + 1, failure.message);
-            } else {
-                tally.accepted.inc();
-                tally.bytes.inc_by(bytes);
-                tally
-                    .last_success
-                    .set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
-            }
-            progress.answered += 1;
-            if progress.answered < progress.requests {
+        let mut delivery = Delivery::new(requests, progress);
+        delivery.is_wary = self.trouble.is_some();
+        let note = |ending, progress: Progress| {
+            self.spool.tally.count_request(ending);
+            if !progress.is_complete() && matches!(ending, Ok(_) | Err(Verdict::Rejected)) {
                 self.spool.note_progress(window, progress);
             }
-        }
-        if progress.rejected == 0 {
-            self.spool.note_sent(window);
+        };
+        delivery.send(client, self.pace.patience(), note).await?;
+        if delivery.progress.is_rejected {
+            let detail = delivery.rejection.map(|reason| format!(": {reason}"));
+            self.spool.give_up(window, Dropped::Rejected, &detail.unwrap_or_default());
         } else {
-            let Progress { rejected, requests, .. } = progress;
-            let detail = format!(": {rejected} of its {requests} requests: {rejection}");
-            self.spool.give_up(window, Dropped::Rejected, &detail);
+            self.spool.note_sent(window);
         }
         Ok(())
     }

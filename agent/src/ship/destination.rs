@@ -122,6 +122,17 @@ impl Address {
         url.set_path(&format!("{}{route}", prefix.strip_suffix(route).unwrap_or(prefix)));
         url
     }
+
+    /// The parts that may be secret, as they are sent and as a server reads them.
+    pub fn secrets(&self) -> Vec<String> {
+        let url = &self.0;
+        // A user without a password is a token.
+        let login = url.password().unwrap_or(url.username());
+        let decoded = percent_encoding::percent_decode_str(login).decode_utf8_lossy();
+        let whole = [url.query().unwrap_or_default().into(), login.into(), decoded];
+        let values = url.query_pairs().map(|(_, value)| value);
+        whole.into_iter().chain(values).map(Into::into).collect()
+    }
 }
 
 /// An extra header of every request.
@@ -153,6 +164,13 @@ mod tests {
         let all = named(&["Parca=HTTPS://me:secret@one/", "parca=http://two:7070/a/?key=secret"]);
         let shown: Vec<_> = all.iter().map(ToString::to_string).collect();
         assert_eq!(shown, ["parca (https://one)", "parca-2 (http://two:7070/a)"]);
+    }
+
+    #[test]
+    fn each_secret_of_a_url_is_known_in_both_spellings() {
+        let secrets = |url: &str| Address::try_from(url.to_owned()).unwrap().secrets().join(" ");
+        assert_eq!(secrets("http://me:a%2Fb@h?k=c%2Fd&l=e"), "k=c%2Fd&l=e a%2Fb a/b c/d e");
+        assert!(secrets("http://token@h").contains("token"));
     }
 
     #[test]

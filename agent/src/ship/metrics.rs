@@ -1,6 +1,7 @@
 //! What became of each destination's windows. Dashboards rely on the names, so none may change.
 
 use std::sync::atomic::AtomicU64;
+use std::time::SystemTime;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -52,10 +53,10 @@ pub struct Tally {
     pub queued: Counter,
     pub sent: Counter,
     dropped: [Counter; REASONS.len()],
-    pub accepted: Counter,
+    accepted: Counter,
     failed: [Counter; FAILURES.len()],
-    pub bytes: Counter,
-    pub last_success: Level,
+    bytes: Counter,
+    last_success: Level,
     pub spool_windows: Level,
     pub spool_bytes: Level,
 }
@@ -107,8 +108,13 @@ impl Tally {
         &self.dropped[why as usize]
     }
 
-    pub fn failed(&self, verdict: Verdict) -> &Counter {
-        &self.failed[verdict as usize]
+    /// One that was accepted comes with its bytes.
+    pub fn count_request(&self, ending: Result<usize, Verdict>) {
+        ending.map_or_else(|verdict| &self.failed[verdict as usize], |_| &self.accepted).inc();
+        if let Ok(bytes) = ending {
+            self.bytes.inc_by(bytes as u64);
+            self.last_success.set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+        }
     }
 }
 

@@ -1,11 +1,12 @@
 //! Getting windows to collectors.
 //!
 //! A window is stamped with its `labels` and stored in each destination's `spool`. There a `courier`
-//! finds it when its `pace` allows, cuts it into `series`, and has the `client` send it in the
-//! collector's `protocol`. `record` and `check` send at `once`, without a spool.
+//! finds it when its `pace` allows, cuts it into `series`, and starts a `delivery`, in which the
+//! `client` speaks the collector's `protocol`. `record` and `check` send at `once`, without a spool.
 
 mod client;
 mod courier;
+mod delivery;
 mod destination;
 mod labels;
 mod metrics;

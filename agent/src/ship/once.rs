@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail, ensure};
 
+use super::delivery::Delivery;
 use super::protocol::Verdict;
 use super::series::named_location;
 use super::{Client, Labeling};
@@ -57,7 +58,8 @@ fn send_to_all(
         let mut profile = profile.clone();
         labeling.stamp(&mut profile);
         let requests = client.destination.kind.requests(profile, &labeling.pushed_names());
-        runtime.spawn(send(client.clone(), requests, patience, pauses))
+        let delivery = Delivery::new(requests, Default::default());
+        runtime.spawn(send(client.clone(), delivery, patience, pauses))
     };
     let tasks: Vec<_> = clients.iter().map(start).collect();
     Ok(tasks.into_iter().map(|task| runtime.block_on(task)?).collect())
@@ -65,21 +67,28 @@ fn send_to_all(
 
 async fn send(
     client: Arc<Client>,
-    requests: Vec<bytes::Bytes>,
+    mut delivery: Delivery,
     patience: Duration,
     pauses: &[Duration],
 ) -> Result<()> {
-    for (sent, body) in requests.iter().enumerate() {
-        let mut pauses = pauses.iter();
-        while let Err(failure) = client.send(body.clone(), patience).await {
-            let may_pass = ![Verdict::Misconfigured, Verdict::Rejected].contains(&failure.verdict);
-            let Some(&pause) = pauses.next().filter(|_| may_pass) else {
-                let all = requests.len();
-                ensure!(sent == 0, "after {sent} of {all} requests: {}", failure.message);
-                bail!(failure.message);
-            };
-            tokio::time::sleep(failure.retry_after.unwrap_or(pause).clamp(pause, patience)).await;
-        }
-    }
-    Ok(())
+    let (mut taken, mut failures_in_a_row) = (0, 0);
+    let problem = loop {
+        let note = |ending: Result<_, _>, _| {
+            if ending.is_ok() {
+                (taken, failures_in_a_row) = (taken + 1, 0);
+            }
+        };
+        let Err(failure) = delivery.send(&client, patience, note).await else {
+            break delivery.rejection;
+        };
+        let may_pass = failure.verdict != Verdict::Misconfigured;
+        let Some(&pause) = pauses.get(failures_in_a_row).filter(|_| may_pass) else {
+            break Some(failure.message);
+        };
+        failures_in_a_row += 1;
+        tokio::time::sleep(failure.retry_after.unwrap_or(pause).clamp(pause, patience)).await;
+    };
+    let Some(problem) = problem else { return Ok(()) };
+    ensure!(taken == 0, "it took {taken} of {} requests: {problem}", delivery.progress.requests);
+    bail!(problem)
 }

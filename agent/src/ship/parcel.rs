@@ -22,8 +22,12 @@ const PROGRESS_BYTES: usize = 16;
 /// How far sending has come, so that neither a retry nor a restart repeats what was taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Progress {
+    /// The first request without an answer.
     pub answered: u32,
-    pub rejected: u32,
+    /// Bit N is set if request `answered` + N has one.
+    pub ahead: u32,
+    /// Stored as bit 0 of `ahead`, which is otherwise clear.
+    pub is_rejected: bool,
     /// Another version, or another kind of collector, may cut the window differently.
     pub requests: u32,
 }
@@ -31,15 +35,34 @@ pub struct Progress {
 impl Progress {
     pub const OFFSET: u64 = MAGIC.len() as u64;
 
+    pub fn is_complete(self) -> bool {
+        self.answered >= self.requests
+    }
+
+    /// The requests that may be sent now: those without an answer, as far as `ahead` reaches.
+    pub fn open(self) -> impl Iterator<Item = u32> {
+        let near = (self.answered..self.requests).zip(0..u32::BITS);
+        near.filter(move |(_, bit)| self.ahead & (1 << bit) == 0).map(|(index, _)| index)
+    }
+
+    /// Notes the answer to one of [`Self::open`].
+    pub fn answer(&mut self, index: u32) {
+        let ahead = self.ahead | (1 << (index - self.answered));
+        self.answered = self.answered.saturating_add(ahead.trailing_ones());
+        self.ahead = ahead.unbounded_shr(ahead.trailing_ones());
+    }
+
     pub fn to_bytes(self) -> Vec<u8> {
-        let numbers = [self.answered, self.rejected, self.requests].map(u32::to_le_bytes).concat();
+        let numbers = [self.answered, self.ahead | u32::from(self.is_rejected), self.requests];
+        let numbers = numbers.map(u32::to_le_bytes).concat();
         [&numbers[..], &crc32fast::hash(&numbers).to_le_bytes()].concat()
     }
 
     /// Damage here means sending again, which beats skipping.
     fn from_bytes(bytes: &[u8; PROGRESS_BYTES]) -> Self {
-        let number = |index: usize| u32::from_le_bytes(bytes.as_chunks().0[index]);
-        let progress = Self { answered: number(0), rejected: number(1), requests: number(2) };
+        let [answered, bits, requests] =
+            [0, 1, 2].map(|index| u32::from_le_bytes(bytes.as_chunks().0[index]));
+        let progress = Self { answered, ahead: bits & !1, is_rejected: bits & 1 == 1, requests };
         if progress.to_bytes() == bytes { progress } else { Self::default() }
     }
 }
@@ -78,6 +101,20 @@ impl Parcel {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn answers_in_any_order_leave_each_request_open_until_its_own() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut progress = Progress { requests: 500, is_rejected: true, ..Progress::default() };
+        let mut answered = Vec::new();
+        while let Some(index) = random.choice(Vec::from_iter(progress.open())) {
+            answered.push(index);
+            progress.answer(index);
+            assert_eq!(Progress::from_bytes(&progress.to_bytes().try_into().unwrap()), progress);
+        }
+        answered.sort_unstable();
+        assert!(progress.is_complete() && answered == Vec::from_iter(0..500));
+    }
 
     #[test]
     fn no_cut_and_no_changed_byte_goes_unnoticed() {

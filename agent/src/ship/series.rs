@@ -2,10 +2,12 @@
 
 use std::hash::Hash;
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::labels::relabel;
+use crate::format::pprof;
 use crate::limits::shipping::{REQUEST_BYTES, REQUEST_SAMPLES};
 use crate::profile::contract::sample_type::{CPU, OFF_CPU, SAMPLES, SCHED_DELAY, WAITS};
 use crate::profile::{Function, Label, LabelsId, Line, Location, LocationId, Profile, Sample};
@@ -79,8 +81,29 @@ pub fn take_shared_labels(profile: &mut Profile) -> Vec<(String, String)> {
     shared.iter().map(|&Label { key, text: value, .. }| (text(key), text(value))).collect()
 }
 
+/// What is sent at once, or a profile on its way to that.
+pub struct Request {
+    pub body: Bytes,
+    /// The bytes that it counts for at the receiver, which unpacks and converts it.
+    pub weight: usize,
+}
+
+impl Request {
+    pub fn plain(body: Vec<u8>) -> Self {
+        Self { weight: body.len(), body: body.into() }
+    }
+
+    pub fn pprof(profile: &Profile) -> Self {
+        Self::plain(pprof::encode(profile))
+    }
+
+    pub fn wrap(self, wrap: impl FnOnce(&[u8]) -> Vec<u8>) -> Self {
+        Self { body: wrap(&self.body).into(), ..self }
+    }
+}
+
 /// Encodes a profile in as many pieces as it takes for each to fit in a request.
-pub fn encode_in_pieces(profile: Profile, encode: fn(&Profile) -> Vec<u8>) -> Vec<Vec<u8>> {
+pub fn encode_in_pieces(profile: Profile, encode: fn(&Profile) -> Request) -> Vec<Request> {
     let (start, mut encoded, mut waiting) = (profile.time_nanos, Vec::new(), vec![profile]);
     while let Some(mut piece) = waiting.pop() {
         // Of the profiles with one series and one time, Pyroscope keeps only the first.
@@ -90,13 +113,13 @@ pub fn encode_in_pieces(profile: Profile, encode: fn(&Profile) -> Vec<u8>) -> Ve
         if parts == 1 {
             let whole = encode(&piece);
             let depth = piece.stacks[piece.samples[0].stack].len();
-            if whole.len() <= REQUEST_BYTES || (samples == 1 && depth < 4) {
+            if whole.weight <= REQUEST_BYTES || (samples == 1 && depth < 4) {
                 encoded.push(whole);
                 continue;
             } else if samples == 1 {
                 shorten_stacks(&mut piece, depth / 2);
             }
-            parts = whole.len().div_ceil(REQUEST_BYTES);
+            parts = whole.weight.div_ceil(REQUEST_BYTES);
         }
         let length = samples.div_ceil(parts.max(1)).max(1);
         let part = |first: usize| piece.select(first..samples.min(first + length));
@@ -132,7 +155,6 @@ pub fn named_location(profile: &mut Profile, name: &str) -> LocationId {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::pprof;
 
     fn profile_of(stacks: impl IntoIterator<Item = Vec<String>>) -> Profile {
         let mut profile = Profile::default();
@@ -165,9 +187,9 @@ mod tests {
         for (stacks, depth, name_bytes) in [(20_000, 1, 8), (3_000, 2, 900), (2, 900, 4_000)] {
             let stack =
                 |row| (0..depth).map(|at| format!("{:name_bytes$}", row * depth + at)).collect();
-            let pieces = encode_in_pieces(profile_of((0..stacks).map(stack)), pprof::encode);
+            let pieces = encode_in_pieces(profile_of((0..stacks).map(stack)), Request::pprof);
             let mut total = 0;
-            for bytes in &pieces {
+            for Request { body: bytes, .. } in &pieces {
                 let piece = pprof::decode(bytes).unwrap();
                 assert!(bytes.len() <= REQUEST_BYTES && piece.samples.len() <= REQUEST_SAMPLES);
                 total += piece.values.iter().sum::<i64>();

@@ -255,7 +255,7 @@ mod tests {
         let [old, new] = [(); 2].map(|()| spool.add(&parcel()).0);
         let long_ago = SystemTime::now() - Duration::from_secs(7200);
         File::open(spool.path(old)).unwrap().set_modified(long_ago).unwrap();
-        let progress = Progress { answered: 2, rejected: 1, requests: 5 };
+        let progress = Progress { answered: 2, ahead: 4, is_rejected: true, requests: 5 };
         [old, new].into_iter().for_each(|number| spool.note_progress(number, progress));
 
         let spool = open(folder.path());

@@ -42,7 +42,9 @@ pub fn configure(destination: &Destination) -> Result<ClientConfig> {
                 .with_context(|| format!("{} is not the certificate's key", key.display()))?
         }
     };
-    config.alpn_protocols = vec![if destination.kind.is_grpc() { "h2" } else { "http/1.1" }.into()];
+    // Over HTTP/2 the requests of a window share one connection, and one handshake.
+    config.alpn_protocols = vec!["h2".into()];
+    config.alpn_protocols.extend((!destination.kind.is_grpc()).then(|| "http/1.1".into()));
     Ok(config)
 }
 

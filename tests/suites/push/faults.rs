@@ -1,5 +1,6 @@
 //! Whatever fails, a closed window arrives or is counted.
 
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -8,7 +9,9 @@ use std::{fs, io, thread};
 use rootward_tests::{Agent, CommandExt, Deployment, wait_until};
 
 use crate::stand_in::{Collector, Mood};
-use crate::{BRISK, KINDS, all_kinds, assert_all_arrived, drain, pulse, stored_windows, table};
+use crate::{
+    BRISK, KINDS, all_kinds, assert_all_arrived, crowd, drain, pulse, stored_windows, table,
+};
 
 const SENT: &str = "rootward_push_windows_sent_total";
 const DROPPED: &str = "rootward_push_windows_dropped_total";
@@ -61,6 +64,43 @@ fn a_hung_collector_holds_up_no_other_and_loses_nothing() {
     drain(&agent, load);
     assert_all_arrived(&deployment, &hung, &KINDS);
     assert_all_arrived(&deployment, &sound, &["parca"]);
+}
+
+#[test]
+fn a_dead_connection_is_not_used_again() {
+    let mut collector = Collector::start();
+    collector.go_away();
+    let deaf = TcpListener::bind(collector.address).unwrap();
+    let deployment = deploy(&table("parca", &collector.url()));
+    let (agent, load) = (deployment.start(), pulse(&deployment));
+    let _dead = deaf.accept().unwrap();
+    drop(deaf);
+    collector.come_back();
+    drain(&agent, load);
+    assert_eq!(agent.metrics().get("rootward_push_requests_total{result=\"unavailable\"}"), 1);
+    assert_all_arrived(&deployment, &collector, &["parca"]);
+}
+
+#[test]
+fn requests_go_side_by_side_and_none_that_was_taken_is_repeated_after_a_restart() {
+    let mut collector = Collector::start();
+    collector.go_away();
+    let pushes = table("pyroscope", &collector.url());
+    let deployment = Deployment::new(&format!("frequency = 499\ninterval = '10m'\n{pushes}"));
+    let agent = deployment.start();
+    crowd(&deployment, 40);
+    agent.stop();
+
+    collector.set_mood(Mood::Gather(32));
+    collector.come_back();
+    deployment.configure(&format!("{BRISK}{pushes}"));
+    let agent = deployment.start();
+    agent.wait_for("rootward_push_requests_total{result=\"accepted\"}", 16);
+    agent.stop();
+
+    collector.set_mood(Mood::Accept);
+    deployment.start().wait_for(SENT, 1);
+    assert_all_arrived(&deployment, &collector, &["pyroscope"]);
 }
 
 #[test]

@@ -9,8 +9,9 @@ mod stand_in;
 mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
 
-use rootward_tests::{Agent, CommandExt, Deployment, Running, Workload, wait_until};
+use rootward_tests::{Agent, CommandExt, Deployment, Running, Workload, scratch, wait_until};
 use stand_in::Collector;
 
 const KINDS: [&str; 4] = ["pyroscope", "parca", "otlp-grpc", "otlp-http"];
@@ -31,6 +32,17 @@ fn all_kinds(url: &str, more: &str) -> String {
 /// Keeps a little work going in the deployment's cgroup.
 fn pulse(deployment: &Deployment) -> Running {
     deployment.cgroup.command(Workload::new("pulse.c").build()).start()
+}
+
+/// Runs `count` programs of different names, so that each is a service of its own.
+fn crowd(deployment: &Deployment, count: usize) {
+    let (program, folder) = (Workload::new("split.c").build(), scratch());
+    for number in 0..count {
+        let copy = folder.path().join(format!("service-{number}"));
+        // Were it written here, a child of another test could hold it open, and it would not start.
+        Command::new("cp").args([&program, &copy]).succeeds();
+        deployment.cgroup.command(copy).arg("0.02").succeeds();
+    }
 }
 
 /// The CPU samples of each stored window that has any, by its start.

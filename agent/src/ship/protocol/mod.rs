@@ -7,11 +7,10 @@ mod pyroscope;
 
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 
 use super::labels;
-use super::series::{self, FAMILIES};
+use super::series::{self, FAMILIES, Request};
 use crate::limits::shipping::STACK_LOCATIONS;
 use crate::profile::Profile;
 
@@ -67,15 +66,15 @@ impl Kind {
         }
     }
 
-    /// The bodies that carry a window with the labels called `pushed`. A window always gives the
+    /// The requests that carry a window with the labels called `pushed`. A window always gives the
     /// same ones in the same order, so that sending can resume in the middle.
-    pub fn requests(self, mut window: Profile, pushed: &[String]) -> Vec<Bytes> {
+    pub fn requests(self, mut window: Profile, pushed: &[String]) -> Vec<Request> {
         labels::keep_only(&mut window, pushed);
         // What goes in as OTLP may well end in Pyroscope.
         if self != Self::Parca {
             series::shorten_stacks(&mut window, STACK_LOCATIONS);
         }
-        let bodies = FAMILIES.iter().flat_map(|family| {
+        let requests = FAMILIES.iter().flat_map(|family| {
             let part = family.extract(&window);
             match self {
                 Self::Pyroscope => pyroscope::requests(family, &part),
@@ -84,7 +83,7 @@ impl Kind {
                 Self::OtlpHttp => otlp::http_requests(part),
             }
         });
-        bodies.map(Bytes::from).collect()
+        requests.collect()
     }
 
     pub fn judge(self, answer: &Answer) -> Result<(), Failure> {

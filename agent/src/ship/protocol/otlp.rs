@@ -1,13 +1,14 @@
 //! OTLP's export call, over gRPC and over HTTP.
 
+use foldhash::HashSet;
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceResponse;
 use prost::Message;
 
 use super::{Answer, Failure, Verdict, grpc};
-use crate::format::{gzip, otlp};
+use crate::format::{gzip, otlp, pprof};
 use crate::profile::Profile;
 use crate::profile::contract::sample_type::{CPU, SAMPLES};
-use crate::ship::series;
+use crate::ship::series::{self, Request};
 
 pub const GRPC_ROUTE: &str =
     "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export";
@@ -18,18 +19,38 @@ pub const HTTP_ROUTE: &str = "/v1development/profiles";
 pub const HTTP_HEADERS: &[(&str, &str)] =
     &[("content-type", "application/x-protobuf"), ("content-encoding", "gzip")];
 
-pub fn http_requests(mut part: Profile) -> Vec<Vec<u8>> {
+/// The most that a mapping takes in pprof.
+const MAPPING_BYTES: usize = 48;
+
+pub fn http_requests(mut part: Profile) -> Vec<Request> {
     // Receivers multiply the count by the period, so sending the time too would count it twice.
     if let (Some(count), Some(_)) = (part.column(SAMPLES.0), part.column(CPU.0)) {
         part.values = part.column_rows(count).map(|(_, value)| value).collect();
         part.sample_types = vec![part.sample_types[count]];
     }
     let part = part.select(0..part.samples.len());
-    series::encode_in_pieces(part, otlp::encode).iter().map(|piece| gzip::deflate(piece)).collect()
+    let pieces = series::encode_in_pieces(part, encode);
+    pieces.into_iter().map(|piece| piece.wrap(gzip::deflate)).collect()
 }
 
-pub fn grpc_requests(part: Profile) -> Vec<Vec<u8>> {
-    http_requests(part).iter().map(|message| grpc::frame(message, true)).collect()
+pub fn grpc_requests(part: Profile) -> Vec<Request> {
+    let frame = |request: Request| request.wrap(|message| grpc::frame(message, true));
+    http_requests(part).into_iter().map(frame).collect()
+}
+
+/// Pyroscope's limits apply once it has made a pprof file of each resource and sample type. Each
+/// has tables of its own, and every sample has its own copy of the mappings in its stack.
+fn encode(piece: &Profile) -> Request {
+    let mut mappings = 0;
+    for sample in &piece.samples {
+        let stack = piece.stacks[sample.stack].iter();
+        mappings += HashSet::from_iter(stack.map(|&id| piece.locations[id].mapping)).len();
+    }
+    let resources = series::group(piece, |labels| otlp::resource_labels(piece, labels));
+    let tables: usize = resources.map(|resource| pprof::encode(&resource).len()).sum();
+    let converted = piece.sample_types.len() * (tables + mappings * MAPPING_BYTES);
+    let plain = Request::plain(otlp::encode(piece));
+    Request { weight: plain.weight.max(converted), ..plain }
 }
 
 pub fn judge_http(answer: &Answer) -> Result<(), Failure> {

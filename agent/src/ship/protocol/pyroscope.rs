@@ -3,10 +3,10 @@
 use prost::Message;
 
 use super::{Answer, Failure, LabelPair, RawSample, Verdict, label_pairs};
-use crate::format::{gzip, pprof};
+use crate::format::gzip;
 use crate::profile::Profile;
 use crate::profile::contract::label::SERVICE_NAME;
-use crate::ship::series::{self, Family};
+use crate::ship::series::{self, Family, Request};
 
 pub const ROUTE: &str = "/push.v1.PusherService/Push";
 pub const HEADERS: &[(&str, &str)] =
@@ -14,17 +14,19 @@ pub const HEADERS: &[(&str, &str)] =
 
 /// One profile to a request: of several, Pyroscope may store some and still fail the call. It makes
 /// series of the samples' labels itself, so one profile can hold a whole service.
-pub fn requests(family: &Family, part: &Profile) -> Vec<Vec<u8>> {
+pub fn requests(family: &Family, part: &Profile) -> Vec<Request> {
     let mut requests = Vec::new();
     for mut service in series::group(part, |labels| part.label(labels, SERVICE_NAME).copied()) {
         let mut labels = series::take_shared_labels(&mut service);
         labels.push(("__name__".into(), family.name.into()));
         labels.push(("__delta__".into(), "false".into()));
-        for piece in series::encode_in_pieces(service, pprof::encode) {
-            let samples = vec![RawSample { raw_profile: gzip::deflate(&piece) }];
+        let message = |piece: &[u8]| {
+            let samples = vec![RawSample { raw_profile: gzip::deflate(piece) }];
             let series = vec![Series { labels: label_pairs(&labels), samples }];
-            requests.push(PushRequest { series }.encode_to_vec());
-        }
+            PushRequest { series }.encode_to_vec()
+        };
+        let pieces = series::encode_in_pieces(service, Request::pprof);
+        requests.extend(pieces.into_iter().map(|piece| piece.wrap(message)));
     }
     requests
 }

@@ -18,7 +18,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use http_body_util::{BodyExt as _, Full};
 use rootward_tests::spare_address;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 const ROUTES: [(&str, &str, &str); 4] = [
     ("pyroscope", "/push.v1.PusherService/Push", "application/proto"),
@@ -49,15 +49,21 @@ pub enum Mood {
     Accept,
     Answer(u16),
     Hang,
+    /// Answers none until this many requests wait, then takes every other one, and after that none.
+    Gather(usize),
 }
+
+/// The kind, the time, the sample type and the labels.
+type SeriesAndTime = (&'static str, i64, String, BTreeMap<String, String>);
 
 #[derive(Default)]
 struct Store {
     mood: Mood,
+    gathered: watch::Sender<usize>,
     required: Vec<(String, String)>,
     rows: BTreeMap<&'static str, Vec<Row>>,
     /// The request that brought each series and time.
-    origins: BTreeMap<(&'static str, i64, String, BTreeMap<String, String>), Bytes>,
+    origins: BTreeMap<SeriesAndTime, Bytes>,
     complaints: BTreeSet<String>,
 }
 
@@ -174,6 +180,15 @@ async fn answer(
         Mood::Accept => {}
         Mood::Answer(status) => return StatusCode::from_u16(status).unwrap().into_response(),
         Mood::Hang => return std::future::pending().await,
+        Mood::Gather(count) => {
+            let gathered = store.lock().unwrap().gathered.clone();
+            gathered.send_modify(|gathered| *gathered += 1);
+            let place = *gathered.borrow();
+            gathered.subscribe().wait_for(|&gathered| gathered >= count).await.unwrap();
+            if place > count || place % 2 == 1 {
+                return StatusCode::TOO_MANY_REQUESTS.into_response();
+            }
+        }
     }
     let mut store = store.lock().unwrap();
     let has = |name: &str, value: &str| headers.get(name).is_some_and(|sent| sent == value);
