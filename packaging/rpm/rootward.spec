@@ -6,6 +6,7 @@ Summary: eBPF profiler for native programs
 License: MIT OR Apache-2.0
 ExclusiveArch: x86_64
 AutoReqProv: no
+Requires(pre): /usr/sbin/useradd
 Recommends: ca-certificates
 
 # The binary is packed as it was tested.
@@ -19,6 +20,10 @@ or an OpenTelemetry Collector.
 
 %install
 cp -a "%{staged}/." "%{buildroot}"
+
+%pre
+getent passwd rootward >/dev/null ||
+    useradd --system --user-group --home-dir /var/lib/rootward --shell /sbin/nologin rootward
 
 %post
 if [ "$1" -eq 1 ]; then systemctl --no-reload preset rootward.service >/dev/null 2>&1 || :; fi
