@@ -52,10 +52,12 @@ pub struct Args {
     token_file: Option<PathBuf>,
     /// Serve everything to anyone who can connect, without a token
     #[arg(long, env = "ROOTWARD_ALLOW_ANONYMOUS", value_parser = BoolishValueParser::new())]
-    allow_anonymous: bool,
+    #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    allow_anonymous: Option<bool>,
     /// Run even on a kernel whose version is known to be unsafe
     #[arg(long, env = "ROOTWARD_ALLOW_UNSAFE_KERNEL", value_parser = BoolishValueParser::new())]
-    allow_unsafe_kernel: bool,
+    #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    allow_unsafe_kernel: Option<bool>,
     /// A program to run and profile, with its arguments; the agent ends with it
     #[arg(last = true, conflicts_with = "target", value_hint = CommandWithArguments)]
     command: Vec<OsString>,

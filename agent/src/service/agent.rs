@@ -3,7 +3,7 @@
 use std::process::Child;
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use prometheus_client::registry::Registry;
@@ -21,18 +21,17 @@ use super::order::{self, Order, Viewer};
 use super::schedule::Schedule;
 use super::state::StateFolder;
 use super::systemd;
+use super::target::{self, CgroupId};
 use super::writer::{Job, Writer};
 use crate::limits::service::{STALL, WINDOWS_WAITING};
-use crate::pipeline::{Pipeline, RawWindow, Target};
+use crate::pipeline::{Options, Pipeline, RawWindow, Target};
 use crate::ship::{PushMetrics, Shipper};
-
-/// How often processes that are the target are asked whether they have ended.
-const TARGET_POLL: Duration = Duration::from_millis(250);
 
 struct Agent<'a> {
     sources: &'a Sources,
     config: Arc<Config>,
     pipeline: Pipeline,
+    cgroup: Option<CgroupId>,
     schedule: Schedule,
     jobs: mpsc::Sender<Job>,
     backlog: Arc<Backlog>,
@@ -62,6 +61,8 @@ pub fn run(sources: &Sources, config: Config) -> Result<()> {
         ));
     }
 
+    systemd::warn_of_tight_sandbox();
+    let cgroup = CgroupId::of(&config.sampling.target);
     let mut pipeline = Pipeline::start(config.sampling.clone())?;
     let schedule = Schedule::new(Instant::now(), config.interval);
     let command = pipeline.take_child();
@@ -75,7 +76,8 @@ pub fn run(sources: &Sources, config: Config) -> Result<()> {
     let (jobs, queue) = mpsc::channel();
     let writer = thread::Builder::new().name("writer".into()).spawn(|| writer.run(queue))?;
 
-    let mut agent = Agent { sources, config, pipeline, schedule, jobs, backlog, metrics, access };
+    let mut agent =
+        Agent { sources, config, pipeline, cgroup, schedule, jobs, backlog, metrics, access };
     agent.announce();
     let served = agent.serve(&inbox);
     drop(inbox);
@@ -122,11 +124,9 @@ impl Agent<'_> {
     }
 
     fn serve(&mut self, inbox: &mpsc::Receiver<Order>) -> Result<()> {
-        let can_end =
-            matches!(self.config.sampling.target, Target::Command(_) | Target::Processes(_));
         let watchdog = systemd::watchdog_period();
-        let longest_nap = can_end.then_some(TARGET_POLL).into_iter().chain(watchdog).min();
-        while !(can_end && self.pipeline.has_target_ended()) {
+        while !self.pipeline.has_target_ended() {
+            self.follow_cgroup()?;
             ensure!(self.backlog.stuck_for() <= STALL, "a window has been stuck for {STALL:?}");
             if watchdog.is_some() {
                 systemd::alive();
@@ -136,7 +136,8 @@ impl Agent<'_> {
                 self.cut()?;
                 continue;
             }
-            match inbox.recv_timeout(longest_nap.map_or(left, |nap| nap.min(left))) {
+            let polls = [target::poll_period(&self.config.sampling.target), watchdog];
+            match inbox.recv_timeout(polls.into_iter().flatten().fold(left, Ord::min)) {
                 Ok(Order::Stop) => break,
                 Ok(Order::Reload) => self.reload(),
                 Ok(Order::Ping(reply)) => reply.send(()).unwrap_or_default(),
@@ -165,6 +166,31 @@ impl Agent<'_> {
         hand_over(&self.jobs, self.pipeline.stop()?, viewers)
     }
 
+    /// The old one runs until the new one is known to work.
+    fn replace_pipeline(&mut self, sampling: Options) -> Result<()> {
+        let cgroup = CgroupId::of(&sampling.target);
+        let pipeline = Pipeline::start(sampling)?;
+        // The old one has seen all that too.
+        pipeline.cut()?;
+        let raw = std::mem::replace(&mut self.pipeline, pipeline).stop()?;
+        self.cgroup = cgroup;
+        self.backlog.begin_window();
+        hand_over(&self.jobs, raw, self.schedule.end_window(Instant::now()))
+    }
+
+    /// The sampler holds on to a cgroup, and would see nothing of another that takes its path.
+    fn follow_cgroup(&mut self) -> Result<()> {
+        let found = CgroupId::of(&self.config.sampling.target);
+        if found.is_none() || found == self.cgroup {
+            return Ok(());
+        }
+        match self.replace_pipeline(self.config.sampling.clone()) {
+            // A service that fails at once has taken its cgroup away again.
+            Err(_) if CgroupId::of(&self.config.sampling.target) != found => Ok(()),
+            replaced => replaced.inspect(|()| info!("the cgroup was made anew: sampling that one")),
+        }
+    }
+
     fn reload(&mut self) {
         systemd::reloading();
         let outcome = self.sources.load().and_then(|config| self.apply(config));
@@ -182,12 +208,7 @@ impl Agent<'_> {
         if new.sampling != self.config.sampling {
             let is_command = matches!(new.sampling.target, Target::Command(_));
             ensure!(!is_command, "how a command is sampled cannot change while it runs");
-            // The old one runs until the new one is known to work. What both saw counts once.
-            let pipeline = Pipeline::start(new.sampling.clone())?;
-            pipeline.cut()?;
-            let raw = std::mem::replace(&mut self.pipeline, pipeline).stop()?;
-            self.backlog.begin_window();
-            hand_over(&self.jobs, raw, self.schedule.end_window(Instant::now()))?;
+            self.replace_pipeline(new.sampling.clone())?;
         }
         self.schedule.set_interval(new.interval);
         self.access.send_replace(new.access.clone());

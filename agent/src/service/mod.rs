@@ -15,6 +15,7 @@ mod rules;
 mod schedule;
 mod state;
 mod systemd;
+mod target;
 mod writer;
 
 pub use agent::run;

@@ -35,7 +35,12 @@ impl StateFolder {
         let locked = lock.try_lock();
         let (pid, windows_lost) = read_note(&lock).unwrap_or_default();
         match locked {
-            Ok(()) => Ok(Self { path: path.to_owned(), lock, windows_lost }),
+            Ok(()) => {
+                let state = Self { path: path.to_owned(), lock, windows_lost };
+                // The count stays until it has been reported, but the pid is ours from now.
+                state.note_windows_at_risk(windows_lost);
+                Ok(state)
+            }
             Err(TryLockError::WouldBlock) => bail!(
                 "another agent (pid {pid}) is using the state folder {}: stop it, or give this one its own --state-dir",
                 path.display()
@@ -87,8 +92,7 @@ mod tests {
     #[test]
     fn a_second_claim_is_refused_with_the_holders_pid() {
         let folder = tempfile::tempdir().unwrap();
-        let first = StateFolder::claim(folder.path()).unwrap();
-        first.note_windows_at_risk(1);
+        let _first = StateFolder::claim(folder.path()).unwrap();
         let refusal = StateFolder::claim(folder.path()).err().unwrap().to_string();
         assert!(
             refusal.contains(&format!("another agent (pid {})", std::process::id())),

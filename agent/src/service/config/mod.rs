@@ -8,11 +8,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::Deserialize;
 use toml::Spanned;
 
 pub use self::values::{Count, Interval, Listen};
+use self::values::{Events, Folder};
 use super::history::Retention;
 use super::http::Access;
 use super::rules::Rule;
@@ -34,10 +35,10 @@ const STATE_FOLDER: &str = "/var/lib/rootward";
 struct File {
     frequency: Option<Count<MAX_FREQUENCY>>,
     interval: Option<Interval>,
-    events: Option<Vec<Event>>,
+    events: Option<Events>,
     max_depth: Option<Count<MAX_DEPTH>>,
-    cgroup: Option<PathBuf>,
-    state_dir: Option<PathBuf>,
+    cgroup: Option<Folder>,
+    state_dir: Option<Folder>,
     debug_dirs: Vec<PathBuf>,
     debuginfod_urls: Option<Vec<symbolize::Server>>,
     allow_unsafe_kernel: bool,
@@ -71,14 +72,14 @@ pub struct Sources {
     pub target: Option<Target>,
     pub state_dir: Option<PathBuf>,
     pub symbols: symbolize::Options,
-    pub allow_unsafe_kernel: bool,
+    pub allow_unsafe_kernel: Option<bool>,
     pub push_labels: Option<Vec<PushedLabel>>,
     pub labels: BTreeMap<LabelName, LabelValue>,
     /// If there is one, none of the file's is used.
     pub destinations: Vec<Destination>,
     pub listen: Option<Listen>,
     pub token_file: Option<PathBuf>,
-    pub allow_anonymous: bool,
+    pub allow_anonymous: Option<bool>,
 }
 
 /// A configuration that has been checked, with every file that it names.
@@ -112,24 +113,25 @@ impl Sources {
         let http = Http {
             listen: self.listen.unwrap_or(file.http.listen),
             token_file: self.token_file.clone().or(file.http.token_file),
-            allow_anonymous: self.allow_anonymous || file.http.allow_anonymous,
+            allow_anonymous: self.allow_anonymous.unwrap_or(file.http.allow_anonymous),
         };
-        let state_dir = self.state_dir.clone().or(file.state_dir).unwrap_or(STATE_FOLDER.into());
+        let state_dir = self.state_dir.clone().or(file.state_dir.map(|folder| folder.0));
+        let state_dir = state_dir.unwrap_or(STATE_FOLDER.into());
         let mut symbols = self.symbols.clone().for_service(&state_dir, file.debuginfod_urls);
         symbols.debug_dirs.extend(file.debug_dirs);
 
-        let target =
-            self.target.clone().or(file.cgroup.map(Target::Cgroup)).unwrap_or(Target::Host);
+        let cgroup = file.cgroup.map(|folder| Target::Cgroup(folder.0));
+        let target = self.target.clone().or(cgroup).unwrap_or(Target::Host);
+        let events = self.events.clone().or(file.events.map(|events| events.0));
         let frequency = self.frequency.or(file.frequency).map_or(FREQUENCY, |hertz| hertz.0);
         let usual = pipeline::Options::new(target, frequency);
         let sampling = pipeline::Options {
-            events: self.events.clone().or(file.events).unwrap_or_else(|| usual.events.clone()),
+            events: events.unwrap_or_else(|| usual.events.clone()),
             max_depth: self.max_depth.or(file.max_depth).map_or(usual.max_depth, |depth| depth.0),
             debug_dirs: symbols.folders(),
-            allow_unsafe_kernel: self.allow_unsafe_kernel || file.allow_unsafe_kernel,
+            allow_unsafe_kernel: self.allow_unsafe_kernel.unwrap_or(file.allow_unsafe_kernel),
             ..usual
         };
-        ensure!(!sampling.events.is_empty(), "key `events`: expected some of cpu, wait and sched");
         Ok(Config {
             sampling,
             symbols,
@@ -182,6 +184,8 @@ mod tests {
                 &format!("\n{push}url = 'http://a:secret@h'\nuser = 'b'"),
                 "line 2, key `push`: cannot push",
             ),
+            ("\nevents = []", "line 2, key `events`: expected some of"),
+            ("state_dir = ''", "line 1, key `state_dir`: expected the path of a folder"),
             ("[[drop]]", "line 1, key `drop`: a rule needs"),
         ] {
             let refusal = refusal(text);

@@ -1,6 +1,7 @@
 //! Values that are checked in the same way in a flag, a variable and the file.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use humantime::format_duration;
 use serde::Deserialize;
 
 use crate::limits::service::INTERVAL;
+use crate::pipeline::Event;
 
 /// The length of a window.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
@@ -72,6 +74,32 @@ impl TryFrom<String> for Listen {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()
+    }
+}
+
+/// At least one.
+#[derive(Deserialize)]
+#[serde(try_from = "Vec<Event>")]
+pub struct Events(pub Vec<Event>);
+
+impl TryFrom<Vec<Event>> for Events {
+    type Error = &'static str;
+
+    fn try_from(events: Vec<Event>) -> Result<Self, Self::Error> {
+        (!events.is_empty()).then_some(Self(events)).ok_or("expected some of cpu, wait and sched")
+    }
+}
+
+/// Not the empty path, which a template with a missing value leaves.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Folder(pub PathBuf);
+
+impl TryFrom<String> for Folder {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        (!text.is_empty()).then(|| Self(text.into())).ok_or("expected the path of a folder")
     }
 }
 
