@@ -40,14 +40,19 @@ impl Deployment {
         self.write("agent.toml", config);
     }
 
+    /// A path in the folder in which the agent runs.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
-        let path = self.folder.path().join(name);
+        let path = self.path(name);
         fs::write(&path, content).expect("cannot write in the scratch folder");
         path
     }
 
     pub fn state(&self) -> PathBuf {
-        self.folder.path().join("state")
+        self.path("state")
     }
 
     /// The agent's command line. Its target is always the cgroup.
@@ -55,8 +60,10 @@ impl Deployment {
         self.aim(rootward())
     }
 
-    /// The same for another binary than the one under test.
+    /// The same for another binary than the one under test, or for a wrapper around it.
     pub fn aim(&self, mut rootward: Command) -> Command {
+        // The developer's shell may name a proxy, a collector or a debuginfod server.
+        rootward.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         rootward.current_dir(&self.folder).args(["agent", "--config", "agent.toml"]);
         rootward.arg("--cgroup").arg(self.cgroup.path()).arg("--state-dir").arg(self.state());
         rootward.env("ROOTWARD_LISTEN", "127.0.0.1:0");
@@ -115,6 +122,14 @@ impl Agent {
         let head = answer.windows(4).position(|end| end == b"\r\n\r\n").expect("it is not HTTP");
         let status = String::from_utf8_lossy(&answer[9..12]).parse().expect("it is not HTTP");
         (status, answer[head + 4..].to_vec())
+    }
+
+    /// The profile of the next so many seconds.
+    #[track_caller]
+    pub fn capture(&self, seconds: u32) -> Profile {
+        let (status, body) = self.get(&format!("/debug/pprof/profile?seconds={seconds}"), &[]);
+        assert_eq!(status, 200, "{}", String::from_utf8_lossy(&body));
+        Profile::decode(&body)
     }
 
     pub fn metrics(&self) -> Metrics {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rootward_tests::{Agent, CommandExt, Deployment, repository, spare_address};
+use rootward_tests::{Agent, CommandExt, Deployment, repository, rootward, spare_address};
 
 use crate::{BRISK, count, gaps, pulse};
 
@@ -72,7 +72,7 @@ fn sighup_applies_a_good_file_and_keeps_the_running_one_over_a_bad_one() {
     };
     deployment.configure("frequency = 99\nlabels = 2");
     assert!(!agent.reload());
-    assert!(agent.log().contains("line 2, key `labels`"), "{}", agent.log());
+    agent.process.wait_for_output("line 2, key `labels`");
     assert_eq!(newest(), (499, "1".into()));
 
     deployment.configure("frequency = 250\ninterval = '300ms'\nlabels = { round = '3' }");
@@ -82,4 +82,31 @@ fn sighup_applies_a_good_file_and_keeps_the_running_one_over_a_bad_one() {
     // A new frequency needs a new sampler, and only that seam is not exact.
     let gaps = gaps(&Vec::from_iter(deployment.history()));
     assert!(gaps.len() <= 1, "{gaps:?}");
+}
+
+#[test]
+fn a_reload_that_cannot_take_effect_changes_nothing() {
+    let deployment = Deployment::new("");
+    let configure = |cgroup: &str, state: &str, listen: &str| {
+        let cgroup = deployment.cgroup.path().join(cgroup);
+        deployment.configure(&format!(
+            "{BRISK}cgroup = {cgroup:?}\nstate_dir = '{state}'\nhttp.listen = '{listen}'"
+        ));
+    };
+    configure("", "state", "127.0.0.1:0");
+    let mut command = rootward();
+    command.current_dir(deployment.path("")).args(["agent", "--config", "agent.toml"]);
+    let (agent, _load) = (Agent::start(&mut command), pulse(&deployment));
+    for (cgroup, state, listen, message) in [
+        ("gone", "state", "127.0.0.1:0", "cannot open the cgroup"),
+        ("", "other", "127.0.0.1:0", "`state_dir` needs a restart"),
+        ("", "state", "off", "`http.listen` needs a restart"),
+    ] {
+        configure(cgroup, state, listen);
+        assert!(!agent.reload());
+        agent.process.wait_for_output(message);
+    }
+    agent.wait_for_more("rootward_samples_taken_total", 20);
+    agent.stop();
+    assert_eq!(gaps(&Vec::from_iter(deployment.history())), [0; 0]);
 }

@@ -1,11 +1,11 @@
-//! What changes or samples the whole machine, and so runs only under `cargo xtask vm`.
+//! What `cargo xtask vm` runs on other kernels. A test that changes or samples the whole machine runs only there.
 
 use rootward_tests::{
-    Agent, CommandExt, Deployment, Workload, require_guest, rootward, spare_address,
+    Agent, CommandExt, Deployment, Profile, Workload, require_guest, rootward, spare_address,
 };
 use rustix::time::{ClockId, clock_gettime, clock_settime};
 
-use crate::count;
+use crate::{assert_near, count};
 
 const DAY: i64 = 24 * 3600;
 
@@ -55,4 +55,21 @@ fn without_a_target_the_whole_host_is_profiled() {
     std::process::Command::new(split).arg("1").succeeds();
     agent.stop();
     assert!(count(&deployment, |sample| sample.has("half") && sample.is_whole()) > 0);
+}
+
+#[test]
+fn a_long_sleep_gives_each_window_just_its_own_part() {
+    let blocked = Workload::new("blocked.c").build();
+    let deployment = Deployment::new("interval = '1s'\nevents = ['wait']");
+    let agent = deployment.start();
+    deployment.cgroup.command(blocked).arg("long_sleep").succeeds();
+    agent.stop();
+    let slept = |window: &Profile| {
+        window.sum("off_cpu", |sample| sample.has("long_sleep") && sample.label("wait") == "sleep")
+    };
+    let parts: Vec<_> =
+        deployment.history().map(|it| (slept(&it), it.raw.duration_nanos)).collect();
+    assert!(parts.iter().all(|(slept, window)| slept <= window), "{parts:?}");
+    assert!(parts.iter().filter(|(slept, _)| *slept > 0).count() >= 5, "{parts:?}");
+    assert_near(parts.iter().map(|(slept, _)| slept).sum(), 5e9, 0.03);
 }

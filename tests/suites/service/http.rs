@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use std::os::unix::process::CommandExt as _;
 use std::process::Command;
 
-use rootward_tests::{Agent, CommandExt, Deployment, Profile, scratch};
+use rootward_tests::{Agent, CommandExt, Deployment, scratch};
 
 use crate::{BRISK, pulse};
 
@@ -23,7 +23,7 @@ fn go_tool_pprof_takes_a_profile_without_waiting_for_the_interval() {
 fn a_capture_spans_windows_and_takes_nothing_from_the_history() {
     let deployment = Deployment::new(BRISK);
     let (agent, _load) = (deployment.start(), pulse(&deployment));
-    let capture = Profile::decode(&agent.get("/debug/pprof/profile?seconds=1", &[]).1);
+    let capture = agent.capture(1);
     let start = capture.raw.time_nanos - 100_000;
     let span = start..start + capture.raw.duration_nanos;
     assert!(capture.raw.duration_nanos > 900_000_000 && capture.count(|it| it.has("beat")) > 0);
@@ -91,6 +91,9 @@ fn listening_beyond_loopback_needs_a_token_or_an_opt_out() {
     assert!(check().fails(2).contains("http.token_file"));
     check().arg("--allow-anonymous").succeeds();
     check().arg("--token-file").arg(deployment.write("token", "word")).succeeds();
+    deployment.configure("http.allow_anonymous = true");
+    check().succeeds();
+    check().env("ROOTWARD_ALLOW_ANONYMOUS", "no").fails(2);
 }
 
 #[test]

@@ -3,9 +3,14 @@
 mod config;
 mod guest;
 mod http;
+mod limits;
 mod promises;
 mod state;
+mod systemd;
 mod windows;
+
+use std::path::PathBuf;
+use std::process::Command;
 
 use rootward_tests::{CommandExt, Deployment, Profile, Running, Workload};
 
@@ -15,6 +20,22 @@ const BRISK: &str = "frequency = 499\ninterval = '200ms'\n";
 /// Keeps a little work going in the deployment's cgroup.
 fn pulse(deployment: &Deployment) -> Running {
     deployment.cgroup.command(Workload::new("pulse.c").build()).start()
+}
+
+/// A copy of that program in a private folder, whose names are in `app.debug` beside it.
+fn stripped_pulse(deployment: &Deployment) -> PathBuf {
+    let script = r#"set -e; mkdir -m 700 home; cd home
+        objcopy --only-keep-debug "$0" app.debug
+        objcopy --strip-all --add-gnu-debuglink=app.debug "$0" app"#;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script]).arg(Workload::new("pulse.c").build());
+    shell.current_dir(deployment.path("")).succeeds();
+    deployment.path("home/app")
+}
+
+#[track_caller]
+fn assert_near(found: i64, due: f64, share: f64) {
+    assert!((found as f64 - due).abs() <= due * share, "{found}, where {due} are due");
 }
 
 /// The CPU samples of the whole history that `keep` accepts.

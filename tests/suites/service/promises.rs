@@ -7,7 +7,9 @@ use std::path::Path;
 use std::process::Command;
 
 use regex::Regex;
-use rootward_tests::{CommandExt, Deployment, data, repository, rootward, spare_address};
+use rootward_tests::{
+    CommandExt, Deployment, Profile, Workload, data, repository, rootward, spare_address,
+};
 
 use crate::{BRISK, pulse};
 
@@ -54,6 +56,21 @@ fn metrics_keep_their_names_types_and_labels_and_are_in_the_manual() {
     for name in captures(r"# TYPE (\w+)", &metrics.text) {
         assert!(manual.contains(&name), "{name} is not in the manual");
     }
+}
+
+#[test]
+fn windows_keep_their_labels_and_sample_types() {
+    let deployment = Deployment::new(&format!("{BRISK}events = ['cpu', 'wait', 'sched']"));
+    let pod = deployment.cgroup.child(&format!("pod{}", "0".repeat(32)));
+    let container = pod.child(&format!("crio-{}.scope", "0".repeat(64)));
+    let agent = deployment.start();
+    let _load = container.command(Workload::new("pulse.c").build()).start();
+    let Profile { raw, samples, .. } = agent.capture(1);
+    let text = |index: i64| &raw.string_table[index as usize];
+    let types =
+        raw.sample_type.iter().map(|it| format!("type {}/{}", text(it.r#type), text(it.unit)));
+    let keys = samples.iter().flat_map(|it| it.labels.keys()).map(|key| format!("label {key}"));
+    assert_promised("labels.txt", &types.chain(keys).collect());
 }
 
 #[test]

@@ -1,11 +1,15 @@
 //! The state folder.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt as _;
+use std::io::{BufRead as _, BufReader, Write as _};
+use std::net::TcpListener;
+use std::process::Command;
+use std::{fs, thread};
 
-use rootward_tests::{CommandExt, Deployment, rootward, spare_address, wait_until};
+use rootward_tests::{
+    Agent, CommandExt, Deployment, rootward, rootward_path, spare_address, wait_until,
+};
 
-use crate::{BRISK, pulse};
+use crate::{BRISK, pulse, stripped_pulse};
 
 #[test]
 fn a_second_agent_on_the_folder_is_refused_and_harms_nothing() {
@@ -26,19 +30,41 @@ fn the_window_that_a_kill_cuts_off_is_counted_by_the_next_agent() {
     assert_eq!(metrics.get("rootward_windows_lost_total{reason=\"killed\"}"), 1);
 }
 
+/// The URL of a debuginfod server that has only `file`, whatever it is asked for.
+fn debuginfod(file: Vec<u8>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let head = format!("HTTP/1.0 200 OK\r\ncontent-length: {}\r\n\r\n", file.len());
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            let _ = stream.write_all(&[head.as_bytes(), &file].concat());
+        }
+    });
+    url
+}
+
 #[test]
-fn nothing_in_the_folder_is_open_to_others() {
-    let push = format!("push = [{{ kind = 'parca', url = 'http://{}' }}]", spare_address());
-    let deployment = Deployment::new(&format!("{BRISK}{push}"));
-    let (agent, _load) = (deployment.start(), pulse(&deployment));
-    agent.wait_for("rootward_spool_windows", 1);
+fn history_spool_and_cache_are_closed_to_others_whatever_the_umask() {
+    let deployment = Deployment::new("");
+    let program = stripped_pulse(&deployment);
+    let server = debuginfod(fs::read(program.with_extension("debug")).unwrap());
+    fs::remove_file(program.with_extension("debug")).unwrap();
+    deployment.configure(&format!(
+        "{BRISK}debuginfod_urls = ['{server}']\npush = [{{ kind = 'parca', url = 'http://{}' }}]",
+        spare_address()
+    ));
+    let mut careless = Command::new("sh");
+    careless.args(["-c", r#"umask 0; exec "$@""#, "sh"]).arg(rootward_path());
+    let agent = Agent::start(&mut deployment.aim(careless));
+    let _load = deployment.cgroup.command(program).start();
+    wait_until("the downloaded names", || agent.capture(1).count(|it| it.has("beat")) > 0);
     agent.stop();
-    let inside = ["", "history", "spool/parca"].map(|folder| deployment.files(folder));
-    assert!(inside.iter().all(|files| !files.is_empty()));
-    for path in inside.concat().into_iter().chain([deployment.state()]) {
-        let mode = fs::metadata(&path).unwrap().permissions().mode();
-        assert_eq!(mode & 0o77, 0, "{}", path.display());
+    for folder in ["history", "spool/parca", "debuginfod"] {
+        assert!(!deployment.files(folder).is_empty(), "{folder}");
     }
+    let open = Command::new("find").arg(deployment.state()).args(["-perm", "/077"]).succeeds();
+    assert_eq!(open.stdout, "");
 }
 
 #[test]

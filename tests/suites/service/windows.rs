@@ -1,17 +1,12 @@
 //! What the windows hold.
 
 use std::process::Command;
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use rootward_tests::{Agent, CommandExt, Deployment, Profile, Workload, rootward, scratch};
 
-use crate::{BRISK, count, gaps, pulse};
-
-#[track_caller]
-fn assert_near(found: i64, due: f64, share: f64) {
-    assert!((found as f64 - due).abs() <= due * share, "{found}, where {due} are due");
-}
+use crate::{BRISK, assert_near, count, gaps, pulse};
 
 #[test]
 fn windows_meet_exactly_and_hold_every_sample() {
@@ -74,17 +69,6 @@ fn samples_are_labelled_with_their_place_and_rules_choose_among_them() {
 }
 
 #[test]
-fn a_long_sleep_gives_each_window_just_its_own_part() {
-    let deployment = Deployment::new("interval = '1s'\nevents = ['wait']");
-    let agent = deployment.start();
-    deployment.cgroup.command("sleep").arg("5").succeeds();
-    agent.stop();
-    let slept = |window: &Profile| window.sum("off_cpu", |sample| sample.label("wait") == "sleep");
-    assert!(deployment.history().all(|window| slept(&window) <= window.raw.duration_nanos));
-    assert_near(deployment.history().map(|window| slept(&window)).sum(), 5e9, 0.03);
-}
-
-#[test]
 fn a_stopped_agent_catches_up_or_counts_what_it_missed() {
     let deployment = Deployment::new("frequency = 4999\ninterval = '200ms'");
     let agent = deployment.start();
@@ -129,4 +113,25 @@ fn an_agent_ends_with_the_processes_that_are_its_target() {
     agent.process.wait().expect_code(0);
     let report = Command::new(command.get_program()).arg("report").arg(folder.path()).succeeds();
     assert!(report.stdout.contains("burn"), "{report}");
+}
+
+#[test]
+fn a_cgroup_that_is_made_anew_is_followed() {
+    let deployment = Deployment::new(BRISK);
+    let agent = deployment.start();
+    fs::remove_dir(deployment.cgroup.path()).unwrap();
+    agent.wait_for_a_new_window();
+    fs::create_dir(deployment.cgroup.path()).unwrap();
+    let _load = pulse(&deployment);
+    agent.process.wait_for_output("made anew");
+    assert!(agent.capture(1).count(|sample| sample.has("beat") && sample.is_whole()) > 0);
+    assert_eq!(agent.stop().stderr.matches("made anew").count(), 1);
+}
+
+#[test]
+fn an_agent_runs_a_command_and_ends_with_it() {
+    let (deployment, mut command) = (Deployment::new(""), rootward());
+    command.args(["agent", "-F", "499", "--listen", "off", "--state-dir"]).arg(deployment.state());
+    command.arg("--").arg(Workload::new("split.c").build()).arg("0.5").succeeds();
+    assert_near(count(&deployment, |sample| sample.has("burn")), 250.0, 0.2);
 }
