@@ -1,6 +1,14 @@
-//! A number of bytes that several readers share.
+//! What reading a file may cost: a number of bytes that several readers share, and time.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// CPU time, so that no file gets the blame for a busy host or a stopped agent.
+pub fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
 
 /// Once it has refused, it refuses everything, so that the work stops soon.
 #[derive(Debug)]

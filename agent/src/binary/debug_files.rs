@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Binary, BuildId, Root};
-use crate::limits::binaries::{MAX_CHECKSUMMED_BYTES, MAX_MINI_DEBUG_INFO_BYTES, MAX_NAME_BYTES};
+use crate::limits::binaries::{
+    MAX_CHECKSUMMED_BYTES, MAX_CHECKSUMMED_UNWIND_BYTES, MAX_MINI_DEBUG_INFO_BYTES, MAX_NAME_BYTES,
+};
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 
@@ -27,8 +29,18 @@ impl DebugFiles {
     }
 
     pub fn find(&self, binary: &Binary) -> Option<Binary> {
+        self.search(binary, MAX_CHECKSUMMED_BYTES)
+    }
+
+    /// For the sampling thread, which cannot wait for the checksum of a large file.
+    pub fn find_quickly(&self, binary: &Binary) -> Option<Binary> {
+        self.search(binary, MAX_CHECKSUMMED_UNWIND_BYTES)
+    }
+
+    fn search(&self, binary: &Binary, max_checksummed: u64) -> Option<Binary> {
+        let by_link = std::iter::once_with(|| find_by_link(binary, max_checksummed));
         let by_id = binary.build_id().into_iter().flat_map(|id| self.with_id(id, binary.root()));
-        richest(by_id.chain(std::iter::once_with(|| find_by_link(binary)).flatten()))
+        richest(by_id.chain(by_link.flatten()))
     }
 
     pub fn find_by_id(&self, id: &BuildId, root: Option<&Arc<Root>>) -> Option<Binary> {
@@ -119,14 +131,14 @@ fn id_of(file: &Binary) -> Option<BuildId> {
     file.build_id().cloned().or_else(|| Some(read_debug_sup(file, true)?.1))
 }
 
-fn find_by_link(binary: &Binary) -> Option<Binary> {
+fn find_by_link(binary: &Binary, max_checksummed: u64) -> Option<Binary> {
     let (name, rest) = read_link(binary, ".gnu_debuglink")?;
     let checksum = u32::from_le_bytes(*rest.last_chunk()?);
     let (root, folder) = (binary.root()?, binary.path().parent()?);
     let mirrored = Path::new(SYSTEM_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
     let matches = |found: &Binary| match binary.build_id() {
         Some(id) => found.build_id() == Some(id),
-        None => checksum_of(found) == Some(checksum),
+        None => found.len() <= max_checksummed && checksum_of(found) == Some(checksum),
     };
     [folder.to_owned(), folder.join(".debug"), mirrored]
         .iter()
@@ -137,9 +149,6 @@ fn find_by_link(binary: &Binary) -> Option<Binary> {
 }
 
 fn checksum_of(file: &Binary) -> Option<u32> {
-    if file.len() > MAX_CHECKSUMMED_BYTES {
-        return None;
-    }
     let mut summed = flate2::CrcReader::new(file.contents());
     io::copy(&mut summed, &mut io::sink()).ok()?;
     Some(summed.crc().sum())

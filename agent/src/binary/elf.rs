@@ -4,7 +4,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,8 +13,11 @@ use object::read::elf::{FileHeader, NoteIterator};
 use object::{LittleEndian as LE, Pod, elf, pod};
 
 use super::section::FilePart;
-use super::{Root, Section};
-use crate::limits::binaries::{MAX_HEADER_BYTES, MAX_SECTION_BYTES};
+use super::section_table::SectionTable;
+use super::{Allowance, Root, Section};
+use crate::limits::binaries::{
+    MAX_HEADER_BYTES, MAX_KEPT_HEADERS, MAX_SECTION_BYTES, MAX_STREAMED_BYTES,
+};
 
 type Header = elf::FileHeader64<LE>;
 
@@ -66,25 +69,27 @@ pub struct Segment {
 pub struct Binary {
     file: Arc<File>,
     len: u64,
+    owner: u32,
     path: PathBuf,
     /// Where `path` and the paths inside the file lead. None for a file that only lives in memory.
     root: Option<Arc<Root>>,
     build_id: Option<BuildId>,
     entry: ElfAddress,
     segments: Vec<elf::ProgramHeader64<LE>>,
-    sections: Vec<elf::SectionHeader64<LE>>,
-    section_names: Vec<u8>,
+    sections: SectionTable,
 }
 
 impl Binary {
     pub fn new(file: File, path: &Path, root: Option<Arc<Root>>) -> Result<Self> {
-        let len = file.metadata()?.len();
+        let status = file.metadata()?;
         let header: Header = *read_table(&file, 0, 1)?.first().context("it has no ELF header")?;
         ensure!(
             header.is_supported() && header.e_machine(LE) == elf::EM_X86_64,
             "it is not a 64-bit x86 ELF file"
         );
-        let segments = read_table(&file, header.e_phoff(LE), header.e_phnum(LE).into())?;
+        let mut segments = read_table(&file, header.e_phoff(LE), header.e_phnum(LE).into())?;
+        segments.truncate(MAX_KEPT_HEADERS);
+        segments.shrink_to_fit();
         // A program runs without section headers, so damage there is no reason to refuse it.
         let sections: Vec<elf::SectionHeader64<LE>> =
             read_table(&file, header.e_shoff(LE), header.e_shnum(LE).into()).unwrap_or_default();
@@ -95,16 +100,16 @@ impl Binary {
             .unwrap_or_default();
         let mut binary = Self {
             file: Arc::new(file),
-            len,
+            len: status.len(),
+            owner: status.uid(),
             path: path.to_owned(),
             root,
             build_id: None,
             entry: ElfAddress(header.e_entry(LE)),
             segments,
-            sections,
-            section_names,
+            sections: SectionTable::new(&sections, &section_names),
         };
-        binary.build_id = binary.read_build_id();
+        binary.build_id = binary.read_build_id(&sections);
         Ok(binary)
     }
 
@@ -135,8 +140,8 @@ impl Binary {
         Self::in_memory("[vdso]", |file| file.write_all(image))
     }
 
-    fn read_build_id(&self) -> Option<BuildId> {
-        let in_sections = (self.sections.iter())
+    fn read_build_id(&self, sections: &[elf::SectionHeader64<LE>]) -> Option<BuildId> {
+        let in_sections = (sections.iter())
             .filter(|section| section.sh_type.get(LE) == elf::SHT_NOTE)
             .map(|note| (note.sh_offset, note.sh_size, note.sh_addralign));
         let in_segments = (self.segments.iter())
@@ -168,6 +173,10 @@ impl Binary {
         self.len
     }
 
+    pub fn owner(&self) -> u32 {
+        self.owner
+    }
+
     pub fn contents(&self) -> impl Read + use<> {
         FilePart { file: self.file.clone(), range: 0..self.len }
     }
@@ -193,9 +202,7 @@ impl Binary {
 
     /// The lowest address of an instruction. A segment of code may start with the file's headers.
     pub fn code_start(&self) -> u64 {
-        let code =
-            (self.sections.iter()).filter(|s| s.sh_flags.get(LE).0 & elf::SHF_EXECINSTR.0 != 0);
-        code.map(|section| section.sh_addr.get(LE)).min().unwrap_or(0).max(1)
+        self.sections.code_start
     }
 
     pub fn is_code(&self, address: u64) -> bool {
@@ -233,34 +240,33 @@ impl Binary {
         Some(Section::plain(part, ElfAddress(header.p_vaddr.get(LE))))
     }
 
-    fn header(&self, name: &str) -> Option<&elf::SectionHeader64<LE>> {
-        self.sections.iter().find(|header| {
-            let rest =
-                self.section_names.get(header.sh_name.get(LE) as usize..).unwrap_or_default();
-            rest.strip_prefix(name.as_bytes()).is_some_and(|end| end.first() == Some(&0))
-        })
-    }
-
     pub fn section_addresses(&self, name: &str) -> Option<Range<u64>> {
-        let header = self.header(name)?;
+        let header = self.sections.find(name)?;
         let start = header.sh_addr.get(LE);
         Some(start..start.checked_add(header.sh_size.get(LE))?)
     }
 
     pub fn has_section(&self, name: &str) -> bool {
-        self.header(name).is_some_and(|header| header.sh_type.get(LE) != elf::SHT_NOBITS)
+        self.sections.find(name).is_some_and(|header| header.sh_type.get(LE) != elf::SHT_NOBITS)
     }
 
     pub fn has_dwarf(&self) -> bool {
         self.has_section(".debug_info")
     }
 
+    /// None if it is compressed: a few bytes could inflate to gigabytes.
     pub fn section(&self, name: &str) -> Option<Section> {
-        let header = self.header(name).filter(|_| self.has_section(name))?;
-        let mut part = self.part(header.sh_offset.get(LE), header.sh_size.get(LE))?;
-        if header.sh_flags.get(LE).0 & elf::SHF_COMPRESSED.0 == 0 {
-            return Some(Section::plain(part, ElfAddress(header.sh_addr.get(LE))));
-        }
+        let (part, address) = self.stored(name, false)?;
+        Some(Section::plain(part, address))
+    }
+
+    /// A section that may be compressed. Reads fail once its pages would exceed `allowance`.
+    pub fn section_within(&self, name: &str, allowance: &Arc<Allowance>) -> Option<Section> {
+        Some(self.section(name).or_else(|| self.compressed_section(name))?.within(allowance))
+    }
+
+    fn compressed_section(&self, name: &str) -> Option<Section> {
+        let (mut part, _) = self.stored(name, true)?;
         let mut prefix = [0; size_of::<elf::CompressionHeader64<LE>>()];
         part.read_exact(&mut prefix).ok()?;
         let (compression, _) = pod::from_bytes::<elf::CompressionHeader64<LE>>(&prefix).ok()?;
@@ -270,8 +276,15 @@ impl Binary {
 
     /// An uncompressed section as a stream, for tables that are read once from end to end.
     pub fn stream(&self, name: &str) -> Option<impl Read + use<>> {
-        let header = self.header(name).filter(|_| self.has_section(name))?;
-        self.part(header.sh_offset.get(LE), header.sh_size.get(LE))
+        let (part, _) = self.stored(name, false)?;
+        (part.len() <= MAX_STREAMED_BYTES).then_some(part)
+    }
+
+    fn stored(&self, name: &str, is_compressed: bool) -> Option<(FilePart, ElfAddress)> {
+        let header = self.sections.find(name).filter(|_| self.has_section(name))?;
+        let part = self.part(header.sh_offset.get(LE), header.sh_size.get(LE))?;
+        (is_compressed == (header.sh_flags.get(LE).0 & elf::SHF_COMPRESSED.0 != 0))
+            .then(|| (part, ElfAddress(header.sh_addr.get(LE))))
     }
 
     fn part(&self, offset: u64, size: u64) -> Option<FilePart> {

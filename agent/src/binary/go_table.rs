@@ -11,6 +11,10 @@ use crate::limits::binaries::{MAX_FDE_BYTES, MAX_INLINE_DEPTH};
 const GO_1_18: u32 = 0xffff_fff0;
 const GO_1_20: u32 = 0xffff_fff1;
 
+fn is_magic(word: u32) -> bool {
+    [GO_1_18, GO_1_20].contains(&word)
+}
+
 pub struct GoTable {
     section: Section,
     has_start_lines: bool,
@@ -52,9 +56,10 @@ pub struct GoFrame {
 impl GoTable {
     pub fn of(binary: &Binary) -> Option<Self> {
         let names = [".gopclntab", ".data.rel.ro.gopclntab"];
-        let section = names.iter().find_map(|name| binary.section(name))?;
+        let section = (names.iter().find_map(|name| binary.section(name)))
+            .or_else(|| binary.section_at(go_module::find_table(binary, is_magic)?))?;
         let mut header = section.bytes();
-        let magic = header.read_u32().ok().filter(|magic| [GO_1_18, GO_1_20].contains(magic))?;
+        let magic = header.read_u32().ok().filter(|&magic| is_magic(magic))?;
         header.skip(4).ok()?;
         let mut words = [0; 8];
         for word in &mut words {
@@ -86,11 +91,11 @@ impl GoTable {
     }
 
     pub fn releasable_bytes(&self) -> usize {
-        self.section.releasable_bytes()
+        self.function_data.iter().chain([&self.section]).map(Section::releasable_bytes).sum()
     }
 
     pub fn release(&mut self) {
-        self.section.release();
+        self.function_data.iter_mut().chain([&mut self.section]).for_each(Section::release);
     }
 
     fn at(&self, table: usize, offset: usize) -> Result<Bytes<'_>> {
@@ -110,6 +115,8 @@ impl GoTable {
         (first as usize..self.functions)
             .take((addresses.end - addresses.start) as usize + 1)
             .map_while(|position| self.function(position))
+            // Out of order, many could each span all of the addresses.
+            .take_while(|function| function.addresses.start <= function.addresses.end)
             .take_while(move |function| function.addresses.start < addresses.end)
             .filter(move |function| function.addresses.end > addresses.start)
     }
@@ -164,7 +171,8 @@ impl GoTable {
             let change = bytes.read_uleb128_u32().ok().filter(|&n| n != 0 || address == start)?;
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
             let from = address;
-            address = address.checked_add(bytes.read_uleb128_u32().ok()?.into())?;
+            let length = bytes.read_uleb128_u32().ok().filter(|&length| length != 0)?;
+            address = address.checked_add(length.into())?;
             Some((from..address, value))
         };
         std::iter::from_fn(next).take(MAX_FDE_BYTES / 2)

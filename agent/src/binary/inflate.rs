@@ -6,7 +6,7 @@ use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
 use super::section::FilePart;
-use crate::limits::binaries::MAX_INFLATIONS;
+use crate::limits::binaries::{MAX_INFLATIONS, MAX_ZSTD_WINDOW_BYTES};
 
 /// Inflating is far faster into a large buffer.
 const BUFFER_BYTES: usize = 128 << 10;
@@ -26,7 +26,9 @@ impl Inflater {
     pub fn new(input: FilePart, method: u32, len: usize) -> Option<Self> {
         let is_zstd = method == ELFCOMPRESS_ZSTD.0;
         let effort_left = LEAST_EFFORT.max(len * MAX_INFLATIONS);
-        (is_zstd || method == ELFCOMPRESS_ZLIB.0).then_some(Self {
+        // Empty blocks take time and give nothing. Even what cannot be compressed grows by less.
+        let is_padded = input.len() as usize > len + len / 8 + 1024;
+        (!is_padded && (is_zstd || method == ELFCOMPRESS_ZLIB.0)).then_some(Self {
             input,
             is_zstd,
             stream: None,
@@ -48,6 +50,8 @@ impl Inflater {
         use io::BufRead;
         if offset < self.position {
             (self.stream, self.position) = (None, 0);
+            // All of the input may lie before the first byte of output.
+            self.effort_left = self.effort_left.saturating_sub(self.input.len() as usize);
         }
         let mut skipped = offset - self.position;
         let left = self.effort_left.checked_sub(skipped + buffer.len());
@@ -55,7 +59,7 @@ impl Inflater {
         let stream = self.stream.get_or_insert_with(|| {
             let input = BufReader::with_capacity(32 << 10, self.input.clone());
             let stream: Box<dyn Read + Send> = match self.is_zstd {
-                true => Box::new(ZstdFrames { input, decoder: FrameDecoder::new() }),
+                true => Box::new(ZstdFrames::new(input)),
                 false => Box::new(flate2::bufread::ZlibDecoder::new(input)),
             };
             BufReader::with_capacity(BUFFER_BYTES, stream)
@@ -77,6 +81,14 @@ impl Inflater {
 struct ZstdFrames {
     input: BufReader<FilePart>,
     decoder: FrameDecoder,
+}
+
+impl ZstdFrames {
+    fn new(input: BufReader<FilePart>) -> Self {
+        let mut decoder = FrameDecoder::new();
+        decoder.set_max_window_size(MAX_ZSTD_WINDOW_BYTES);
+        Self { input, decoder }
+    }
 }
 
 impl Read for ZstdFrames {

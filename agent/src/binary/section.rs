@@ -40,9 +40,15 @@ pub(super) struct FilePart {
     pub range: Range<u64>,
 }
 
+impl FilePart {
+    pub fn len(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+}
+
 impl Read for FilePart {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = buffer.len().min((self.range.end - self.range.start) as usize);
+        let wanted = buffer.len().min(self.len() as usize);
         let count = self.file.read_at(&mut buffer[..wanted], self.range.start)?;
         self.range.start += count as u64;
         Ok(count)
@@ -51,7 +57,7 @@ impl Read for FilePart {
 
 impl Section {
     pub(super) fn plain(part: FilePart, address: ElfAddress) -> Self {
-        Self::new((part.range.end - part.range.start) as usize, address, Origin::Plain(part))
+        Self::new(part.len() as usize, address, Origin::Plain(part))
     }
 
     pub(super) fn compressed(part: FilePart, method: u32, len: usize) -> Option<Self> {
@@ -65,8 +71,7 @@ impl Section {
         Self { address, len, groups, loaded, first_kept: 0, origin, allowance: None }
     }
 
-    /// Reads fail once its pages would exceed `allowance`.
-    pub fn within(mut self, allowance: &Arc<Allowance>) -> Self {
+    pub(super) fn within(mut self, allowance: &Arc<Allowance>) -> Self {
         self.allowance = Some(allowance.clone());
         self
     }
@@ -202,6 +207,16 @@ mod tests {
             assert_eq!(word(&section, position + 2000), Some(position + 2000));
             assert_eq!(word(&section, position), Some(position));
         }
+    }
+
+    #[test]
+    fn going_back_over_and_over_is_refused() {
+        let mut section = compressed(2);
+        let mut back_and_forth = [WORDS - 1, 0].into_iter().cycle().take(2000);
+        assert!(back_and_forth.any(|position| {
+            section.move_to(position * 4);
+            word(&section, position).is_none()
+        }));
     }
 
     #[test]

@@ -6,20 +6,24 @@ use std::sync::Arc;
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EhFrameHdr,
     FrameDescriptionEntry, Pointer, Reader, RegisterRule, UnwindContext, UnwindExpression,
-    UnwindSection, UnwindTableRow,
+    UnwindOffset, UnwindSection, UnwindTableRow,
 };
 use rootward_ebpf::record::register;
 use rootward_ebpf::tables::last_where;
 
+use super::reservation::Reservation;
 use super::{Cfa, Description, Expression, Recovery, Row};
-use crate::binary::{Binary, Bytes, ElfAddress, Section};
-use crate::limits::binaries::{MAX_FDE_BYTES, MAX_UNINDEXED_FUNCTIONS};
+use crate::binary::{Allowance, Binary, Bytes, ElfAddress, Section};
+use crate::limits::binaries::{
+    MAX_CIE_BYTES, MAX_EXPRESSION_BYTES, MAX_FDE_BYTES, MAX_UNINDEXED_FUNCTIONS,
+};
 
 pub struct Cfi {
     entries: Section,
     is_eh_frame: bool,
     search: Search,
     bases: BaseAddresses,
+    _held: Reservation,
 }
 
 /// The first address of each function with the offset of its entry, sorted.
@@ -33,6 +37,9 @@ enum Search {
 }
 
 const HEADER_TABLE_OFFSET: usize = 12;
+const MAX_SCANNED_BYTES: usize = 64 * MAX_UNINDEXED_FUNCTIONS;
+/// The buffers of a section that is being inflated.
+const INFLATER_BYTES: usize = 256 << 10;
 
 type Fde<'a> = FrameDescriptionEntry<Bytes<'a>>;
 
@@ -44,7 +51,8 @@ impl Cfi {
 
     /// `code` is the binary that is described, which need not be the one that has the section.
     pub fn debug_frame(holder: &Binary, code: &Binary) -> Option<Self> {
-        Self::scanned(holder.section(".debug_frame")?, false, code)
+        let allowance = Arc::new(Allowance::new(MAX_SCANNED_BYTES));
+        Self::scanned(holder.section_within(".debug_frame", &allowance)?, false, code)
     }
 
     fn with_header(binary: &Binary) -> Option<Self> {
@@ -61,28 +69,40 @@ impl Cfi {
             is_eh_frame: true,
             search: Search::Header { header, count },
             bases: bases.set_eh_frame(address),
+            _held: Reservation::default(),
         })
     }
 
     fn scanned(mut entries: Section, is_eh_frame: bool, code: &Binary) -> Option<Self> {
-        const MAX_BYTES: usize = 64 * MAX_UNINDEXED_FUNCTIONS;
-        if entries.len() > MAX_BYTES {
+        if entries.len() > MAX_SCANNED_BYTES {
             return None;
         }
+        let mut held = Reservation::default();
+        if entries.is_compressed() {
+            held.grow(entries.len() + INFLATER_BYTES)?;
+        }
         let bases = BaseAddresses::default().set_eh_frame(entries.address.0);
+        let cies = Cies::new(&entries);
         let mut starts = match is_eh_frame {
-            true => list_functions(&EhFrame::from(entries.bytes()), &bases),
-            false => list_functions(&DebugFrame::from(entries.bytes()), &bases),
+            true => list_functions(&EhFrame::from(entries.bytes()), &bases, cies),
+            false => list_functions(&DebugFrame::from(entries.bytes()), &bases, cies),
         };
         // The entries of functions that the linker dropped point at or near zero.
         starts.retain(|&(start, _)| start != 0 && code.is_code(start));
         starts.sort_unstable();
+        starts.shrink_to_fit();
+        held.grow(size_of_val(&*starts))?;
         entries.release();
-        Some(Self { entries, is_eh_frame, search: Search::Built(starts), bases })
+        Some(Self { entries, is_eh_frame, search: Search::Built(starts), bases, _held: held })
     }
 
     pub fn releasable_bytes(&self) -> usize {
-        self.entries.releasable_bytes()
+        match &self.search {
+            Search::Header { header, .. } => {
+                header.releasable_bytes() + self.entries.releasable_bytes()
+            }
+            Search::Built(_) => self.entries.releasable_bytes(),
+        }
     }
 
     pub fn release(&mut self) {
@@ -106,8 +126,8 @@ impl Cfi {
         }
     }
 
-    /// The entries of the functions that may overlap `addresses`.
-    fn offsets_in(&self, addresses: Range<u64>) -> impl Iterator<Item = usize> {
+    /// The entries of the functions that may overlap `addresses`, each with where it starts.
+    fn entries_in(&self, addresses: Range<u64>) -> impl Iterator<Item = (u64, usize)> {
         let count = match &self.search {
             Search::Header { count, .. } => *count,
             Search::Built(starts) => starts.len() as u32,
@@ -118,20 +138,24 @@ impl Cfi {
             .map_while(|position| self.entry(position))
             .take((addresses.end - addresses.start) as usize + 1)
             .take_while(move |&(start, _)| start < addresses.end)
-            .filter(move |&(start, _)| previous.replace(start) < Some(start))
-            .map(|(_, offset)| offset)
+            .filter(move |&(start, _)| {
+                let is_later = previous < Some(start);
+                previous = previous.max(Some(start));
+                is_later
+            })
     }
 
     pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
         fn span<'a, S: UnwindSection<Bytes<'a>>>(
-            cfi: &Cfi,
+            cfi: &'a Cfi,
             section: S,
             at: usize,
         ) -> Option<Range<u64>> {
-            let fde = section.fde_from_offset(&cfi.bases, at.into(), S::cie_from_offset).ok()?;
+            let cie = |section: &S, bases: &_, at| Cies::new(&cfi.entries).get(section, bases, at);
+            let fde = section.fde_from_offset(&cfi.bases, at.into(), cie).ok()?;
             Some(fde.initial_address()..fde.end_address())
         }
-        let offset = self.offsets_in(address..address.checked_add(1)?).next()?;
+        let (_, offset) = self.entries_in(address..address.checked_add(1)?).next()?;
         let function = match self.is_eh_frame {
             true => span(self, EhFrame::from(self.entries.bytes()), offset),
             false => span(self, DebugFrame::from(self.entries.bytes()), offset),
@@ -148,17 +172,20 @@ impl Cfi {
     }
 
     fn describe_from<'a, S: UnwindSection<Bytes<'a>>>(
-        &self,
+        &'a self,
         section: S,
         addresses: Range<u64>,
         visit: &mut dyn FnMut(Range<u64>, Description),
     ) {
         let mut context = UnwindContext::new();
-        let mut last_cie = None;
+        let mut cies = Cies::new(&self.entries);
         let mut bytes_left = 4 * MAX_FDE_BYTES;
-        for offset in self.offsets_in(addresses.clone()) {
-            let cie =
-                |_: &S, _: &BaseAddresses, at| cached_cie(&section, &self.bases, at, &mut last_cie);
+        let mut entries = self.entries_in(addresses.clone()).peekable();
+        while let Some((start, offset)) = entries.next() {
+            // Where entries overlap, an address belongs to the one that a search for it finds.
+            let start = start.max(addresses.start);
+            let end = entries.peek().map_or(addresses.end, |&(next, _)| next);
+            let cie = |section: &S, bases: &_, at| cies.get(section, bases, at);
             let Ok(fde) = section.fde_from_offset(&self.bases, offset.into(), cie) else {
                 continue;
             };
@@ -168,9 +195,9 @@ impl Cfi {
             }
             bytes_left -= size;
             let Ok(mut table) = fde.rows(&section, &self.bases, &mut context) else { continue };
-            let end = addresses.end.min(fde.end_address());
+            let end = end.min(fde.end_address());
             while let Ok(Some(row)) = table.next_row() {
-                let span = row.start_address().max(addresses.start)..row.end_address().min(end);
+                let span = row.start_address().max(start)..row.end_address().min(end);
                 if !span.is_empty() {
                     visit(span, convert(&section, &fde, row).unwrap_or(Description::Unknown));
                 }
@@ -183,34 +210,47 @@ impl Cfi {
 }
 
 /// Nearly all entries share their CIE with the one before.
-fn cached_cie<'a, S: UnwindSection<Bytes<'a>>>(
-    section: &S,
-    bases: &BaseAddresses,
-    offset: S::Offset,
-    last: &mut Option<CommonInformationEntry<Bytes<'a>>>,
-) -> gimli::Result<CommonInformationEntry<Bytes<'a>>> {
-    match last {
-        Some(cie) if S::Offset::from(cie.offset()) == offset => Ok(cie.clone()),
-        _ => Ok(last.insert(section.cie_from_offset(bases, offset)?).clone()),
+struct Cies<'a> {
+    entries: Bytes<'a>,
+    last: Option<CommonInformationEntry<Bytes<'a>>>,
+}
+
+impl<'a> Cies<'a> {
+    fn new(entries: &'a Section) -> Self {
+        Self { entries: entries.bytes(), last: None }
+    }
+
+    fn get<S: UnwindSection<Bytes<'a>>>(
+        &mut self,
+        section: &S,
+        bases: &BaseAddresses,
+        offset: S::Offset,
+    ) -> gimli::Result<CommonInformationEntry<Bytes<'a>>> {
+        let at = UnwindOffset::into(offset);
+        match &self.last {
+            Some(cie) if cie.offset() == at => Ok(cie.clone()),
+            // Every entry could make us parse a long one again.
+            _ if self.entries.from(at)?.read_initial_length()?.0 > MAX_CIE_BYTES => {
+                Err(gimli::Error::UnsupportedOffset)
+            }
+            _ => Ok(self.last.insert(section.cie_from_offset(bases, offset)?).clone()),
+        }
     }
 }
 
 fn list_functions<'a, S: UnwindSection<Bytes<'a>>>(
     section: &S,
     bases: &BaseAddresses,
+    mut cies: Cies<'a>,
 ) -> Vec<(u64, usize)> {
-    let (mut entries, mut starts, mut last_cie) = (section.entries(bases), Vec::new(), None);
-    while let Ok(Some(entry)) = entries.next()
-        && starts.len() < MAX_UNINDEXED_FUNCTIONS
-    {
-        if let CieOrFde::Fde(partial) = entry
-            && let Ok(fde) = partial.parse(|_, _, at| cached_cie(section, bases, at, &mut last_cie))
-            && fde.len() != 0
-        {
-            starts.push((fde.initial_address(), fde.offset()));
-        }
-    }
-    starts
+    let mut entries = section.entries(bases);
+    let entries = std::iter::from_fn(|| entries.next().ok()?).take(MAX_UNINDEXED_FUNCTIONS);
+    let starts = entries.filter_map(|entry| {
+        let CieOrFde::Fde(partial) = entry else { return None };
+        let fde = partial.parse(|section, bases, at| cies.get(section, bases, at)).ok()?;
+        (fde.len() != 0).then(|| (fde.initial_address(), fde.offset()))
+    });
+    starts.collect()
 }
 
 fn convert<'a, S: UnwindSection<Bytes<'a>>>(
@@ -225,7 +265,8 @@ fn convert<'a, S: UnwindSection<Bytes<'a>>>(
         (usize::from(register.0) < register::COUNT).then_some(register.0 as u8)
     };
     let copy = |expression: &UnwindExpression<usize>| {
-        Some(Expression(Arc::new(expression.get(section).ok()?.0.to_slice().ok()?.into_owned())))
+        let bytes = expression.get(section).ok().filter(|it| it.0.len() <= MAX_EXPRESSION_BYTES)?.0;
+        Some(Expression(Arc::new(bytes.to_slice().ok()?.into_owned())))
     };
     let mut registers = smallvec::SmallVec::new();
     for (register, rule) in row.registers() {

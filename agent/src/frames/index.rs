@@ -3,16 +3,20 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rootward_ebpf::rule::Rule;
 
 use super::cfi::Cfi;
+use super::patience::Patience;
 use super::{Description, go, scan};
-use crate::binary::{Binary, DebugFiles, ElfAddress, GoTable};
+use crate::binary::{Binary, DebugFiles, ElfAddress, GoTable, thread_time};
 
 const MAX_RECOGNIZED: usize = 256;
 /// More of a binary's tables than this are not kept between questions.
 const MAX_LOADED_BYTES: usize = 1 << 20;
+/// Real binaries answer well within this, and a microsecond more for each byte that is asked about.
+const USUAL_TIME: Duration = Duration::from_micros(500);
 
 enum Source {
     Go(GoTable),
@@ -27,6 +31,7 @@ pub struct FrameIndex {
     /// Roots and signal frames that were known by their machine code.
     recognized: BTreeMap<u64, Description>,
     revision: u32,
+    pub(super) patience: Patience,
 }
 
 impl FrameIndex {
@@ -39,6 +44,7 @@ impl FrameIndex {
             debug_files: Some(debug_files.clone()),
             recognized: BTreeMap::new(),
             revision: 0,
+            patience: Patience::default(),
         }
     }
 
@@ -49,7 +55,24 @@ impl FrameIndex {
 
     /// `address` is an interrupted instruction if `is_exact`, else a return address less one.
     pub fn describe(&mut self, ElfAddress(address): ElfAddress, is_exact: bool) -> Description {
+        self.ask(1, |index| index.find_description(address, is_exact))
+            .unwrap_or(Description::Unknown)
+    }
+
+    /// None while the binary has taken too much of our time.
+    fn ask<T>(&mut self, bytes: u64, question: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        let (now, start) = (Instant::now(), thread_time());
+        if self.patience.is_exhausted(now) {
+            return None;
+        }
+        let answer = question(self);
         self.trim();
+        let usual = USUAL_TIME + Duration::from_micros(bytes);
+        self.patience.charge((thread_time() - start).saturating_sub(usual), now);
+        Some(answer)
+    }
+
+    fn find_description(&mut self, address: u64, is_exact: bool) -> Description {
         if let Some(description) = self.stated(address) {
             return description;
         }
@@ -79,7 +102,11 @@ impl FrameIndex {
 
     /// The kernel's rules for `addresses`: each holds until the next, and the first starts there.
     pub fn rules(&mut self, addresses: Range<u64>) -> Vec<(u64, Rule)> {
-        self.trim();
+        self.ask(addresses.end - addresses.start, |index| index.find_rules(addresses.clone()))
+            .unwrap_or_else(|| vec![(addresses.start, Rule::MISS)])
+    }
+
+    fn find_rules(&self, addresses: Range<u64>) -> Vec<(u64, Rule)> {
         let mut spans = Vec::new();
         let mut add = |span, description: Description| {
             description.rules(span, |span, rule| spans.push((span, rule)));
@@ -151,7 +178,8 @@ impl FrameIndex {
 
     fn load_debug_frames(&mut self) {
         let Some(debug_files) = self.debug_files.take() else { return };
-        let in_debug_file = || Cfi::debug_frame(&debug_files.find(&self.binary)?, &self.binary);
+        let in_debug_file =
+            || Cfi::debug_frame(&debug_files.find_quickly(&self.binary)?, &self.binary);
         if let Some(cfi) = Cfi::debug_frame(&self.binary, &self.binary).or_else(in_debug_file) {
             self.sources.push(Source::Cfi(cfi));
             self.revision += 1;

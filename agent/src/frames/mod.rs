@@ -4,9 +4,13 @@ mod bounds;
 mod cfi;
 mod go;
 mod index;
+mod patience;
+mod reservation;
 mod row;
 mod rules;
 mod scan;
+#[cfg(test)]
+mod tests;
 
 pub use bounds::FunctionBounds;
 pub use index::FrameIndex;

@@ -8,13 +8,34 @@ pub const MAX_SECTION_BYTES: u64 = 1 << 32;
 /// A table that is read whole when a file is opened: headers, section names or notes.
 pub const MAX_HEADER_BYTES: u64 = 4 << 20;
 
-/// Functions in unwind information that has no search table, so that we must build one.
+/// Of those headers, the ones that stay in memory: so many segments, and so many sections.
+pub const MAX_KEPT_HEADERS: usize = 96;
+
+/// A table that is read from end to end, such as that of symbols. This holds eleven million.
+pub const MAX_STREAMED_BYTES: u64 = 256 << 20;
+
+/// How far back zstd may refer, which is memory outside any budget. Level 19 needs this much.
+pub const MAX_ZSTD_WINDOW_BYTES: u64 = 8 << 20;
+
+/// Entries in unwind information that has no search table, so that we must build one.
 pub const MAX_UNINDEXED_FUNCTIONS: usize = 1 << 20;
 
-/// The unwind instructions of one function. The largest in rustc and Chromium take a tenth of it.
+/// Such tables and inflated `.debug_frame` sections, of all open binaries together.
+pub const MAX_HELD_UNWIND_BYTES: usize = 128 << 20;
+
+/// The sampling thread's time on one binary, beyond what real ones need: so much at once, and then
+/// one part in so many.
+pub const MAX_UNWIND_OVERTIME: Duration = Duration::from_secs(5);
+pub const UNWIND_OVERTIME_SHARE: u32 = 4;
+
+/// The unwind instructions that functions share. Compilers write under 64 bytes.
+pub const MAX_CIE_BYTES: usize = 256;
+
+/// The unwind instructions of one function.
 pub const MAX_FDE_BYTES: usize = 1 << 20;
 
-/// Operations in one evaluation of a DWARF expression.
+/// A DWARF expression in unwind information, and the operations in one evaluation of it.
+pub const MAX_EXPRESSION_BYTES: usize = 128;
 pub const MAX_EXPRESSION_STEPS: u32 = 256;
 
 /// A function's or file's name, mangled or not. Longer ones are cut.
@@ -26,8 +47,10 @@ pub const MAX_INLINE_DEPTH: usize = 512;
 /// The symbol table that `.gnu_debugdata` holds, after inflating.
 pub const MAX_MINI_DEBUG_INFO_BYTES: u64 = 64 << 20;
 
-/// A debug file that has no build id, and so must be read whole for its checksum.
+/// A debug file that has no build id, and so must be read whole for its checksum. Samples wait
+/// while that is done for its unwind information.
 pub const MAX_CHECKSUMMED_BYTES: u64 = 2 << 30;
+pub const MAX_CHECKSUMMED_UNWIND_BYTES: u64 = 128 << 20;
 
 /// The end of a `perf-PID.map` that is searched for names.
 pub const MAX_PERF_MAP_BYTES: u64 = 256 << 20;
@@ -35,12 +58,18 @@ pub const MAX_PERF_MAP_BYTES: u64 = 256 << 20;
 /// How often a compressed section is inflated over again, where its reader has to go back.
 pub const MAX_INFLATIONS: usize = 16;
 
-/// Reading one binary's DWARF for one window. A gigabyte of it takes a few seconds.
+/// CPU time for reading one binary's DWARF or Go tables for one window.
 pub const MAX_DWARF_TIME: Duration = Duration::from_secs(60);
+
+/// After this much CPU time on one window, a service reads no further file for it.
+pub const MAX_WINDOW_NAMING_TIME: Duration = Duration::from_secs(60);
 
 /// Naming one binary's frames may take one part in so many of our memory limit, up to the bytes.
 pub const NAMING_SHARE_OF_MEMORY: usize = 4;
 pub const MAX_NAMING_BYTES: usize = 1 << 30;
+
+/// The names from one symbol table or perf map may take one part in so many of that.
+pub const SYMBOLS_SHARE_OF_NAMING: usize = 4;
 
 /// What a service remembers between windows: names, and the binaries that they belong to.
 pub const MAX_KEPT_ANSWER_BYTES: usize = 16 << 20;

@@ -122,6 +122,10 @@ impl Modules {
             return Err((self.stand_in(path), "too many binaries"));
         }
         let Ok(file) = reopen_regular(&located) else {
+            // A private mapping of /dev/zero is anonymous memory under a device's name.
+            if is_in_memory(path) {
+                return Ok(self.generated.clone());
+            }
             return Err((self.stand_in(path), "a mapped file could not be opened"));
         };
         let code = match Binary::new(file, path, Some(root.clone())) {

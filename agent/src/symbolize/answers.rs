@@ -99,24 +99,36 @@ impl Answers {
 pub struct Scribe<'a> {
     profile: &'a mut Profile,
     functions: HashMap<Function, FunctionId>,
+    /// Bytes that may still be added. Each binary has a budget, but a profile has many binaries.
+    room: usize,
 }
 
 impl<'a> Scribe<'a> {
-    pub fn new(profile: &'a mut Profile) -> Self {
-        Self { profile, functions: HashMap::default() }
+    pub fn new(profile: &'a mut Profile, room: usize) -> Self {
+        Self { profile, functions: HashMap::default(), room }
     }
 
+    /// None if there is no answer, or no room for it.
     pub fn copy(&mut self, answers: &Answers, address: u64, to: LocationId) -> Option<Detail> {
-        let &(lines, detail) = answers.by_address.get(&address)?;
+        let &(lines, detail) = answers.by_address.get(&address).filter(|_| self.room > 0)?;
         let lines = answers.lines[lines].iter().map(|line| {
             let known = answers.functions[line.function.index()];
             let [name, system_name, file] = [known.name, known.system_name, known.file]
-                .map(|text| self.profile.strings.intern(&answers.strings[text]));
+                .map(|text| self.text(&answers.strings[text]));
             Line { function: self.function(Function { name, system_name, file, ..known }), ..*line }
         });
         let lines: smallvec::SmallVec<[Line; 8]> = lines.collect();
+        self.room = self.room.saturating_sub(size_of_val(&*lines));
         self.set(to, &lines, detail);
         Some(detail)
+    }
+
+    fn text(&mut self, text: &str) -> StringId {
+        let count = self.profile.strings.len();
+        let id = self.profile.strings.intern(text);
+        // Twice, for the room that the table grows into.
+        self.room = self.room.saturating_sub(if id.index() == count { 2 * text.len() } else { 0 });
+        id
     }
 
     /// One frame that has only a name.

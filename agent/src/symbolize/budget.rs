@@ -5,7 +5,12 @@ use std::path::{Path, PathBuf};
 
 use procfs::process::Process;
 
-use crate::limits::binaries::{MAX_NAMING_BYTES, NAMING_SHARE_OF_MEMORY};
+use crate::limits::binaries::{MAX_NAMING_BYTES, NAMING_SHARE_OF_MEMORY, SYMBOLS_SHARE_OF_NAMING};
+
+/// The part of `budget` for the names from one symbol table or perf map.
+pub fn for_symbols(budget: usize) -> usize {
+    (budget / SYMBOLS_SHARE_OF_NAMING).max(1 << 20)
+}
 
 /// A share of the host's memory, or of the tightest limit of our cgroup and those above it.
 pub fn of_this_process() -> usize {

@@ -7,14 +7,15 @@ use std::time::Instant;
 use lru::LruCache;
 
 use super::answers::Answers;
-use super::dwarf::Stop;
+use super::effort::Stop;
 use crate::binary::{Binary, BuildId};
 use crate::limits::binaries::MAX_KNOWN_BINARIES;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Key {
-    /// A stripped copy has the same id as its original, but not the same size.
-    Built(BuildId, u64),
+    /// A stripped copy has the same id as its original, but not the same size. Anyone can forge
+    /// both, so files of different owners never share their names.
+    Built { id: BuildId, len: u64, owner: u32 },
     /// The address of the open [`Binary`].
     Open(usize),
 }
@@ -22,7 +23,7 @@ pub enum Key {
 impl Key {
     pub fn of(binary: &Arc<Binary>) -> Self {
         match binary.build_id() {
-            Some(id) => Self::Built(id.clone(), binary.len()),
+            Some(id) => Self::Built { id: id.clone(), len: binary.len(), owner: binary.owner() },
             None => Self::Open(Arc::as_ptr(binary).addr()),
         }
     }

@@ -6,6 +6,7 @@ mod cache;
 mod debuginfod;
 mod demangle;
 mod dwarf;
+mod effort;
 mod naming;
 mod options;
 mod perf_map;

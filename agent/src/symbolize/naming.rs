@@ -6,7 +6,7 @@ use std::fmt::Write;
 use bytesize::ByteSize;
 use foldhash::HashMap;
 
-use super::dwarf::Stop;
+use super::effort::Stop;
 use crate::binary::Binary;
 use crate::profile::contract::KERNEL_MAPPING;
 use crate::profile::{LocationId, MappingId, Profile};
@@ -73,10 +73,6 @@ impl Naming {
         self.notes.insert(format!("{path} lacks lines and inlined frames: its DWARF {why}."));
     }
 
-    pub(super) fn note_rest(&mut self) {
-        self.count("DWARF put off");
-    }
-
     pub(super) fn note_failures(&mut self, failures: impl Iterator<Item = String>) {
         for failure in failures {
             tracing::warn!("debuginfod: {failure}");
@@ -85,7 +81,7 @@ impl Naming {
         }
     }
 
-    fn count(&mut self, kind: &'static str) {
+    pub(super) fn count(&mut self, kind: &'static str) {
         *self.incidents.entry(kind).or_default() += 1;
     }
 

@@ -7,11 +7,14 @@ use super::answers::{Answers, Detail, Spelling};
 use crate::binary::Root;
 use crate::limits::binaries::{MAX_NAME_BYTES, MAX_PERF_MAP_BYTES};
 
-/// The file is read afresh each time, since later lines give addresses to other code.
-pub fn find(root: &Root, pid: u32, addresses: &[u64]) -> Answers {
+const MIN_NAME_BYTES: usize = 64;
+
+/// The file is read afresh each time, since later lines give addresses to other code. Names are
+/// cut short where they could otherwise take more than `room` bytes together.
+pub fn find(root: &Root, pid: u32, addresses: &[u64], room: usize) -> Answers {
     let mut answers = Answers::default();
     let open = || {
-        let mut file = root.open(format!("/tmp/perf-{pid}.map").as_ref())?;
+        let mut file = root.open_in_shared_folder(format!("/tmp/perf-{pid}.map").as_ref())?;
         let start = file.metadata()?.len().saturating_sub(MAX_PERF_MAP_BYTES);
         file.seek(SeekFrom::Start(start))?;
         let mut map = BufReader::with_capacity(64 << 10, file.take(MAX_PERF_MAP_BYTES));
@@ -20,7 +23,8 @@ pub fn find(root: &Root, pid: u32, addresses: &[u64]) -> Answers {
         }
         std::io::Result::Ok(map)
     };
-    let names = open().map(|map| latest_names(map, addresses)).unwrap_or_default();
+    let longest = (room / addresses.len().max(1)).max(MIN_NAME_BYTES);
+    let names = open().map(|map| latest_names(map, addresses, longest)).unwrap_or_default();
     for (&address, name) in addresses.iter().zip(names) {
         if let Some(name) = name {
             answers.add_name(address, &name, Spelling::Source, Detail::Name);
@@ -29,7 +33,7 @@ pub fn find(root: &Root, pid: u32, addresses: &[u64]) -> Answers {
     answers
 }
 
-fn latest_names(mut map: impl BufRead, addresses: &[u64]) -> Vec<Option<Rc<str>>> {
+fn latest_names(mut map: impl BufRead, addresses: &[u64], longest: usize) -> Vec<Option<Rc<str>>> {
     let (mut names, mut line) = (vec![None; addresses.len()], Vec::new());
     // Lines that each cover every address would cost their product.
     let mut effort_left = MAX_PERF_MAP_BYTES as usize / 4;
@@ -47,7 +51,9 @@ fn latest_names(mut map: impl BufRead, addresses: &[u64]) -> Vec<Option<Rc<str>>
         let count = addresses[first..].partition_point(|&address| address - start < size);
         if count > 0 && count <= effort_left {
             effort_left -= count;
-            names[first..first + count].fill(Some(String::from_utf8_lossy(name).into()));
+            let name = String::from_utf8_lossy(name);
+            let name = &name[..name.floor_char_boundary(longest)];
+            names[first..first + count].fill(Some(name.into()));
         }
     }
 }
@@ -70,7 +76,7 @@ mod tests {
     use super::*;
 
     fn names(map: &str, addresses: &[u64]) -> Vec<String> {
-        let names = latest_names(map.as_bytes(), addresses).into_iter();
+        let names = latest_names(map.as_bytes(), addresses, usize::MAX).into_iter();
         names.map(|name| name.as_deref().unwrap_or("-").to_owned()).collect()
     }
 
@@ -81,6 +87,19 @@ mod tests {
             names(map, &[0xfff, 0x1000, 0x101f, 0x1020, 0x2000]),
             ["-", "old", "new", "-", "JS:*f /app/a b.js:1"]
         );
+    }
+
+    #[test]
+    fn only_the_end_of_a_huge_map_is_read_and_names_fit_their_room() {
+        use std::os::unix::fs::FileExt;
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("tmp")).unwrap();
+        let map = std::fs::File::create(folder.path().join("tmp/perf-1.map")).unwrap();
+        map.write_all_at(b"1000 1 early\n", 0).unwrap();
+        map.write_all_at(format!("\n2000 1 {}\n", "x".repeat(4000)).as_bytes(), 1 << 40).unwrap();
+        let answers = find(&Root::at(folder.path()).unwrap(), 1, &[0x1000, 0x2000], 200);
+        assert_eq!(answers.lacking(&[0x1000, 0x2000]), [0x1000]);
+        assert!(answers.bytes() < 1000);
     }
 
     #[test]

@@ -7,11 +7,12 @@ use iced_x86::{Decoder, DecoderOptions};
 
 use super::answers::{Answers, Detail, Frame, Spelling};
 use super::demangle::demangle;
-use super::dwarf::{self, Effort, Stop};
-use super::plt;
+use super::effort::Effort;
 use super::symbols::{self, Table};
-use crate::binary::{Binary, BuildId, DebugFiles, ElfAddress, GoTable};
+use super::{dwarf, plt};
+use crate::binary::{Allowance, Binary, BuildId, DebugFiles, ElfAddress, GoTable};
 use crate::frames::FunctionBounds;
+use crate::limits::binaries::MAX_NAME_BYTES;
 
 /// More of Go's tables than this are not held.
 const KEPT_GO_BYTES: usize = 1 << 20;
@@ -60,22 +61,24 @@ impl Described {
         }
     }
 
-    /// Answers for each of the sorted `addresses`. DWARF is read only if there is a `budget`, and
-    /// the result says why it was given up.
+    /// Answers for the sorted `addresses`. DWARF and Go's tables are read only with an `effort`.
+    /// Other names may take `room` bytes, past which addresses stay unanswered.
     pub fn resolve(
         &self,
         addresses: &[u64],
-        budget: Option<usize>,
+        effort: Option<&Effort>,
+        room: usize,
         answers: &mut Answers,
-    ) -> Option<Stop> {
+    ) {
         let (binary, debug) = (&*self.binary, self.debug.as_deref());
-        from_go(binary, addresses, answers);
-        from_stubs(binary, debug.unwrap_or(binary), &answers.lacking(addresses), answers);
+        effort.and_then(|effort| from_go(binary, addresses, effort, answers));
+        from_stubs(binary, debug.unwrap_or(binary), &answers.lacking(addresses), room, answers);
 
         let addresses = answers.lacking(addresses);
         let bounds = LazyCell::new(|| FunctionBounds::of(binary));
         let function_start = |address| bounds.around(ElfAddress(address)).map(|code| code.start);
-        let symbols = self.symbols(&addresses, &function_start);
+        let held = Allowance::new(room);
+        let symbols = self.symbols(&addresses, &function_start, &held);
         let name_of = |position: usize| match &symbols[position] {
             Some(symbol) => (String::from(&**symbol), Detail::Name),
             None => {
@@ -84,13 +87,11 @@ impl Described {
             }
         };
 
-        let mut outcome = Ok(());
-        if let Some((debug, budget)) =
-            debug.filter(|_| self.has_dwarf() && !addresses.is_empty()).zip(budget)
+        if let Some((debug, effort)) =
+            debug.filter(|_| self.has_dwarf() && !addresses.is_empty()).zip(effort)
         {
             let files = dwarf::Files { binary, debug, supplement: self.supplement.as_ref() };
-            let effort = Effort::new(budget);
-            outcome = dwarf::find(&files, &addresses, &effort, &mut |position, frames| {
+            dwarf::find(&files, &addresses, effort, &mut |position, frames| {
                 // The symbol is what callers know it by, and GCC gives local C++ functions their
                 // full name only there.
                 let (outer_name, detail) = name_of(position);
@@ -101,35 +102,35 @@ impl Described {
                     outer.function = &outer_name;
                 }
                 frames.retain(|frame| !frame.function.is_empty());
-                let before = answers.bytes();
-                if is_named && !effort.memory.is_exceeded() {
-                    answers.add(addresses[position], &frames, Spelling::Linker, Detail::Lines);
-                    let _ = effort.memory.take(answers.bytes() - before);
+                if is_named {
+                    add_lines(answers, addresses[position], &frames, Spelling::Linker, effort);
                 }
-            })
-            .and(effort.outcome());
+            });
         }
+        let full = answers.bytes() + room;
         for (position, &address) in addresses.iter().enumerate() {
-            if !answers.has(address) {
+            let was_left_out = symbols[position].is_none() && held.is_exceeded();
+            if !answers.has(address) && answers.bytes() < full && !was_left_out {
                 let (name, detail) = name_of(position);
                 let spelling =
                     if detail == Detail::Name { Spelling::Linker } else { Spelling::Source };
                 answers.add_name(address, &name, spelling, detail);
             }
         }
-        outcome.err()
     }
 
     fn symbols(
         &self,
         addresses: &[u64],
         function_start: &dyn Fn(u64) -> Option<u64>,
+        held: &Allowance,
     ) -> Vec<Option<Arc<str>>> {
         let mut names: Vec<Option<Arc<str>>> = vec![None; addresses.len()];
         let mut read = |file: &Binary, table| {
             let mut last: Arc<str> = "".into();
             symbols::find(file, table, addresses, function_start, &mut |position, name| {
                 if *last != *name {
+                    let Some(()) = held.take(name.len()) else { return };
                     last = name.into();
                 }
                 names[position].get_or_insert_with(|| last.clone());
@@ -155,9 +156,29 @@ fn file_name(binary: &Binary) -> std::borrow::Cow<'_, str> {
     binary.path().file_name().unwrap_or_default().to_string_lossy()
 }
 
-fn from_go(binary: &Binary, addresses: &[u64], answers: &mut Answers) -> Option<()> {
+fn add_lines(
+    answers: &mut Answers,
+    address: u64,
+    frames: &[Frame],
+    spelling: Spelling,
+    effort: &Effort,
+) {
+    let before = answers.bytes();
+    if !effort.memory.is_exceeded() {
+        answers.add(address, frames, spelling, Detail::Lines);
+        let _ = effort.memory.take(answers.bytes() - before);
+    }
+}
+
+fn from_go(
+    binary: &Binary,
+    addresses: &[u64],
+    effort: &Effort,
+    answers: &mut Answers,
+) -> Option<()> {
     let mut table = GoTable::of(binary)?;
     for &address in addresses {
+        effort.check()?;
         let found = table.frames_at(ElfAddress(address));
         let frames = found.iter().map(|frame| Frame {
             function: &frame.function,
@@ -168,7 +189,7 @@ fn from_go(binary: &Binary, addresses: &[u64], answers: &mut Answers) -> Option<
         });
         let frames: Vec<_> = frames.filter(|frame| !frame.function.is_empty()).collect();
         if !frames.is_empty() {
-            answers.add(address, &frames, Spelling::Source, Detail::Lines);
+            add_lines(answers, address, &frames, Spelling::Source, effort);
         }
         if table.releasable_bytes() > KEPT_GO_BYTES {
             table.release();
@@ -177,10 +198,17 @@ fn from_go(binary: &Binary, addresses: &[u64], answers: &mut Answers) -> Option<
     Some(())
 }
 
-fn from_stubs(binary: &Binary, symbols: &Binary, addresses: &[u64], answers: &mut Answers) {
+fn from_stubs(
+    binary: &Binary,
+    symbols: &Binary,
+    addresses: &[u64],
+    room: usize,
+    answers: &mut Answers,
+) {
     let stubs = plt::stubs(binary);
     let is_in_stub = |address: &u64| stubs.iter().any(|stubs| stubs.contains(address));
-    let addresses: Vec<u64> = addresses.iter().copied().filter(is_in_stub).collect();
+    let addresses: Vec<u64> =
+        addresses.iter().copied().filter(is_in_stub).take(room / MAX_NAME_BYTES).collect();
     for (&address, target) in addresses.iter().zip(plt::targets(binary, symbols, &addresses)) {
         let target =
             target.map_or_else(|| file_name(binary).into_owned(), |name| demangle(&name).into());

@@ -52,16 +52,21 @@ impl Symbolizer {
         let sources: Vec<_> =
             (0..ids.len()).map(|at| find(self, at).unwrap_or(Source::Missing)).collect();
 
+        let mut claims: Vec<_> =
+            profile.mappings.iter().map(|(id, &old)| Some((id, old))).collect();
         lacking.iter().for_each(|&(id, ..)| profile.locations[id].lines = LinesId::default());
         let mut naming = self.name_locations(profile, &sources, progress);
         let mut improved = 0;
-        for &(id, _, old) in &lacking {
+        for &(id, mapping, old) in &lacking {
             if rank(profile, profile.locations[id].lines) > rank(profile, old).max(Rank::Offset) {
                 improved += 1;
+                claims[mapping.index()] = None;
             } else {
                 profile.locations[id].lines = old;
             }
         }
+        // pprof does not try to name a mapping that claims to have its functions.
+        claims.into_iter().flatten().for_each(|(id, old)| profile.mappings[id] = old);
         naming.revise(|id, _| {
             let location = &profile.locations[id];
             let is_generated =

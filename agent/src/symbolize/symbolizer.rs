@@ -5,17 +5,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::answers::{Answers, Detail, Scribe};
 use super::cache::{Cache, Key, Known};
 use super::debuginfod::Downloads;
-use super::dwarf::Stop;
+use super::effort::{Effort, Stop};
 use super::naming::{Lack, Naming};
 use super::resolve::Described;
 use super::{Options, budget, perf_map};
-use crate::binary::{Binary, DebugFiles, FileOffset, Root};
-use crate::limits::binaries::MAX_KEPT_ANSWER_BYTES;
+use crate::binary::{Binary, DebugFiles, FileOffset, Root, thread_time};
+use crate::limits::binaries::{MAX_KEPT_ANSWER_BYTES, MAX_WINDOW_NAMING_TIME};
 use crate::profile::{Id, LinesId, Location, LocationId, Profile};
 
 /// How often a service looks again for debug files that were lacking.
@@ -23,6 +22,8 @@ const SEARCH_INTERVAL: Duration = Duration::from_secs(60);
 /// A service leaves DWARF alone for so many times as long as it took to read, if that was long.
 const REST_FACTOR: u32 = 100;
 const LONG_READING: Duration = Duration::from_millis(250);
+
+const PUT_OFF: &str = "naming put off";
 
 /// Where the names of one mapping come from.
 #[derive(Clone, Debug)]
@@ -48,7 +49,11 @@ pub struct Symbolizer {
     options: Options,
     pub(super) files: Option<DebugFiles>,
     pub(super) downloads: Option<Downloads>,
+    /// Bytes for reading one binary, and for all names that one profile gets.
     pub(super) budget: usize,
+    pub(super) profile_budget: usize,
+    /// CPU time for one profile, past which only what is remembered is used.
+    pub(super) time: Option<Duration>,
     cache: Cache,
 }
 
@@ -60,6 +65,8 @@ impl Symbolizer {
             files: DebugFiles::new(&options.folders()).ok(),
             downloads: Downloads::start(&options),
             budget,
+            profile_budget: budget,
+            time: options.is_service.then_some(MAX_WINDOW_NAMING_TIME),
             cache: Cache::new(kept),
             options,
         }
@@ -98,19 +105,27 @@ impl Symbolizer {
         }
         self.download_for(binaries.values().map(|(binary, _)| *binary), progress);
 
-        let (mut scribe, mut naming) = (Scribe::new(profile), Naming::default());
+        let (mut scribe, mut naming) =
+            (Scribe::new(profile, self.profile_budget), Naming::default());
+        let deadline = self.time.map(|time| thread_time() + time);
+        let is_late = || deadline.is_some_and(|deadline| thread_time() >= deadline);
         let (mut done, all) = (0, binaries.values().map(|(_, batch)| batch.len()).sum());
         for (binary, batch) in binaries.into_values() {
             progress(done, all);
             done += batch.len();
-            self.name_in(binary, &batch, &mut scribe, &mut naming);
+            self.name_in(binary, &batch, is_late(), &mut scribe, &mut naming);
             self.cache.trim();
         }
         for (source, batch) in sources.iter().zip(generated).filter(|(_, batch)| !batch.is_empty())
         {
             let Source::PerfMap { root, pid } = source else { continue };
             progress(done, all);
-            let answers = perf_map::find(root, *pid, &addresses_of(&batch));
+            let answers = if is_late() {
+                naming.count(PUT_OFF);
+                Answers::default()
+            } else {
+                perf_map::find(root, *pid, &addresses_of(&batch), budget::for_symbols(self.budget))
+            };
             for (address, id) in batch {
                 if scribe.copy(&answers, address, id).is_none() {
                     scribe.name(id, "[jit]");
@@ -156,11 +171,13 @@ impl Symbolizer {
         &mut self,
         binary: &Arc<Binary>,
         batch: &Batch,
+        is_late: bool,
         scribe: &mut Scribe,
         naming: &mut Naming,
     ) {
         let addresses = addresses_of(batch);
-        let learn = AssertUnwindSafe(|| self.learn(binary, &addresses));
+        let learn =
+            AssertUnwindSafe(|| if is_late { None } else { self.learn(binary, &addresses) });
         // One file that trips a bug must not cost the others their names.
         let passing = catch_unwind(learn).unwrap_or_else(|_| {
             *self.cache.of(binary) = Known { stop: Some(Stop::Bug), ..Known::default() };
@@ -170,17 +187,22 @@ impl Symbolizer {
         if let Some(stop) = known.stop {
             naming.note_stop(binary, stop, self.budget);
         } else if passing.is_some() {
-            naming.note_rest();
+            naming.count("DWARF put off");
         }
+        let mut has_gaps = false;
         for &(address, id) in batch {
             let mut sources = passing.iter().chain([&known.answers]);
             let detail = sources.find_map(|answers| scribe.copy(answers, address, id));
             if detail.is_none() {
+                has_gaps = true;
                 scribe.name_by_offset(id, address);
             }
             if detail <= Some(Detail::Offset) {
                 naming.lacks(id, Lack::DebugFile);
             }
+        }
+        if has_gaps && known.stop != Some(Stop::Bug) {
+            naming.count(if is_late { PUT_OFF } else { "names over the memory budget" });
         }
     }
 
@@ -203,13 +225,16 @@ impl Symbolizer {
         }
         let lacking = known.answers.lacking(addresses);
         lacking.first()?;
+        let room = budget::for_symbols(self.budget);
         if known.rests_until.is_some_and(|end| Instant::now() < end) {
             let mut passing = Answers::default();
-            described.resolve(&lacking, None, &mut passing);
+            described.resolve(&lacking, None, room, &mut passing);
             return Some(passing);
         }
-        let (before, budget) = (thread_time(), known.stop.is_none().then_some(self.budget));
-        known.stop = known.stop.or(described.resolve(&lacking, budget, &mut known.answers));
+        let (before, effort) =
+            (thread_time(), known.stop.is_none().then(|| Effort::new(self.budget)));
+        described.resolve(&lacking, effort.as_ref(), room, &mut known.answers);
+        known.stop = known.stop.or_else(|| effort?.outcome().err());
         let spent = thread_time() - before;
         let needs_rest = self.options.is_service && spent > LONG_READING && described.has_dwarf();
         known.rests_until =
@@ -224,8 +249,4 @@ fn addresses_of(batch: &Batch) -> Vec<u64> {
     addresses.sort_unstable();
     addresses.dedup();
     addresses
-}
-
-fn thread_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

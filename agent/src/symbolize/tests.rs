@@ -1,19 +1,19 @@
 //! Naming a small real program, whole and damaged.
 
-use std::fs;
 use std::io::Write;
-use std::path::Path;
-use std::process::Command;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use object::{Object, ObjectSection};
 use proptest::prelude::*;
 
-use super::answers::Answers;
+use super::answers::{Answers, Detail, Spelling};
+use super::cache::Cache;
+use super::effort::{Effort, Stop};
 use super::resolve::Described;
 use super::{Naming, Options, Source, Symbolizer};
-use crate::binary::Binary;
+use crate::binary::{Binary, Made};
+use crate::limits::binaries::{MAX_INLINE_DEPTH, MAX_KNOWN_BINARIES, MAX_NAME_BYTES};
 use crate::profile::{Location, Mapping, Profile};
 
 const SOURCE: &str = "
@@ -21,16 +21,8 @@ const SOURCE: &str = "
     static inline __attribute__((always_inline)) void inner(void) { puts(\"inner\"); }
     int main(void) { inner(); return 0; }";
 
-fn build(folder: &Path, script: &str) {
-    fs::write(folder.join("app.c"), SOURCE).unwrap();
-    let status = Command::new("sh").args(["-ec", script]).current_dir(folder).status().unwrap();
-    assert!(status.success(), "{script}");
-}
-
 fn built(flags: &str) -> Vec<u8> {
-    let folder = tempfile::tempdir().unwrap();
-    build(folder.path(), &format!("gcc -O2 {flags} app.c -o app"));
-    fs::read(folder.path().join("app")).unwrap()
+    Made::from_c(SOURCE, flags).bytes()
 }
 
 static PROGRAMS: LazyLock<[Vec<u8>; 3]> =
@@ -88,17 +80,78 @@ fn dwarf_over_the_budget_leaves_symbols_and_a_count() {
 
 #[test]
 fn a_service_keeps_its_answers_when_the_file_shrinks() {
-    let folder = tempfile::tempdir().unwrap();
-    build(folder.path(), "gcc -O2 -g app.c -o app");
-    let binary = Arc::new(Binary::open_on_host(&folder.path().join("app")).unwrap());
+    let made = Made::from_c(SOURCE, "-g");
+    let binary = made.open();
     let options =
-        Options::new(Vec::new(), Duration::ZERO).for_service(folder.path(), Some(Vec::new()));
+        Options::new(Vec::new(), Duration::ZERO).for_service(&made.path(""), Some(Vec::new()));
     let mut service = Symbolizer::new(options);
     let (before, _) = name_all(&mut service, &binary);
-    build(folder.path(), "truncate --size=100 app");
+    made.shell("truncate --size=100 app");
     assert!(has(&before, "inner in main"));
     assert_eq!(name_all(&mut service, &binary).0, before);
     assert!(!has(&name_all(&mut Symbolizer::new(Options::default()), &binary).0, "main"));
+}
+
+#[test]
+fn dwarf_that_takes_too_long_leaves_symbols() {
+    let made = Made::from_c(SOURCE, "-g");
+    let (main, effort) = (made.address_of("main"), Effort::lasting(1 << 30, Duration::ZERO));
+    let mut answers = Answers::default();
+    Described::find(&made.open(), None).resolve(&[main], Some(&effort), 1 << 20, &mut answers);
+    assert!(answers.has(main) && effort.outcome() == Err(Stop::Time));
+}
+
+#[test]
+fn a_profile_that_is_out_of_time_or_memory_gets_offsets_and_a_count() {
+    let binary = open(&PROGRAMS[0]).unwrap();
+    let [mut late, mut full] = [(); 2].map(|()| Symbolizer::new(Options::default()));
+    (late.time, full.profile_budget) = (Some(Duration::ZERO), 1);
+    for (mut symbolizer, why) in [(late, "naming put off"), (full, "names over the memory budget")]
+    {
+        let (names, naming) = name_all(&mut symbolizer, &binary);
+        assert!(!has(&names, "main") && names.iter().any(|name| name.starts_with("+0x")));
+        assert_eq!(naming.incidents[why], 1);
+    }
+}
+
+#[test]
+fn long_symbols_are_cut_and_many_of_them_stop_at_the_budget() {
+    let long = "x".repeat(MAX_NAME_BYTES);
+    let function = |number| format!(".globl f{number}{long}; f{number}{long}: ret\n");
+    let binary = Made::from_assembly(&(0..400).map(function).collect::<String>()).open();
+    let mut symbolizer = Symbolizer::new(Options::default());
+    symbolizer.budget = 0;
+    let (names, naming) = name_all(&mut symbolizer, &binary);
+    let cut = names.iter().filter(|name| name.len() == MAX_NAME_BYTES).count();
+    assert!((100..=256).contains(&cut), "{cut}");
+    assert_eq!(naming.incidents["names over the memory budget"], 1);
+}
+
+#[test]
+fn inlining_is_followed_up_to_the_limit() {
+    let inline = "static inline __attribute__((always_inline)) void";
+    let depth = MAX_INLINE_DEPTH + 10;
+    let chain = (1..depth).map(|n| format!("{inline} f{n}(void) {{ f{}(); }}\n", n - 1));
+    let chain: String = chain.collect();
+    let source = format!("void f0(void) {{}} {chain} int main(void) {{ f{}(); }}", depth - 1);
+    let binary = Made::from_c(&source, "-O0 -g").open();
+    let (names, _) = name_all(&mut Symbolizer::new(Options::default()), &binary);
+    assert_eq!(names.iter().map(|name| name.split(" in ").count()).max(), Some(MAX_INLINE_DEPTH));
+}
+
+#[test]
+fn the_cache_forgets_what_was_used_longest_ago() {
+    let (program, mut cache) = (built("-Wl,--build-id=none"), Cache::new(1000));
+    let [old, new] = [(); 2].map(|()| open(&program).unwrap());
+    for binary in [&old, &new] {
+        cache.of(binary).answers.add_name(1, &"x".repeat(400), Spelling::Source, Detail::Name);
+    }
+    cache.trim();
+    assert!(!cache.of(&old).answers.has(1) && cache.of(&new).answers.has(1));
+    for _ in 0..MAX_KNOWN_BINARIES {
+        cache.of(&open(&program).unwrap());
+    }
+    assert!(!cache.of(&new).answers.has(1));
 }
 
 proptest! {
@@ -126,7 +179,7 @@ proptest! {
         }
         if let Some(binary) = open(&bytes) {
             let mut answers = Answers::default();
-            Described::find(&binary, None).resolve(&addresses, Some(16 << 20), &mut answers);
+            Described::find(&binary, None).resolve(&addresses, Some(&Effort::new(16 << 20)), 1 << 20, &mut answers);
             prop_assert!(answers.lacking(&addresses).is_empty());
         }
     }

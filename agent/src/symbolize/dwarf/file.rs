@@ -66,7 +66,7 @@ impl DwarfFile {
     pub fn new(file: &Binary, part: Part, effort: &Effort) -> Self {
         let open = |id: SectionId| {
             let name = if part == Part::Split { id.dwo_name() } else { Some(id.name()) };
-            name.and_then(|name| file.section(name)).unwrap_or_default().within(&effort.memory)
+            name.and_then(|name| file.section_within(name, &effort.memory)).unwrap_or_default()
         };
         Self {
             part,

@@ -5,7 +5,6 @@
 //! strings. So a compressed section streams past once, and memory follows the largest unit.
 
 mod calls;
-mod effort;
 mod file;
 mod lines;
 mod origins;
@@ -16,13 +15,13 @@ mod units;
 use std::ops::Range;
 
 use self::calls::Calls;
-pub use self::effort::{Effort, Stop};
 use self::file::{DwarfFile, Part};
 use self::lines::{Lines, Table};
 use self::origins::Origins;
 use self::texts::Texts;
 use self::units::Units;
 use super::answers::Frame;
+use super::effort::Effort;
 use crate::binary::Binary;
 
 pub struct Files<'a> {
@@ -69,7 +68,7 @@ pub fn find(
     addresses: &[u64],
     effort: &Effort,
     found: &mut dyn FnMut(usize, &[Frame]),
-) -> Result<(), Stop> {
+) -> Option<()> {
     let wanted = Wanted { addresses, code_start: files.debug.code_start() };
     let mut main = DwarfFile::new(files.debug, Part::Main, effort);
     let mut supplement =
@@ -109,7 +108,7 @@ pub fn find(
     }
     drop((main, supplement));
     let paths = lines.paths(&texts, effort);
-    effort.outcome()?;
+    effort.outcome().ok()?;
 
     let mut frames = Vec::new();
     for position in 0..addresses.len() {
@@ -131,5 +130,5 @@ pub fn find(
             found(position, &frames);
         }
     }
-    Ok(())
+    Some(())
 }

@@ -1,10 +1,10 @@
-//! The memory and time that one binary's DWARF may take.
+//! The memory and time that one binary's DWARF or Go tables may take.
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
-use crate::binary::Allowance;
+use crate::binary::{Allowance, thread_time};
 use crate::limits::binaries::MAX_DWARF_TIME;
 
 const STEPS_BETWEEN_CLOCKS: usize = 1 << 14;
@@ -19,15 +19,18 @@ pub enum Stop {
 pub struct Effort {
     pub memory: Arc<Allowance>,
     pub budget: usize,
-    deadline: Instant,
+    deadline: Duration,
     steps: Cell<usize>,
     is_late: Cell<bool>,
 }
 
 impl Effort {
     pub fn new(budget: usize) -> Self {
-        let (memory, deadline) =
-            (Arc::new(Allowance::new(budget)), Instant::now() + MAX_DWARF_TIME);
+        Self::lasting(budget, MAX_DWARF_TIME)
+    }
+
+    pub fn lasting(budget: usize, time: Duration) -> Self {
+        let (memory, deadline) = (Arc::new(Allowance::new(budget)), thread_time() + time);
         Self { memory, budget, deadline, steps: Cell::new(0), is_late: Cell::new(false) }
     }
 
@@ -42,7 +45,7 @@ impl Effort {
     /// For large steps.
     #[must_use]
     pub fn check(&self) -> Option<()> {
-        self.is_late.set(Instant::now() > self.deadline);
+        self.is_late.set(thread_time() > self.deadline);
         self.outcome().ok().map(|()| self.steps.set(0))
     }
 

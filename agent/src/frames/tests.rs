@@ -1,0 +1,76 @@
+//! Unwind information that goes past a limit.
+
+use std::time::Instant;
+
+use rootward_ebpf::rule::Rule;
+
+use super::{Description, FrameIndex};
+use crate::binary::{DebugFiles, ElfAddress, Made};
+use crate::limits::binaries::*;
+
+fn index(made: &Made) -> FrameIndex {
+    FrameIndex::new(made.open(), &DebugFiles::new(&[]).unwrap())
+}
+
+fn is_stated(made: &Made) -> bool {
+    matches!(index(made).describe(ElfAddress(made.address_of("f")), true), Description::Row(_))
+}
+
+/// A `.debug_frame` for `f`. Both of its entries end in the given instructions.
+fn described(in_cie: &str, in_fde: &str) -> Made {
+    Made::from_assembly(&format!(
+        "f: nop; nop; nop; hlt
+         .section .debug_frame
+         .long 2f - 1f; 1: .long -1; .byte 1, 0, 1, 0x78, 16, 0x0c, 7, 8, 0x90, 1; {in_cie}
+         2: .long 4f - 3f; 3: .long 0; .quad f, 4; {in_fde}
+         4:"
+    ))
+}
+
+fn nops(count: usize) -> String {
+    format!(".skip {count}")
+}
+
+#[test]
+fn a_long_entry_is_refused() {
+    assert!(is_stated(&described(&nops(MAX_CIE_BYTES - 20), &nops(MAX_FDE_BYTES / 2))));
+    assert!(!is_stated(&described(&nops(MAX_CIE_BYTES), "")));
+    assert!(!is_stated(&described("", &nops(MAX_FDE_BYTES))));
+}
+
+#[test]
+fn a_long_expression_is_refused() {
+    let cfa =
+        |length| described("", &format!(".byte 0x0f; .uleb128 {length}; .skip {length}, 0x96"));
+    assert!(is_stated(&cfa(MAX_EXPRESSION_BYTES)));
+    assert!(!is_stated(&cfa(MAX_EXPRESSION_BYTES + 1)));
+}
+
+#[test]
+fn a_huge_section_without_a_search_table_is_refused() {
+    let size = 64 * MAX_UNINDEXED_FUNCTIONS as u64 + 1;
+    assert!(!is_stated(described("", "").stretch(".debug_frame", size)));
+}
+
+#[test]
+fn where_entries_overlap_the_kernel_gets_the_rule_that_we_would_use() {
+    let inner = ".long 6f - 5f; 5: .long 0; .quad f + 2, 2; .byte 0x0e, 32; 6:";
+    let made = described("", "");
+    made.shell(&format!(
+        "echo '{inner}' >> source; gcc -nostdlib -static -xassembler source -o app"
+    ));
+    let (mut index, f) = (index(&made), made.address_of("f"));
+    assert_ne!(index.describe(ElfAddress(f), true), index.describe(ElfAddress(f + 2), true));
+    let apart = [index.rules(f..f + 2), index.rules(f + 2..f + 4)].concat();
+    assert_eq!(index.rules(f..f + 4), apart);
+}
+
+#[test]
+fn a_binary_that_took_too_long_is_left_unread() {
+    let made = described("", "");
+    let (mut index, f) = (index(&made), made.address_of("f"));
+    assert!(matches!(index.describe(ElfAddress(f), true), Description::Row(_)));
+    index.patience.charge(MAX_UNWIND_OVERTIME * 100, Instant::now());
+    assert_eq!(index.describe(ElfAddress(f), true), Description::Unknown);
+    assert_eq!(index.rules(f..f + 4), [(f, Rule::MISS)]);
+}
