@@ -3,7 +3,7 @@
 use std::fs;
 
 use object::{Object, ObjectSection};
-use rootward_tests::Truth;
+use rootward_tests::{Truth, Workload};
 
 use crate::containers::record_script;
 use crate::shipped::{
@@ -36,6 +36,35 @@ fn damaged_dwarf_leaves_what_does_not_depend_on_it() {
 fn a_program_whose_section_headers_are_cut_off_keeps_whole_stacks() {
     let shipped = Shipped::new(&layers());
     assert_nameless(&shipped.shell("truncate --size=-1000 app").record());
+}
+
+#[test]
+fn an_unwind_expression_that_never_ends_cuts_the_stack() {
+    let shipped = Shipped::new(&layers());
+    let source = r#"
+        #include "burn.h"
+        int main(void) {
+            /* DW_CFA_def_cfa_expression: DW_OP_skip -3 */
+            __asm__ volatile(".cfi_escape 0x0f, 3, 0x2f, 0xfd, 0xff");
+            burn(0.2);
+        }"#;
+    fs::write(shipped.path("endless.c"), source).unwrap();
+    let recording = record().command(Workload::new(shipped.path("endless.c")).build(), &[]).run();
+    let cut = recording.profile.count(|sample| {
+        sample.has("main") && sample.truncation().is_some_and(|why| why.contains("bad unwind info"))
+    });
+    assert!(cut as f64 > 0.97 * recording.due(0.2), "{}", recording.describe());
+}
+
+#[test]
+fn another_users_file_with_the_same_build_id_lends_no_names() {
+    let shipped = Shipped::new(&layers());
+    shipped.shell("sed s/outer/OUTER/g app > forged; chmod +x forged; chown 65534 forged");
+    let recording =
+        record_script(record(), &shipped, &format!("./forged {SECONDS}; ./app {SECONDS}"));
+    for name in ["outer", "OUTER"] {
+        recording.assert_exact(&Truth::main().then(["entry", name, "middle"]), SECONDS);
+    }
 }
 
 #[test]

@@ -72,15 +72,18 @@ impl Mock {
 
     /// From now on it has `body` for the build id `id`, and nothing else.
     fn serve(self, id: String, body: Vec<u8>) {
+        self.serve_claiming(id, body.len(), body);
+    }
+
+    fn serve_claiming(self, id: String, length: usize, body: Vec<u8>) {
         std::thread::spawn(move || {
             for mut stream in self.0.incoming().flatten() {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let head: String = lines.take_while(|line| !line.is_empty()).collect();
-                let (status, body) =
-                    if head.contains(&id) { (200, &*body) } else { (404, &[][..]) };
+                let (status, length, body) =
+                    if head.contains(&id) { (200, length, &*body) } else { (404, 0, &[][..]) };
                 let head = format!(
-                    "HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
-                    body.len()
+                    "HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: {length}\r\n\r\n"
                 );
                 let _ = stream.write_all(&[head.as_bytes(), body].concat());
             }
@@ -118,6 +121,15 @@ fn another_programs_debug_file_is_neither_used_nor_kept() {
     let said = &recording.output.stderr;
     assert!(said.contains("not the debug file") && !said.contains("secret"), "{said}");
     assert_eq!(fs::read_dir(shipped.path("cache/rootward/debuginfod")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_huge_download_is_refused_by_its_header() {
+    let (shipped, server) = (Shipped::split_into(&layers(), "debug"), Mock::new());
+    let record = asking(&server.url(), &shipped);
+    server.serve_claiming(build_id(&shipped.path("app")), 3 << 30, Vec::new());
+    let said = run(record, &shipped.path("app")).output.stderr;
+    assert!(said.contains("a file is larger than"), "{said}");
 }
 
 #[test]

@@ -18,11 +18,31 @@ fn the_map_is_read_in_the_containers_root_under_its_own_pid() {
 }
 
 #[test]
-fn a_fifo_in_the_maps_place_leaves_one_name_for_all() {
-    let shipped = image(&Workload::new("jit.c"), "image/usr/lib/debug");
-    shipped.shell("mkfifo image/tmp/perf-1.map");
-    let recording = record_script(record().env("NO_MAP", "1"), &shipped, &contained("image", ""));
-    recording.assert_exact(&Truth::main().then(["[jit]", "burn"]), SECONDS);
+fn a_fifo_or_a_device_in_the_maps_place_leaves_one_name_for_all() {
+    for make in ["mkfifo perf-1.map", "mknod perf-1.map c 1 5"] {
+        let shipped = image(&Workload::new("jit.c"), "image/usr/lib/debug");
+        shipped.shell(&format!("cd image/tmp; {make}"));
+        record_script(record().env("NO_MAP", "1"), &shipped, &contained("image", ""))
+            .assert_exact(&Truth::main().then(["[jit]", "burn"]), SECONDS);
+    }
+}
+
+#[test]
+fn a_symlink_leads_only_to_a_map_in_the_root_that_its_owner_owns() {
+    for (target, owner, name) in [
+        ("/map", "0", "anything"),
+        ("/map", "65534", "[jit]"),
+        ("../../map", "0", "anything"),
+        ("$PWD/map", "0", "[jit]"),
+    ] {
+        let shipped = image(&Workload::new("jit.c"), "image/usr/lib/debug");
+        shipped.shell(&format!(
+            "echo 0 800000000000 outside > map; echo 0 800000000000 anything > image/map; \
+             ln -s {target} image/tmp/perf-1.map; chown -h {owner} image/tmp/perf-1.map"
+        ));
+        record_script(record().env("NO_MAP", "1"), &shipped, &contained("image", ""))
+            .assert_exact(&Truth::main().then([name, "burn"]), SECONDS);
+    }
 }
 
 #[test]

@@ -8,5 +8,6 @@ mod debug_files;
 mod debuginfod;
 mod go;
 mod jit;
+mod newcomers;
 mod shipped;
 mod toolchains;
