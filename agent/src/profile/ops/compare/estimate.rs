@@ -4,7 +4,7 @@ use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
 use super::runs::{Moments, Scale, Side};
 
-/// The chance of calling any growth a regression when none is.
+/// The chance that the interval of any suspect misses, on either side.
 const FALSE_ALARMS: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, Default, serde::Serialize)]
@@ -41,8 +41,7 @@ impl Estimator {
     pub fn new([base, new]: [&Side; 2], scale: Scale, suspects: usize) -> Self {
         let extents = [base, new].map(|side| side.extent[scale as usize]);
         let degrees_of_freedom = f64::from(base.files + new.files) - 2.0;
-        // At least two, so that no interval is narrower than the usual two-sided one.
-        let level = 1.0 - FALSE_ALARMS / suspects.max(2) as f64;
+        let level = 1.0 - FALSE_ALARMS / 2.0 / suspects.max(1) as f64;
         let has_counts = !base.lacks_counts && !new.lacks_counts;
         let student = StudentsT::new(0.0, 1.0, degrees_of_freedom).ok();
         Self {
