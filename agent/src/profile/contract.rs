@@ -12,6 +12,9 @@ pub mod sample_type {
     pub const WALL: (&str, &str) = ("wall", "nanoseconds");
 }
 
+/// The unit of counts that had fractions, since a profile's values are whole numbers.
+pub const THOUSANDTHS: &str = "thousandths";
+
 /// Label keys. `PID` and `TID` hold numbers, the others text.
 pub mod label {
     pub const STACK: &str = "stack";

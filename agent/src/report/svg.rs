@@ -12,7 +12,7 @@ use inferno::flamegraph::{self, Direction, TextTruncateDirection};
 
 use super::brief::brief;
 use super::text::{printable, quantity};
-use crate::profile::contract::{KERNEL_MAPPING, TRUNCATED_FRAME_PREFIX};
+use crate::profile::contract::{KERNEL_MAPPING, THOUSANDTHS, TRUNCATED_FRAME_PREFIX};
 use crate::profile::ops::{Frames, NameId, Paths};
 use crate::profile::{Id, Profile};
 
@@ -47,6 +47,7 @@ pub fn write(profile: &Profile, column: usize, title: &str, out: &mut dyn Write)
     });
     (options.factor, options.count_name) = match unit {
         "nanoseconds" if new >= 1e7 => (1e-3, "µs".to_owned()),
+        THOUSANDTHS => (1e-3, printable(kind).into_owned()),
         "count" | "" => (1.0, printable(kind).into_owned()),
         _ => (1.0, printable(unit).into_owned()),
     };

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
+use crate::profile::contract::THOUSANDTHS;
+
 /// Escapes what could steer a terminal, reorder its text or break an XML file.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_harmful = |c: char| {
@@ -31,6 +33,7 @@ pub fn quantity(value: f64, unit: &str) -> String {
         "milliseconds" => (value * 1e6, TIME),
         "seconds" => (value * 1e9, TIME),
         "bytes" => (value, SIZE),
+        THOUSANDTHS => return quantity(value / 1e3, "count"),
         _ if value.fract() == 0.0 && unit != "cores" => return format!("{value}"),
         _ => return three_digits(value),
     };
@@ -72,6 +75,11 @@ pub fn write_table(
     Ok(())
 }
 
+/// Says how many rows `-n` cut from a list.
+pub fn write_left_out(count: usize, out: &mut dyn Write) -> io::Result<()> {
+    if count == 0 { Ok(()) } else { writeln!(out, "and {count} more; -n 0 lists all") }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -89,6 +97,7 @@ mod tests {
         assert_eq!(quantity(7.0, "nanoseconds"), "7 ns");
         assert_eq!(quantity(3.0 * 1048576.0, "bytes"), "3.00 MiB");
         assert_eq!(quantity(123456.0, "count"), "123456");
+        assert_eq!(quantity(1500.0, THOUSANDTHS), "1.50");
         assert_eq!(quantity(0.01234, "cores"), "0.0123");
     }
 }

@@ -5,6 +5,7 @@ use hashbrown::HashMap;
 
 use super::NO_STACK;
 use crate::limits::profiles::{MAX_STACK_DEPTH, MAX_TABLE_ROWS};
+use crate::profile::contract::THOUSANDTHS;
 use crate::profile::contract::sample_type::SAMPLES;
 use crate::profile::{Function, Line, Location, LocationId, Profile, Sample};
 
@@ -48,7 +49,7 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     );
 
     let mut profile = reader.profile;
-    let kind = profile.value_type(SAMPLES.0, if fractional { "thousandths" } else { SAMPLES.1 });
+    let kind = profile.value_type(SAMPLES.0, if fractional { THOUSANDTHS } else { SAMPLES.1 });
     profile.sample_types.push(kind);
     let value = |count: Count| match fractional {
         true => count.whole.checked_mul(THOUSAND)?.checked_add(count.thousandths),

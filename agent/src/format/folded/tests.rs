@@ -28,6 +28,7 @@ fn text_as_people_save_it_reads_like_clean_text() {
 fn fractions_are_counted_in_thousandths() {
     let profile = read(b"a 1.5\nb -2\nc 1e-3").unwrap();
     assert_eq!((profile.type_of(0).1, &*profile.values), ("thousandths", &[1500, -2000, 1][..]));
+    assert_eq!(rewritten(b"a 1.5\nb -2\nc 1e-3"), "a 1.5\nb -2\nc 0.001\n");
 }
 
 #[test]

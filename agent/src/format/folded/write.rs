@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::NO_STACK;
+use crate::profile::contract::THOUSANDTHS;
 use crate::profile::{Id, Location, Profile, Slices, StackId, StringId};
 
 /// One line for each distinct run of names whose total in `column` is not zero, in sorted order.
@@ -33,6 +34,7 @@ pub fn write(profile: &Profile, column: usize, out: &mut dyn Write) -> io::Resul
     let mut rows: Vec<_> = paths.iter().map(|(_, path)| path).zip(totals).collect();
     rows.retain(|&(_, total)| total != 0);
     rows.sort_unstable();
+    let has_fractions = profile.type_of(column).1 == THOUSANDTHS;
     let mut line = String::new();
     for (path, total) in rows {
         line.clear();
@@ -40,7 +42,11 @@ pub fn write(profile: &Profile, column: usize, out: &mut dyn Write) -> io::Resul
             line.push_str(&names.sorted[name.index()]);
             line.push(';');
         }
-        writeln!(out, "{} {total}", line.strip_suffix(';').unwrap_or(NO_STACK))?;
+        let stack = line.strip_suffix(';').unwrap_or(NO_STACK);
+        match has_fractions {
+            true => writeln!(out, "{stack} {}", total as f64 / 1e3)?,
+            false => writeln!(out, "{stack} {total}")?,
+        }
     }
     Ok(())
 }

@@ -36,6 +36,7 @@ const NANOSECONDS = new Map([
  * @param {string} unit
  */
 export function quantity(value, unit) {
+  if (unit === "thousandths") return String(value / 1000);
   const nanoseconds = NANOSECONDS.get(unit);
   if (value === 0 || (!nanoseconds && unit !== "bytes")) return String(value);
   const step = nanoseconds ? 1000 : 1024;
