@@ -75,6 +75,11 @@ pageTest("a click zooms and opens the source, and Escape undoes it", "app.html",
   assert.ok(lines.includes("20.0 ms|20.0%|20.0 ms|20.0%|13|line 13"), lines.join("\n"));
 });
 
+pageTest("a zoom far down brings the callees into sight", "deep.html", async (page) => {
+  await page.click("#canvas", await frameAt(page, 22, 0.5));
+  assert.match(await describe(page, 3, 0.5), / f23$/);
+});
+
 pageTest("inversion starts from the leaves", "app.html", async (page) => {
   await page.check("#invert");
   assert.match(await describe(page, 1, 0.1), /^60.0 ms.* hash$/);

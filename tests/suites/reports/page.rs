@@ -28,6 +28,9 @@ fn in_chromium() {
     });
     fs::write(at("a.folded"), "main;grew 50\nmain;shrank 50\n").unwrap();
     fs::write(at("b.folded"), "main;grew 80\nmain;shrank 30\n").unwrap();
+    let deep: String = (1..=60).map(|depth| format!("f{depth};")).collect();
+    fs::write(at("deep.folded"), deep + "leaf 1\n").unwrap();
+    written(run("merge", &[&at("deep.folded")], &["-o", "deep.html"]));
     written(run("diff", &[&at("a.folded"), &at("b.folded")], &["-o", "diff.html"]));
     written(run("merge", &[&app], &["-o", "app.html", "-o", "app.svg"]));
     let note = written(run("merge", &[&recording.path()], &["-o", "recorded.html"]));

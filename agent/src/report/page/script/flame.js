@@ -9,6 +9,7 @@ import { byId, percent, quantity } from "./text.js";
 const ROW = 18;
 /** In pixels. */
 const NARROWEST = 0.5;
+const CALLERS_IN_SIGHT = 2;
 
 export class Flame {
   #pane = byId("flame");
@@ -51,6 +52,12 @@ export class Flame {
   #choose(node) {
     if (!node) return;
     this.zoom(node);
+    // Its callees are what the user came for, and would be out of sight.
+    const { scrollTop, clientHeight } = this.#pane;
+    if (node.depth * ROW > scrollTop + clientHeight / 2) {
+      this.#pane.scrollTop = (node.depth - CALLERS_IN_SIGHT) * ROW;
+      this.draw();
+    }
     if (node.name !== ROOT) this.open(node.name);
   }
 
