@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::brief::brief;
-use super::text::{printable, quantity, write_table};
+use super::text::{printable, quantity, write_left_out, write_table};
 use crate::profile::ops::compare::{Change, Comparison, Estimate, Growth, Scale, Size};
 
 /// Of a longer path, the outermost callers are left out.
@@ -64,6 +64,7 @@ pub fn write_comparison(
         .map(|each| row(&each.name, &each.total, format!("{:+.1}%", each.own.change_percent)));
     let header = ["base", "new", "change", "95% interval", "self", "function"];
     write_table(&header, std::iter::once(row("(total)", total, String::new())).chain(listed), out)?;
+    write_left_out(functions.len().saturating_sub(rows), out)?;
     write_paths(comparison, out)?;
     write_verdict(comparison, out)
 }

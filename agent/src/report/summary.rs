@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::brief::brief;
 use super::lookup::find_function;
-use super::text::{cost_cells, percent, printable, quantity, write_table};
+use super::text::{cost_cells, percent, printable, quantity, write_left_out, write_table};
 use super::top::{FunctionCost, Order, ranked};
 use crate::profile::contract::{label, stack};
 use crate::profile::ops::{Cost, Frames, Neighbour};
@@ -74,6 +74,8 @@ pub struct Summary {
 struct Grouping {
     label: String,
     groups: Vec<Group>,
+    #[serde(skip)]
+    left_out: usize,
 }
 
 #[derive(Serialize)]
@@ -88,6 +90,8 @@ struct Group {
 struct Calls {
     of: FunctionCost,
     functions: Vec<Call>,
+    #[serde(skip)]
+    left_out: usize,
 }
 
 #[derive(Serialize)]
@@ -120,7 +124,7 @@ impl Summary {
             asked.as_deref().map(|asked| selection.calls(asked, side)).transpose()
         };
         let by_ending = selection.rows_by(label::STACK);
-        let ending = |value| by_ending.get(value).map_or(0, |rows| total_of(rows));
+        let ending = |value| by_ending.get(value).map_or(0, total_of);
         let costs = (0..).zip(selection.costs.iter().copied());
         let mut functions = ranked(&selection.frames, costs, query.sort);
         let functions_left_out = functions.len().saturating_sub(limit);
@@ -157,7 +161,7 @@ impl Summary {
             }
         }
         writeln!(out)?;
-        if let Some(Grouping { label, groups }) = &self.by {
+        if let Some(Grouping { label, groups, left_out }) = &self.by {
             for Group { value, total, functions } in groups {
                 let name = if value.is_empty() {
                     format!("no {label}")
@@ -167,22 +171,25 @@ impl Summary {
                 writeln!(out, "\n{}: {}", printable(&name), self.with_share(*total))?;
                 self.write_functions(&functions[..functions.len().min(FUNCTIONS_PER_GROUP)], out)?;
             }
+            if *left_out > 0 {
+                writeln!(out)?;
+            }
+            write_left_out(*left_out, out)?;
         }
         for (calls, title) in [(&self.callers, "Callers"), (&self.callees, "Callees")] {
-            let Some(Calls { of, functions }) = calls else { continue };
+            let Some(Calls { of, functions, left_out }) = calls else { continue };
             let (own, total) = (self.with_share(of.own), self.with_share(of.total));
             writeln!(out, "\n{title} of {}: self {own}, total {total}", printable(&of.name))?;
             let row = |Call { name, total }: &Call| {
                 vec![self.quantity(*total), percent(*total, of.total), brief(name).into()]
             };
             write_table(&["total", "of it", "function"], functions.iter().map(row), out)?;
+            write_left_out(*left_out, out)?;
         }
         if self.by.is_none() && self.callers.is_none() && self.callees.is_none() {
             writeln!(out)?;
             self.write_functions(&self.functions, out)?;
-            if self.functions_left_out > 0 {
-                writeln!(out, "and {} more; -n 0 lists all", self.functions_left_out)?;
-            }
+            write_left_out(self.functions_left_out, out)?;
         }
         Ok(())
     }
@@ -228,11 +235,14 @@ impl Selection<'_> {
         let id = find_function(frames, costs, asked)?;
         let totals = frames.neighbours(profile, weights, id, side);
         let totals = (0..).zip(totals).map(|(id, cost)| (id, Cost { own: 0, ..cost }));
-        let functions = ranked(frames, totals, Order::Total).into_iter().take(self.limit);
+        let functions = ranked(frames, totals, Order::Total);
+        let left_out = functions.len().saturating_sub(self.limit);
+        let functions = functions.into_iter().take(self.limit);
         let Cost { own, total } = costs[id as usize];
         Ok(Calls {
             of: FunctionCost { name: frames.name(id).into(), own, total },
             functions: functions.map(|each| Call { name: each.name, total: each.total }).collect(),
+            left_out,
         })
     }
 
@@ -271,7 +281,8 @@ impl Selection<'_> {
             functions.truncate(self.limit);
             Group { value, total: total_of(&rows), functions }
         };
+        let left_out = by_value.len().saturating_sub(self.limit);
         let groups = by_value.into_iter().take(self.limit).map(group).collect();
-        Ok(Grouping { label: key.into(), groups })
+        Ok(Grouping { label: key.into(), groups, left_out })
     }
 }

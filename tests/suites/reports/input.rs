@@ -76,3 +76,13 @@ fn a_merge_that_fails_names_the_file_and_keeps_the_old_output() {
     assert!(complaint.contains("go-types-heap.pb.gz: it measures alloc_objects"), "{complaint}");
     assert_eq!(fs::read_to_string(sum).unwrap(), "old");
 }
+
+#[test]
+fn a_sum_says_which_sample_types_only_some_of_its_parts_have() {
+    let state = state_folder();
+    let [text, sum] = ["more.folded", "sum.pb.gz"].map(|name| state.path().join(name));
+    fs::write(&text, "main 3\n").unwrap();
+    let note = run("merge", &[state.path(), &text], &["-o"]).arg(&sum).succeeds().stderr;
+    assert_eq!(note, "rootward: only 3 of 4 profiles have the sample type \"cpu\"\n");
+    assert_eq!(json("report", &[&sum], &["--type=samples"])["total"], 310);
+}

@@ -54,6 +54,20 @@ fn grouping_by_a_label_keeps_the_samples_without_it() {
 }
 
 #[test]
+fn every_list_says_how_many_rows_it_leaves_out() {
+    let folder = scratch();
+    let path = profile(folder.path());
+    for (mut command, more) in [
+        (run("report", &[&path], &["--by=thread"]), 2),
+        (run("report", &[&path], &["--callers=hash"]), 1),
+        (run("diff", &[&path, &path], &[]), 4),
+    ] {
+        let text = command.arg("-n1").succeeds().stdout;
+        assert!(text.ends_with(&format!("and {more} more; -n 0 lists all\n")), "{text}");
+    }
+}
+
+#[test]
 fn a_mistake_is_answered_with_what_there_is_to_choose_from() {
     let folder = scratch();
     let path = profile(folder.path());

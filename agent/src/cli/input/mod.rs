@@ -4,6 +4,7 @@
 mod folder;
 mod time;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
@@ -46,7 +47,15 @@ impl InputArgs {
 
     pub fn sum(&self, inputs: &[impl AsRef<Path>]) -> Result<Profile> {
         let mut merger = Merger::new();
-        self.each(inputs, |profile| merger.add(&profile))?;
+        let (mut parts, mut by_type) = (0, BTreeMap::<String, usize>::new());
+        self.each(inputs, |profile| {
+            parts += 1;
+            profile.type_names().for_each(|name| *by_type.entry(name.into()).or_default() += 1);
+            merger.add(&profile)
+        })?;
+        for (name, count) in by_type.into_iter().filter(|&(_, count)| count < parts) {
+            eprintln!("rootward: only {count} of {parts} profiles have the sample type {name:?}");
+        }
         Ok(merger.finish())
     }
 
