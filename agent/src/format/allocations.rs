@@ -3,10 +3,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-/// The system's allocator, counted. A binary that calls [`count`] makes it the global one.
-pub struct Counting;
+/// The system's allocator, counted. It is the global one of any binary that includes this file.
+struct Counting;
 
-#[cfg(test)]
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 

@@ -179,10 +179,10 @@ proptest! {
             "main".to_owned() + &steps.collect::<String>()
         };
         let mut before = cut(&walks.iter().map(stack).collect::<Vec<_>>(), limit);
-        for row in 0..walks.len() {
+        for (row, walk) in walks.iter().enumerate() {
             let label = before.number_label("row", row as i64);
             before.samples[row].labels = before.labels.intern(&[label]);
-            before.values[row] = walks[row][0] as i64 - 5;
+            before.values[row] = walk[0] as i64 - 5;
         }
         let mut after = before.clone();
         repair(&mut after, Some(limit)).unwrap();

@@ -110,6 +110,8 @@ fn a_diff_is_pprofs_diff_base() {
         (recordings.each_ref().map(|it| it.path()), folder.path().join("delta.pb.gz"));
     let (_, go) = go_profiles();
     let [earlier, later] = ["allocs1.pb.gz", "allocs2.pb.gz"].map(|name| go.path().join(name));
+    // Those that `diff` renames, such as the kernel's `.isra.0`, have no counterpart.
+    let renamed = Regex::new(r"\.(isra|constprop|part|cold)\b|\+0x|^\[").unwrap();
     for (kind, base, new) in [("cpu", base, new), ("alloc_space", earlier, later)] {
         let table = json("diff", &[&base, &new], &["--type", kind, "-o", delta.to_str().unwrap()]);
         let theirs = their_top(kind, &[&format!("-diff_base={}", base.display())], &[&new]);
@@ -118,8 +120,6 @@ fn a_diff_is_pprofs_diff_base() {
             let change = ["self", "total"].map(|part| side(part, "new") - side(part, "base"));
             (each["name"].as_str().unwrap().into(), change)
         });
-        // Those that `diff` renames, such as the kernel's `.isra.0`, have no counterpart.
-        let renamed = Regex::new(r"\.(isra|constprop|part|cold)\b|\+0x|^\[").unwrap();
         let plain = |mut costs: Costs<String>| {
             costs.retain(|name, _| !renamed.is_match(name) && theirs.contains_key(name));
             costs

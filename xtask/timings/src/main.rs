@@ -14,10 +14,6 @@ use rootward::internals::{decode, encode, repair};
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
-#[cfg(not(test))]
-#[global_allocator]
-static ALLOCATOR: allocations::Counting = allocations::Counting;
-
 fn main() -> Result<()> {
     let [_, path, runs] = &env::args().collect::<Vec<_>>()[..] else {
         bail!("usage: rootward-timings FILE RUNS");

@@ -98,7 +98,7 @@ prop_compose! {
 
 /// The same profile with sparse ids, unpacked numbers, unknown fields and its tables last to first.
 fn written_oddly(message: &proto::Profile) -> Vec<u8> {
-    let sparse = |id: &mut u64| *id = if *id % 2 == 0 { *id << 40 } else { *id * 3 };
+    let sparse = |id: &mut u64| *id = if id.is_multiple_of(2) { *id << 40 } else { *id * 3 };
     let mut rest = message.clone();
     rest.mapping.iter_mut().for_each(|mapping| sparse(&mut mapping.id));
     rest.function.iter_mut().for_each(|function| sparse(&mut function.id));
