@@ -107,7 +107,7 @@ pub struct Frame(u64);
 
 impl Frame {
     pub fn new(code_address: u64, sp: u64) -> Self {
-        Self(code_address % USER_ADDRESS_LIMIT | (sp >> 3) << 47)
+        Self((code_address % USER_ADDRESS_LIMIT) | ((sp >> 3) << 47))
     }
 
     pub fn code_address(self) -> u64 {

@@ -48,7 +48,7 @@ impl Rule {
     pub fn frame(base: Base, cfa_offset: i64, bp: Saved, bx: Saved) -> Option<Self> {
         let words = u32::try_from(cfa_offset / 8).ok()?;
         (cfa_offset % 8 == 0 && words < 1 << (32 - Self::OFFSET_SHIFT))
-            .then(|| Self(base as u32 | bp.0 << 3 | bx.0 << 8 | words << Self::OFFSET_SHIFT))
+            .then_some(Self(base as u32 | bp.0 << 3 | bx.0 << 8 | words << Self::OFFSET_SHIFT))
     }
 
     pub fn base(self) -> Option<Base> {

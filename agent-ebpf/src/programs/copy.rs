@@ -38,8 +38,10 @@ impl Budget {
     fn take(&mut self, wanted: u64, now: u64) -> u64 {
         let spent_until = self.spent_until.max(now.saturating_sub(BURST_PAGES * NANOS_PER_PAGE));
         let affordable = now.saturating_sub(spent_until) / NANOS_PER_PAGE;
-        // A third of what is free at most, so that copies never crowd out later samples.
-        let room = u64::from(setting!(ring_bytes).saturating_sub(ring_fill())) / 3 / PAGE_BYTES;
+        // Copies leave an eighth of the ring to samples without one, and each takes at most a third
+        // of what else is free.
+        let for_copies = setting!(ring_bytes) - setting!(ring_bytes) / 8;
+        let room = u64::from(for_copies.saturating_sub(ring_fill())) / 3 / PAGE_BYTES;
         let pages = wanted.min(affordable.max(MIN_PAGES)).min(room).min(MAX_COPIED_PAGES);
         self.spent_until = now.min(spent_until + pages * NANOS_PER_PAGE);
         pages
@@ -51,7 +53,7 @@ impl Scratch {
     #[inline(always)]
     pub fn send_with_copy(&mut self, task: Task) -> bool {
         self.plan_copy(task);
-        self.send_planned_copy()
+        fresh(&self.header.copied_pages) != 0 && self.send_planned_copy()
     }
 
     #[inline(never)]
