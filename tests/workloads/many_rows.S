@@ -17,7 +17,9 @@
     .long .Lcode + .Loffset - .
     .long 100, 0
     /* Each row: advance by one byte, and set the CFA's offset to 8. */
-    .fill 100, 4, 0x00080e41
+    .rept 25
+    .ascii "\x41\x0e\x08\0\x41\x0e\x08\0\x41\x0e\x08\0\x41\x0e\x08\0"
+    .endr
     .set .Loffset, .Loffset + 100
     .endr
     .section .note.GNU-stack, "", @progbits

@@ -58,9 +58,9 @@ fn write_counts(text: &mut String, profile: &Profile, books: &Books) -> Result<(
     let kept = books.whole + books.repaired + sum(&books.truncated);
     let time = |nanos: i64| quantity(nanos as f64, CPU.1);
     write!(text, "\n{kept} samples in {}", time(profile.duration_nanos))?;
-    if kept > 0 {
-        // Rounded down, so that 100% means all.
-        write!(text, ": {:.1}% whole", (books.whole * 1000 / kept) as f64 / 10.0)?;
+    // Rounded down, so that 100% means all.
+    if let Some(per_mille) = (books.whole * 1000).checked_div(kept) {
+        write!(text, ": {:.1}% whole", per_mille as f64 / 10.0)?;
     }
     if books.repaired > 0 {
         write!(text, ", {} repaired", books.repaired)?;

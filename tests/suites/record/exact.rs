@@ -90,7 +90,8 @@ fn host_three_million_cfi_rows() {
 fn host_cpp() {
     let recording = Record::new().command(Workload::new("templates.cc").build(), &["1.5"]).run();
     let repeat = [2, 1, 0].map(|n| format!("shop::repeat<{n}, shop::Job>(shop::Job const&)"));
-    let truth = Truth::main().then(["shop::Till::total(double)"]).then(repeat.iter().map(String::as_str));
+    let truth =
+        Truth::main().then(["shop::Till::total(double)"]).then(repeat.iter().map(String::as_str));
     recording.assert_exact(&truth.then(["shop::Job::operator()() const", "burn(double)"]), 1.5);
 }
 

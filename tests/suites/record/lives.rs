@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use rootward_tests::{CommandExt, Record, Recording, Truth, Workload, rootward_path};
+use rootward_tests::{CommandExt, Record, Recording, Truth, Workload, in_guest, rootward_path};
 
 use crate::{assert_never_wrong, deep};
 
@@ -85,7 +85,9 @@ fn pids_are_given_as_the_agent_sees_them() {
     let mut unshare = Command::new("unshare");
     unshare.args(["--pid", "--fork", "--mount-proc"]).arg(rootward_path());
     let deeper = ["--pid", "--fork", program.to_str().unwrap(), "7", "1"];
-    let recording = Record::through(unshare, 97).command("unshare", &deeper).run();
+    let recording = Record::through(unshare, if in_guest() { 97 } else { 997 })
+        .command("unshare", &deeper)
+        .run();
     recording.assert_exact(&deep(7), 1.0);
     // It is 1 in its own namespace, and one of the first few in the agent's.
     let pid: u32 = labels(&recording, "pid", "descend")[0].parse().unwrap();
