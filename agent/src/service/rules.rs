@@ -29,12 +29,15 @@ struct Patterns {
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]
-#[serde(from = "String")]
+#[serde(try_from = "String")]
 struct Pattern(WildMatch);
 
-impl From<String> for Pattern {
-    fn from(text: String) -> Self {
-        Self(WildMatch::new(&text))
+impl TryFrom<String> for Pattern {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let pattern = (!text.is_empty()).then(|| Self(WildMatch::new(&text)));
+        pattern.ok_or("an empty pattern would match no process")
     }
 }
 

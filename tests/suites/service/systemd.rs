@@ -56,7 +56,9 @@ fn unprivileged(deployment: &Deployment, capabilities: &[&str]) -> Command {
     setpriv.args(["reuid", "regid"].map(|id| format!("--{id}={AGENT_USER}")));
     setpriv.args(["inh", "ambient"].map(|set| format!("--{set}-caps=-all{}", list.to_lowercase())));
     setpriv.args(["--clear-groups", "--no-new-privs"]).arg(rootward_path());
-    deployment.aim(setpriv)
+    let mut agent = deployment.aim(setpriv);
+    agent.env("HOME", deployment.state());
+    agent
 }
 
 #[test]

@@ -4,6 +4,16 @@ use anyhow::{Result, anyhow};
 use regex::Regex;
 use serde::de::DeserializeOwned;
 
+/// What serde and bytesize say that they expect, and the same in an operator's words.
+const EXPECTATIONS: [(&str, &str); 6] = [
+    ("expected i64", "expected a whole number without quotes"),
+    ("expected a duration", "expected a time in quotes, such as \"3d\""),
+    ("expected parsable string", "expected a size such as \"1.5 GiB\""),
+    ("expected integer overflow", "expected a size such as \"1.5 GiB\""),
+    ("map, expected a sequence", "a single table, expected its name in [[double brackets]]"),
+    ("expected a sequence", "expected a list in [brackets]"),
+];
+
 /// An error names the line and the key. It quotes neither the line nor a misplaced string, since
 /// either could hold a password, and the error goes to the log.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
@@ -16,7 +26,8 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
             .or_else(|| first_capture(r"^\s*([\w.-]+)\s*=", content));
         let key = key.map(|key| format!(", key `{key}`")).unwrap_or_default();
         let problem = regex(r#"string "(\\.|[^"\\])*""#).replace_all(error.message(), "a string");
-        anyhow!("line {line}{key}: {problem}")
+        let reword = |text: String, (theirs, ours)| text.replace::<&str>(theirs, ours);
+        anyhow!("line {line}{key}: {}", EXPECTATIONS.into_iter().fold(problem.into(), reword))
     })
 }
 

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 pub use self::values::{Count, Interval, Listen};
-use self::values::{Events, Folder};
+use self::values::{Events, Folder, LabelKey};
 use super::history::Retention;
 use super::http::Access;
 use super::rules::Rule;
@@ -43,7 +43,7 @@ struct File {
     debuginfod_urls: Option<Vec<symbolize::Server>>,
     allow_unsafe_kernel: bool,
     push_labels: Option<Vec<PushedLabel>>,
-    labels: BTreeMap<LabelName, LabelValue>,
+    labels: BTreeMap<LabelKey, LabelValue>,
     push: Vec<Spanned<Destination>>,
     keep: Vec<Rule>,
     drop: Vec<Rule>,
@@ -106,9 +106,10 @@ impl Sources {
     }
 
     fn apply_to(&self, text: &str) -> Result<Config> {
-        let mut file: File = file::parse(text)?;
+        let file: File = file::parse(text)?;
         let clients = self.clients(&file.push, text)?;
-        file.labels.extend(self.labels.clone());
+        let labels = file.labels.into_iter().map(|(key, value)| (key.0, value));
+        let labels = labels.chain(self.labels.clone()).collect();
         let push_labels = self.push_labels.as_deref().or(file.push_labels.as_deref());
         let http = Http {
             listen: self.listen.unwrap_or(file.http.listen),
@@ -137,7 +138,7 @@ impl Sources {
             symbols,
             interval: self.interval.or(file.interval).map_or(INTERVAL, |interval| interval.0),
             state_dir,
-            labeling: Labeling::new(file.labels, push_labels)?.with_host(),
+            labeling: Labeling::new(labels, push_labels)?.with_host(),
             clients,
             keep: file.keep,
             drop: file.drop,
@@ -186,10 +187,26 @@ mod tests {
             ),
             ("\nevents = []", "line 2, key `events`: expected some of"),
             ("state_dir = ''", "line 1, key `state_dir`: expected the path of a folder"),
+            ("[labels]\ncgroup = '/secret'", "line 2, key `labels`: `cgroup` is a setting"),
+            ("[[drop]]\npod_uid = ''", "line 2, key `drop.pod_uid`: an empty pattern"),
             ("[[drop]]", "line 1, key `drop`: a rule needs"),
         ] {
             let refusal = refusal(text);
             assert!(refusal.starts_with(start) && !refusal.contains("secret"), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_value_of_the_wrong_form_is_told_the_right_one() {
+        for (text, form) in [
+            ("frequency = '19'", "without quotes"),
+            ("events = 'cpu'", "a list in [brackets]"),
+            ("[push]", "[[double brackets]]"),
+            ("history.max_age = 3", "such as \"3d\""),
+            ("history.max_size = '1,5 GB'", "a size such as"),
+            ("spool.max_size = -1", "a size such as"),
+        ] {
+            assert!(refusal(text).contains(form), "{}", refusal(text));
         }
     }
 

@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use crate::limits::service::INTERVAL;
 use crate::pipeline::Event;
+use crate::ship::LabelName;
 
 /// The length of a window.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
@@ -100,6 +101,22 @@ impl TryFrom<String> for Folder {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         (!text.is_empty()).then(|| Self(text.into())).ok_or("expected the path of a folder")
+    }
+}
+
+/// A key of `[labels]`. Every other table refuses a setting that was added below it by mistake.
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(try_from = "String")]
+pub struct LabelKey(pub LabelName);
+
+impl TryFrom<String> for LabelKey {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        if ["interval", "cgroup", "state_dir"].contains(&name.as_str()) {
+            return Err(format!("`{name}` is a setting, and must stand above the first table"));
+        }
+        Ok(Self(name.try_into()?))
     }
 }
 
