@@ -34,6 +34,17 @@ impl Made {
         Self::new(&text, "gcc -nostdlib -static -xassembler source -o app")
     }
 
+    /// A tiny program with Go's tables, with these changes to its source.
+    pub fn like_go(changes: &[(&str, &str)]) -> Self {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fuzz/pclntab.S");
+        let source =
+            changes.iter().fold(fs::read_to_string(path).unwrap(), |source, (old, new)| {
+                assert!(source.contains(old), "{old}");
+                source.replacen(old, new, 1)
+            });
+        Self::new(&source, "gcc -nostdlib -static -xassembler-with-cpp source -o app")
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }

@@ -90,11 +90,7 @@ fn mini_debug_info_is_inflated_only_up_to_the_limit() {
 
 /// The names at the inlined call of a tiny Go program, once `old` in its source has become `new`.
 fn go_names(old: &str, new: &str) -> Vec<String> {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fuzz/pclntab.S");
-    let source = std::fs::read_to_string(path).unwrap();
-    assert!(source.contains(old));
-    let script = "gcc -nostdlib -static -xassembler-with-cpp source -o app";
-    let made = Made::new(&source.replacen(old, new, 1), script);
+    let made = Made::like_go(&[(old, new)]);
     let frames =
         GoTable::of(&made.open()).unwrap().frames_at(ElfAddress(made.address_of("second") + 4));
     frames.into_iter().map(|frame| frame.function).collect()

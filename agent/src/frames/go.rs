@@ -11,6 +11,8 @@ enum Role {
     Ordinary,
     Root,
     SwitchesStack,
+    /// As before Go 1.21. `rbp` is still its caller's, so that one frame cannot be found.
+    SwitchesStackWithoutFrame,
 }
 
 fn role(table: &GoTable, function: &GoFunction) -> Role {
@@ -22,6 +24,11 @@ fn role(table: &GoTable, function: &GoFunction) -> Role {
         "runtime.sigtramp" => Role::Ordinary,
         // These leave the goroutine for good: it may already be running on another thread.
         "runtime.mcall" | "runtime.morestack" | "runtime.clone" | "gogo" => Role::Root,
+        "runtime.asmcgocall" | "runtime.systemstack"
+            if table.frame_sizes(function).all(|(_, size)| size == 0) =>
+        {
+            Role::SwitchesStackWithoutFrame
+        }
         _ if function.is_top_frame => Role::Root,
         _ => Role::SwitchesStack,
     }
@@ -45,6 +52,7 @@ pub fn describe(
             let row = row.with(register::BX, Recovery::Undefined);
             let description = match role {
                 Role::Root => Description::Root,
+                Role::SwitchesStackWithoutFrame => Description::StackSwitch,
                 _ if size <= 0 => Description::Row(row),
                 Role::SwitchesStack => Description::StackSwitch,
                 Role::Ordinary => Description::Row(row.with(register::BP, Recovery::AtCfa(-16))),

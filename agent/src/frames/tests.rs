@@ -1,4 +1,4 @@
-//! Unwind information that goes past a limit.
+//! Unwind information that is unusual, or goes past a limit.
 
 use std::time::Instant;
 
@@ -63,6 +63,21 @@ fn where_entries_overlap_the_kernel_gets_the_rule_that_we_would_use() {
     assert_ne!(index.describe(ElfAddress(f), true), index.describe(ElfAddress(f + 2), true));
     let apart = [index.rules(f..f + 2), index.rules(f + 2..f + 4)].concat();
     assert_eq!(index.rules(f..f + 4), apart);
+}
+
+#[test]
+fn gos_stack_switch_is_left_by_frame_pointer_with_or_without_a_frame() {
+    let describe = |sizes| {
+        let made = Made::like_go(&[
+            ("main.second", "runtime.systemstack"),
+            ("second_name, 0, 0", "second_name, 2, 0"),
+            ("2, 4, 48, 5, 47, 1, 0", sizes),
+        ]);
+        [0, 4].map(|at| index(&made).describe(ElfAddress(made.address_of("second") + at), true))
+    };
+    let framed = describe("2, 4, 48, 6, 0");
+    assert!(matches!(framed, [Description::Row(_), Description::StackSwitch]), "{framed:?}");
+    assert_eq!(describe("2, 10, 0"), [Description::StackSwitch, Description::StackSwitch]);
 }
 
 #[test]
