@@ -5,7 +5,10 @@
 
 #define MAX_THREADS 16
 
-NOINLINE void leaf(void) { KEEP_FRAME(); }
+static inline void inlined(void) { __asm__ volatile("nop"); }
+
+/* Its first instruction is another function's. */
+NOINLINE void leaf(void) { inlined(); }
 NOINLINE void jumps_to_leaf(void) { KEEP_FRAME(); leaf(); }
 NOINLINE void twice(void) { leaf(); leaf(); KEEP_FRAME(); }
 

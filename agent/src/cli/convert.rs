@@ -74,6 +74,7 @@ fn read_xray_log(args: &Args) -> Result<Profile> {
                 &sources,
                 &|_, _| {},
             );
+            xray::keep_outermost_frames(&mut profile);
         }
         None => eprintln!("Functions are shown by number; --binary PROGRAM gives them names."),
     }

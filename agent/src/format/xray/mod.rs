@@ -17,7 +17,9 @@ pub use self::log::is_log;
 pub use self::sleds::Program;
 use crate::profile::contract::label::{PID, TID};
 use crate::profile::contract::sample_type::{CALLS, WALL};
-use crate::profile::{Function, Line, Location, LocationId, Mapping, MappingId, Profile, Sample};
+use crate::profile::{
+    Function, Id, Line, Location, LocationId, Mapping, MappingId, Profile, Sample,
+};
 
 /// A function id's top byte numbers the shared library that holds it. The program is 0.
 const LIBRARY_SHIFT: u32 = 24;
@@ -72,6 +74,18 @@ pub fn read(input: impl Read, program: Option<&Program>) -> Result<(Profile, Odd
         samples.push(sample);
     }
     Ok((profile, oddities))
+}
+
+/// To be called once the locations have names. Each stands for a whole function, though the code at
+/// its address may have been inlined from another.
+pub fn keep_outermost_frames(profile: &mut Profile) {
+    for id in (0..profile.locations.len()).map(LocationId::at) {
+        if let Some(&Line { function, line, .. }) = profile.lines_of(id).last() {
+            let start = profile.functions[function].start_line;
+            let whole = Line { function, line: if start > 0 { start } else { line }, column: 0 };
+            profile.locations[id].lines = profile.lines.intern(&[whole]);
+        }
+    }
 }
 
 fn add_mapping(profile: &mut Profile, program: &Program) -> MappingId {
