@@ -17,7 +17,20 @@ const ROUNDS: usize = 3;
 const WINDOWS: u64 = 3;
 const MIB: f64 = (1 << 20) as f64;
 
-/// Debian's `ceph-mon`, unpacked with its debug package.
+/// Our tools, and the libraries that `ceph-osd` needs.
+const PACKAGES: [&str; 9] = [
+    "binutils",
+    "llvm-22",
+    "time",
+    "libaio1",
+    "libboost-program-options1.74.0",
+    "libfuse2",
+    "libleveldb1d",
+    "libpmem1",
+    "librados2",
+];
+
+/// Debian's `ceph-osd`, unpacked with its debug package.
 struct Large {
     program: PathBuf,
     debug_dir: PathBuf,
@@ -27,8 +40,7 @@ struct Large {
 
 pub fn run(rootward: &Path) -> Result<String> {
     ensure!(workspace::is_root(), "this samples processes: run it as root");
-    let libraries = ["libboost-program-options1.74.0", "libleveldb1d", "librados2"];
-    setup::debian_packages(&[&libraries[..], &["binutils", "llvm-22"]].concat())?;
+    setup::debian_packages(&PACKAGES)?;
     let large = Large::fetch()?;
 
     let inflated = scratch();
@@ -51,7 +63,7 @@ pub fn run(rootward: &Path) -> Result<String> {
     ];
     Ok(format!(
         "## Names\n\n\
-         {ADDRESSES} random addresses of Debian's `ceph-mon`, which has {:.0} MB of DWARF. CPU time and\n\
+         {ADDRESSES} random addresses of Debian's `ceph-osd`, which has {:.0} MB of DWARF. CPU time and\n\
          peak memory, medians of {ROUNDS} runs. An address differs if any frame's function, file or line does.\n\n\
          {}\n{}\n\n{}",
         dwarf_bytes(&plain)? as f64 / 1e6,
@@ -63,15 +75,15 @@ pub fn run(rootward: &Path) -> Result<String> {
 
 impl Large {
     fn fetch() -> Result<Self> {
-        let root = setup::cached("ceph-mon", |folder| {
-            ["ceph-mon", "ceph-mon-dbg"]
+        let root = setup::cached("ceph-osd", |folder| {
+            ["ceph-osd", "ceph-osd-dbg"]
                 .iter()
                 .try_for_each(|name| setup::unpack_debian_package(name, folder))
         })?;
-        let (program, shell) = (root.join("usr/bin/ceph-mon"), workspace::shell()?);
+        let (program, shell) = (root.join("usr/bin/ceph-osd"), workspace::shell()?);
         let notes = cmd!(shell, "readelf --notes {program}").read()?;
         let id = notes.lines().find_map(|line| line.trim().strip_prefix("Build ID: "));
-        let (folder, name) = id.context("ceph-mon has no build id")?.split_at(2);
+        let (folder, name) = id.context("ceph-osd has no build id")?.split_at(2);
         let debug_file = format!(".build-id/{folder}/{name}.debug").into();
         Ok(Self { program, debug_dir: root.join("usr/lib/debug"), debug_file })
     }
@@ -80,11 +92,8 @@ impl Large {
         let addresses =
             Addresses::pick(&self.program, &debug_dir.join(&self.debug_file), ADDRESSES);
         let mut ours = Command::new(rootward);
-        ours.args(addresses.arguments())
-            .arg("--debug-dir")
-            .arg(debug_dir)
-            .env_remove("DEBUGINFOD_URLS");
-        let round = |_| Ok([measure(&mut ours)?, measure(&mut addresses.llvm_symbolizer())?]);
+        ours.args(addresses.arguments()).arg("--debug-dir").arg(debug_dir);
+        let round = |_| Ok([measure_alone(&ours)?, measure_alone(&addresses.llvm_symbolizer())?]);
         let rounds: Vec<[Cost; 2]> = (0..ROUNDS).map(round).collect::<Result<_>>()?;
         let [time, memory] = [|cost: Cost| cost.cpu_seconds, |cost: Cost| cost.peak_mib]
             .map(|of| [0, 1].map(|tool| median(rounds.iter().map(|round| of(round[tool])))));
@@ -108,15 +117,15 @@ impl Large {
         let agent = Agent::start(&mut deployment.aim(Command::new(rootward)));
         let folder = scratch();
         let make_store = format!(
-            "while {} --no-config-file --mkfs --id a --mon-data store --auth-cluster-required none \
-             --auth-service-required none --mon-host 127.0.0.1 --log-file '' --run-dir . \
+            "while mkdir store && {} --no-config-file --no-mon-config --mkfs --id 0 --osd-data store \
+             --osd-objectstore memstore --log-file '' --run-dir . \
              --fsid 0b1c2d3e-4f50-6172-8394-a5b6c7d8e9f0; do rm -r store; done",
             self.program.display()
         );
         let mut load = deployment.cgroup.command("unshare");
         let load = load.current_dir(folder.path()).args(["--net", "sh", "-c", &make_store]).start();
         while agent.metrics().get("rootward_windows_total") <= WINDOWS {
-            ensure!(load.status().is_none(), "ceph-mon failed: {}", load.stderr());
+            ensure!(load.status().is_none(), "ceph-osd failed: {}", load.stderr());
             thread::sleep(std::time::Duration::from_secs(1));
         }
         let (metrics, status) =
@@ -127,8 +136,8 @@ impl Large {
         let frames =
             deployment.history().flat_map(|window| window.samples).flat_map(|sample| sample.frames);
         let inlined =
-            frames.filter(|frame| frame.inlined && frame.binary.ends_with("ceph-mon")).count();
-        ensure!(inlined > 0, "the agent's windows have no inlined frame of ceph-mon");
+            frames.filter(|frame| frame.inlined && frame.binary.ends_with("ceph-osd")).count();
+        ensure!(inlined > 0, "the agent's windows have no inlined frame of ceph-osd");
         Ok(format!(
             "Profiling that program with its compressed debug file, the agent peaked at {:.0} MiB with its\n\
              maps (the unit allows 1 GiB), and lost {} of {} windows.",
@@ -137,6 +146,14 @@ impl Large {
             metrics.get("rootward_windows_total"),
         ))
     }
+}
+
+/// The kernel starts a child's peak memory at its parent's, so a small parent takes it.
+fn measure_alone(command: &Command) -> Result<Cost> {
+    let (peak, mut timed) = (tempfile::NamedTempFile::new()?, Command::new("/usr/bin/time"));
+    timed.args(["--format=%M", "--output"]).arg(peak.path()).env_remove("DEBUGINFOD_URLS");
+    let cost = measure(timed.arg(command.get_program()).args(command.get_args()))?;
+    Ok(Cost { peak_mib: fs::read_to_string(peak)?.trim().parse::<f64>()? / 1024.0, ..cost })
 }
 
 fn dwarf_bytes(file: &Path) -> Result<u64> {
