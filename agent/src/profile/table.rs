@@ -1,6 +1,6 @@
 //! Flat tables that hold each value once and name it by a 32-bit id.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::marker::PhantomData;
 use std::ops::Index;
 
@@ -16,9 +16,19 @@ pub trait Id: Copy {
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident),*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, bytemuck::Pod, bytemuck::Zeroable)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
         #[repr(transparent)]
         pub struct $name(pub u32);
+
+        impl Hash for $name {
+            fn hash<H: Hasher>(&self, state: &mut H) {
+                self.0.hash(state);
+            }
+            /// A stack is hashed as one run of bytes, and not frame by frame.
+            fn hash_slice<H: Hasher>(ids: &[Self], state: &mut H) {
+                state.write(bytemuck::cast_slice(ids));
+            }
+        }
 
         impl Id for $name {
             fn at(index: usize) -> Self {

@@ -51,7 +51,11 @@ impl<'a> Value<'a> {
             return Ok(false);
         }
         out.resize(start + count, 0);
-        unpack(packed, &mut out[start..]).map(|()| true)
+        let mut varints = Fields::of(packed);
+        for number in &mut out[start..] {
+            *number = varints.varint()?;
+        }
+        Ok(true)
     }
 }
 
@@ -63,24 +67,6 @@ fn count_varints(packed: &[u8]) -> usize {
         (ones.wrapping_mul(0x0101_0101_0101_0101) >> 56) as usize
     };
     words.iter().map(ends).sum::<usize>() + tail.iter().filter(|&&byte| byte < 0x80).count()
-}
-
-/// Ids of one, two and three bytes come in no order that a CPU can predict, so this has no branch
-/// on where a varint ends.
-fn unpack(packed: &[u8], out: &mut [u64]) -> Result<()> {
-    let (mut at, mut value, mut shift) = (0, 0, 0);
-    for &byte in packed {
-        if shift > 63 {
-            return Err(Malformed::LongVarint);
-        }
-        value |= u64::from(byte & 0x7f) << shift;
-        out[at] = value;
-        let goes_on = i64::from(byte as i8 >> 7);
-        at += (goes_on + 1) as usize;
-        value &= goes_on as u64;
-        shift = (shift + 7) & goes_on as u32;
-    }
-    Ok(())
 }
 
 /// The fields of one message.
