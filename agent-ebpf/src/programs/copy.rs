@@ -31,6 +31,9 @@ const MAX_RECORD_BYTES: u64 = MAX_HEAD_BYTES + MAX_COPIED_PAGES * PAGE_COPY_BYTE
 pub struct Budget {
     spent_until: u64,
     record_bytes: u64,
+    /// Kept here so that the verifier knows nothing of it. Linux 6.1 would follow branches that its
+    /// bounds rule out.
+    written_bytes: u64,
 }
 
 impl Budget {
@@ -86,11 +89,14 @@ impl Scratch {
         if record.is_null() {
             return false;
         }
-        let head_bytes = self.head_bytes().min(size.min(MAX_HEAD_BYTES));
+        // One comparison: with two in a row, Linux 6.1 follows a branch that cannot be taken.
+        let head_bytes = self.head_bytes().min(fresh(&size.min(MAX_HEAD_BYTES)));
         // SAFETY: the length fits both the record and the scratch space.
         unsafe { bpf_probe_read_kernel(record, head_bytes as u32, self.head()) };
+        self.budget.written_bytes = head_bytes;
         for page in 0..MAX_COPIED_PAGES {
-            let offset = self.head_bytes() + page * PAGE_COPY_BYTES;
+            let offset = fresh(&self.budget.written_bytes);
+            self.budget.written_bytes = offset.wrapping_add(PAGE_COPY_BYTES);
             if page >= fresh(&self.header.copied_pages).into() || offset > size - PAGE_COPY_BYTES {
                 break;
             }
