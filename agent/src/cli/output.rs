@@ -1,6 +1,5 @@
 //! `-o FILE`, for every subcommand that writes a profile. The extension picks the format.
 
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -8,6 +7,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::atomic_file::AtomicFile;
 use crate::format::{folded, pprof};
+use crate::pipeline::Caller;
 use crate::profile::Profile;
 use crate::profile::contract::sample_type::{CPU, SAMPLES};
 use crate::report::{SourceMap, page, svg};
@@ -34,11 +34,20 @@ impl OutputArgs {
     pub fn create(&self, default: Option<&str>) -> Result<Vec<Output>> {
         let default = default.filter(|_| self.paths.is_empty()).map(Path::new);
         let create = |path: &Path| {
-            let (format, file) = (Format::of(path)?, AtomicFile::create(path)?);
+            let (format, file) = (Format::of(path)?, create_for_caller(path)?);
             Ok(Output { path: path.to_owned(), format, file, args: self.clone() })
         };
         self.paths.iter().map(PathBuf::as_path).chain(default).map(create).collect()
     }
+}
+
+/// Under sudo, the file belongs to the user who called it.
+pub fn create_for_caller(path: &Path) -> Result<AtomicFile> {
+    let file = AtomicFile::create(path)?;
+    if let Some(caller) = Caller::behind_sudo() {
+        caller.give(file.file()).context("cannot give the output to the user who called sudo")?;
+    }
+    Ok(file)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,10 +95,6 @@ impl Output {
 
     pub fn format(&self) -> Format {
         self.format
-    }
-
-    pub fn file(&self) -> &File {
-        self.file.file()
     }
 
     pub fn write(self, profile: &Profile) -> Result<()> {

@@ -8,19 +8,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use rustix::process::{Pid, Signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::output::{Output, OutputArgs};
+use super::output::{OutputArgs, create_for_caller};
 use super::push::{LabelArgs, PushArgs, or_usage_error};
 use super::summary;
 use super::symbolize::SymbolArgs;
 use super::target::TargetArgs;
-use crate::atomic_file::AtomicFile;
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
-use crate::pipeline::{Caller, Event, Options, Pipeline, Target, Tuning};
+use crate::pipeline::{Event, Options, Pipeline, Target, Tuning};
 use crate::profile::Profile;
 use crate::profile::ops::COMMAND_RUN;
 use crate::report::printable;
@@ -119,13 +118,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (clients, labeling) =
         (or_usage_error(args.push.clients()), or_usage_error(args.labels.labeling()));
     let outputs = args.output.create(Some(DEFAULT_OUTPUT))?;
-    let books_file = args.summary_json.as_deref().map(AtomicFile::create).transpose()?;
-    if let Some(caller) = Caller::behind_sudo() {
-        for file in outputs.iter().map(Output::file).chain(books_file.iter().map(AtomicFile::file))
-        {
-            caller.give(file).context("cannot give the output to the user who called sudo")?;
-        }
-    }
+    let books_file = args.summary_json.as_deref().map(create_for_caller).transpose()?;
     let is_interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::flag::register(signal, is_interrupted.clone())?;
