@@ -34,7 +34,9 @@ impl FromStr for SourceMap {
         let (from, to) =
             text.split_once('=').ok_or("expected FROM=TO, such as /build/app=/home/me/app")?;
         // Shells expand `~` only at the start of a word.
-        let in_home = || Some(std::env::home_dir()?.join(Path::new(to).strip_prefix("~").ok()?));
+        let in_home = || {
+            Some(Path::new(&std::env::var_os("HOME")?).join(Path::new(to).strip_prefix("~").ok()?))
+        };
         Ok(Self { from: from.into(), to: in_home().unwrap_or_else(|| to.into()) })
     }
 }

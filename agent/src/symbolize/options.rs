@@ -25,7 +25,8 @@ impl Options {
         let servers = parse_list(&env::var("DEBUGINFOD_URLS").unwrap_or_default());
         let given =
             env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-        let cache = given.or_else(|| Some(env::home_dir()?.join(".cache")));
+        // `home_dir` would ask the name service, whose modules crash a static binary.
+        let cache = given.or_else(|| Some(PathBuf::from(env::var_os("HOME")?).join(".cache")));
         let download_dir = cache.unwrap_or("/var/cache".into()).join("rootward/debuginfod");
         Self { debug_dirs, servers, download_dir, patience, is_service: false }
     }

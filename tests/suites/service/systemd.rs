@@ -57,7 +57,7 @@ fn unprivileged(deployment: &Deployment, capabilities: &[&str]) -> Command {
     setpriv.args(["inh", "ambient"].map(|set| format!("--{set}-caps=-all{}", list.to_lowercase())));
     setpriv.args(["--clear-groups", "--no-new-privs"]).arg(rootward_path());
     let mut agent = deployment.aim(setpriv);
-    agent.env("HOME", deployment.state());
+    agent.env_remove("HOME");
     agent
 }
 
