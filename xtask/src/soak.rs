@@ -48,7 +48,7 @@ pub fn run(args: Args) -> Result<()> {
 
     let sink = Sink::start()?;
     let deployment = Deployment::new(&format!(
-        "frequency = 199\ninterval = '1s'\nevents = ['cpu', 'wait', 'sched']\n\
+        "frequency = 199\ninterval = '1s'\n\
          push = [{{ kind = 'otlp-http', url = '{}' }}]",
         sink.url
     ));
