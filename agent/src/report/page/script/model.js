@@ -38,6 +38,12 @@ function expandStacks({ stacks, sites: { locationEnds } }) {
   const bounds = [0];
   // How many frames the stack in hand has, up to each of its locations.
   const depths = [0];
+  // For the root and for each location, the callees met so far; and the lists along the stack in hand.
+  const callees = Array.from(
+    { length: locationEnds.length + 1 },
+    () => /** @type {number[]} */ ([]),
+  );
+  const lists = [callees[0]];
   let sites = new Uint32Array(1024);
   let end = 0;
   /** @param {number} count */
@@ -54,11 +60,15 @@ function expandStacks({ stacks, sites: { locationEnds } }) {
     sites.copyWithin(start, previous, previous + depths[level]);
     end += depths[level];
     for (let count = stacks[at++]; count > 0; count--) {
-      const location = stacks[at++];
+      const known = lists[level];
+      const number = stacks[at++];
+      const location = number < known.length ? known[number] : number - known.length;
+      if (number >= known.length) known.push(location);
       const first = location === 0 ? 0 : locationEnds[location - 1];
       reserve(locationEnds[location] - first);
       for (let site = first; site < locationEnds[location]; site++) sites[end++] = site;
       depths[++level] = end - start;
+      lists[level] = callees[location + 1];
     }
     bounds.push(end);
     previous = start;
