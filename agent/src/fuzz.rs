@@ -80,7 +80,8 @@ fn perf_map(input: &[u8]) -> bool {
         fs::write(folder.path().join("tmp/perf-1.map"), input)?;
         Root::at(folder.path())
     });
-    let sources = [Source::PerfMap { root: root.expect("the map is written").into(), pid: 1 }];
+    let sources =
+        [Source::PerfMap { root: root.expect("the map is written").into(), pid: 1, user: None }];
     let mut profile = Profile::default();
     let mapping = Some(profile.mappings.push(Mapping::default()));
     for address in [0, 1, 0x1000, 0x1010, 0x101f, 1 << 47, u64::MAX] {

@@ -7,7 +7,7 @@ use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
 use crate::binary::Root;
-use crate::process::{Code, Mapping, Mappings, Process, innermost_pid};
+use crate::process::{Code, Mapping, Mappings, Process, innermost_pid_and_user};
 use crate::profile::{Id, LocationId};
 use crate::symbolize::Source;
 use crate::unwind::Step;
@@ -101,10 +101,10 @@ impl Places {
         let index = entry.index() as u32;
         let source = || match code {
             Code::Elf(binary) => Source::Binary(binary.clone()),
-            Code::Generated => Source::PerfMap {
-                root: space.root.clone(),
-                pid: innermost_pid(owner).unwrap_or(owner),
-            },
+            Code::Generated => {
+                let (pid, user) = innermost_pid_and_user(owner).unzip();
+                Source::PerfMap { root: space.root.clone(), pid: pid.unwrap_or(owner), user }
+            }
             Code::Unreadable => Source::Missing,
         };
         let known = &mut entry

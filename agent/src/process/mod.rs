@@ -9,5 +9,5 @@ mod table;
 pub use container::Placement;
 pub use mappings::{Mapping, Mappings};
 pub use modules::{Code, MappedFile, Module};
-pub use proc::{descendants, innermost_pid, live_threads, members_of_cgroup};
+pub use proc::{descendants, innermost_pid_and_user, live_threads, members_of_cgroup};
 pub use table::{Change, Process, ProcessInfo, Processes};

@@ -48,9 +48,9 @@ pub fn placement(pid: u32) -> Option<Placement> {
 }
 
 /// The pid by which the process knows itself.
-pub fn innermost_pid(pid: u32) -> Option<u32> {
+pub fn innermost_pid_and_user(pid: u32) -> Option<(u32, u32)> {
     let status = procfs::process::Process::new(pid as i32).ok()?.status().ok()?;
-    Some(*status.nspid?.last()? as u32)
+    Some((*status.nspid?.last()? as u32, status.fuid))
 }
 
 pub fn has_exited(pid: u32) -> bool {

@@ -1,6 +1,7 @@
 //! Names of generated code, from the `/tmp/perf-PID.map` that a JIT compiler appends to.
 
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
 use super::answers::{Answers, Detail, Spelling};
@@ -11,11 +12,16 @@ const MIN_NAME_BYTES: usize = 64;
 
 /// The file is read afresh each time, since later lines give addresses to other code. Names are
 /// cut short where they could otherwise take more than `room` bytes together.
-pub fn find(root: &Root, pid: u32, addresses: &[u64], room: usize) -> Answers {
+pub fn find(root: &Root, pid: u32, user: Option<u32>, addresses: &[u64], room: usize) -> Answers {
     let mut answers = Answers::default();
     let open = || {
         let mut file = root.open_in_shared_folder(format!("/tmp/perf-{pid}.map").as_ref())?;
-        let start = file.metadata()?.len().saturating_sub(MAX_PERF_MAP_BYTES);
+        let status = file.metadata()?;
+        // Anyone can make the file before the process does.
+        if user.is_some_and(|user| ![0, user].contains(&status.uid())) {
+            return Err(std::io::ErrorKind::PermissionDenied.into());
+        }
+        let start = status.len().saturating_sub(MAX_PERF_MAP_BYTES);
         file.seek(SeekFrom::Start(start))?;
         let mut map = BufReader::with_capacity(64 << 10, file.take(MAX_PERF_MAP_BYTES));
         if start > 0 {
@@ -97,7 +103,7 @@ mod tests {
         let map = std::fs::File::create(folder.path().join("tmp/perf-1.map")).unwrap();
         map.write_all_at(b"1000 1 early\n", 0).unwrap();
         map.write_all_at(format!("\n2000 1 {}\n", "x".repeat(4000)).as_bytes(), 1 << 40).unwrap();
-        let answers = find(&Root::at(folder.path()).unwrap(), 1, &[0x1000, 0x2000], 200);
+        let answers = find(&Root::at(folder.path()).unwrap(), 1, None, &[0x1000, 0x2000], 200);
         assert_eq!(answers.lacking(&[0x1000, 0x2000]), [0x1000]);
         assert!(answers.bytes() < 1000);
     }

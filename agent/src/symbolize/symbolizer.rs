@@ -38,6 +38,8 @@ pub enum Source {
     PerfMap {
         root: Arc<Root>,
         pid: u32,
+        /// Unknown if the process has gone.
+        user: Option<u32>,
     },
     Missing,
 }
@@ -118,13 +120,19 @@ impl Symbolizer {
         }
         for (source, batch) in sources.iter().zip(generated).filter(|(_, batch)| !batch.is_empty())
         {
-            let Source::PerfMap { root, pid } = source else { continue };
+            let Source::PerfMap { root, pid, user } = source else { continue };
             progress(done, all);
             let answers = if is_late() {
                 naming.count(PUT_OFF);
                 Answers::default()
             } else {
-                perf_map::find(root, *pid, &addresses_of(&batch), budget::for_symbols(self.budget))
+                perf_map::find(
+                    root,
+                    *pid,
+                    *user,
+                    &addresses_of(&batch),
+                    budget::for_symbols(self.budget),
+                )
             };
             for (address, id) in batch {
                 if scribe.copy(&answers, address, id).is_none() {

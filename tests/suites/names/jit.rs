@@ -46,6 +46,14 @@ fn a_symlink_leads_only_to_a_map_in_the_root_that_its_owner_owns() {
 }
 
 #[test]
+fn a_map_that_another_user_planted_is_not_read() {
+    let shipped = image(&Workload::new("jit.c"), "image/usr/lib/debug");
+    shipped.shell("cd image/tmp; echo 0 800000000000 planted > perf-1.map; chown 65534 perf-1.map");
+    record_script(record().env("NO_MAP", "1"), &shipped, &contained("image", ""))
+        .assert_exact(&Truth::main().then(["[jit]", "burn"]), SECONDS);
+}
+
+#[test]
 fn node() {
     let (folder, script) = (scratch(), repository().join("tests/workloads/fibonacci.js"));
     let flags = "--perf-basic-prof --interpreted-frames-native-stack";
