@@ -26,7 +26,6 @@ pub fn data(name: &str) -> PathBuf {
 
 /// The binary under test.
 pub fn rootward_path() -> PathBuf {
-    crate::guest::stop_if_preparing();
     let path =
         env::var_os(BINARY_VARIABLE).map_or_else(|| build_folder().join("rootward"), PathBuf::from);
     assert!(

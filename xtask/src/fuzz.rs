@@ -70,7 +70,7 @@ pub fn run(args: Args) -> Result<()> {
         command.env("ROOTWARD_FUZZ", name).args(CAPS).arg("-verbosity=0").arg(&corpus);
         command.arg(format!("-max_total_time={}", args.seconds));
         command.arg(format!("-artifact_prefix={}-", corpus.display()));
-        let cost = measure(&mut command).with_context(|| {
+        let cost = measure(&command).with_context(|| {
             format!("to replay a finding: ROOTWARD_FUZZ={name} {} FILE", fuzzer.display())
         })?;
         println!(

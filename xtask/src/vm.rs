@@ -67,6 +67,7 @@ fn image_of(selection: &[(&str, &[&str])]) -> Result<Image> {
     let workloads = shell.create_dir(target_dir().join("guest-workloads"))?;
     shell.set_var(WORKLOADS_VARIABLE, &workloads);
     shell.set_var("CARGO_MANIFEST_DIR", &package);
+    shell.set_var(BINARY_VARIABLE, "/bin/false");
 
     let mut runs = String::new();
     for &(suite, choice) in selection {

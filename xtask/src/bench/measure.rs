@@ -1,10 +1,13 @@
 //! What a program costs, and tables of it.
 
 use std::io::{self, Read as _, Seek as _};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+
+use crate::setup;
 
 /// The cost of a process and of the children that it waited for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,8 +18,9 @@ pub struct Cost {
 }
 
 /// Runs a command that must succeed, and discards its output.
-pub fn measure(command: &mut Command) -> Result<Cost> {
-    let mut errors = tempfile::tempfile()?;
+pub fn measure(command: &Command) -> Result<Cost> {
+    let (mut errors, peak) = (tempfile::tempfile()?, tempfile::NamedTempFile::new()?);
+    let mut command = under_time(command, peak.path())?;
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(errors.try_clone()?);
     let start = Instant::now();
     let pid = command.spawn().with_context(|| format!("cannot start {command:?}"))?.id();
@@ -34,7 +38,20 @@ pub fn measure(command: &mut Command) -> Result<Cost> {
     ensure!(status == 0, "{command:?} failed: {}", String::from_utf8_lossy(&printed));
     let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
     let cpu_seconds = seconds(usage.ru_utime) + seconds(usage.ru_stime);
-    Ok(Cost { wall_seconds, cpu_seconds, peak_mib: usage.ru_maxrss as f64 / 1024.0 })
+    let peak_mib = std::fs::read_to_string(peak)?.trim().parse::<f64>()? / 1024.0;
+    Ok(Cost { wall_seconds, cpu_seconds, peak_mib })
+}
+
+/// The kernel starts a child's peak memory at its parent's, so a small parent must take it.
+fn under_time(command: &Command, peak: &Path) -> Result<Command> {
+    const TIME: &str = "/usr/bin/time";
+    setup::program_or_package(TIME, "time")?;
+    let mut timed = Command::new(TIME);
+    timed.args(["--format=%M", "--output"]).arg(peak).env_remove("DEBUGINFOD_URLS");
+    timed.arg(command.get_program()).args(command.get_args());
+    timed.envs(command.get_envs().filter_map(|(key, value)| Some((key, value?))));
+    timed.current_dir(command.get_current_dir().unwrap_or(Path::new(".")));
+    Ok(timed)
 }
 
 /// The middle value. There must be one.

@@ -18,10 +18,9 @@ const WINDOWS: u64 = 3;
 const MIB: f64 = (1 << 20) as f64;
 
 /// Our tools, and the libraries that `ceph-osd` needs.
-const PACKAGES: [&str; 9] = [
+const PACKAGES: [&str; 8] = [
     "binutils",
     "llvm-22",
-    "time",
     "libaio1",
     "libboost-program-options1.74.0",
     "libfuse2",
@@ -93,7 +92,7 @@ impl Large {
             Addresses::pick(&self.program, &debug_dir.join(&self.debug_file), ADDRESSES);
         let mut ours = Command::new(rootward);
         ours.args(addresses.arguments()).arg("--debug-dir").arg(debug_dir);
-        let round = |_| Ok([measure_alone(&ours)?, measure_alone(&addresses.llvm_symbolizer())?]);
+        let round = |_| Ok([measure(&ours)?, measure(&addresses.llvm_symbolizer())?]);
         let rounds: Vec<[Cost; 2]> = (0..ROUNDS).map(round).collect::<Result<_>>()?;
         let [time, memory] = [|cost: Cost| cost.cpu_seconds, |cost: Cost| cost.peak_mib]
             .map(|of| [0, 1].map(|tool| median(rounds.iter().map(|round| of(round[tool])))));
@@ -146,14 +145,6 @@ impl Large {
             metrics.get("rootward_windows_total"),
         ))
     }
-}
-
-/// The kernel starts a child's peak memory at its parent's, so a small parent takes it.
-fn measure_alone(command: &Command) -> Result<Cost> {
-    let (peak, mut timed) = (tempfile::NamedTempFile::new()?, Command::new("/usr/bin/time"));
-    timed.args(["--format=%M", "--output"]).arg(peak.path()).env_remove("DEBUGINFOD_URLS");
-    let cost = measure(timed.arg(command.get_program()).args(command.get_args()))?;
-    Ok(Cost { peak_mib: fs::read_to_string(peak)?.trim().parse::<f64>()? / 1024.0, ..cost })
 }
 
 fn dwarf_bytes(file: &Path) -> Result<u64> {
