@@ -82,7 +82,9 @@ impl Collector {
         let mut collector =
             Self { options, clocks, records, ring_bytes, marks, changes, intake, tidied_at };
         // This starts the clock for threads that were blocked before we came.
-        collector.list_absent()?;
+        if !collector.list_absent()?.is_empty() && started.child.is_none() {
+            collector.intake.open_now();
+        }
         Ok((collector, started))
     }
 

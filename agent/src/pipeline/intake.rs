@@ -73,6 +73,11 @@ impl Intake {
         })
     }
 
+    /// Moves the first window's start, so that it holds no time in which waits went untimed.
+    pub fn open_now(&mut self) {
+        self.opened_at = sampler::now();
+    }
+
     pub fn walks_in_kernel(&self) -> bool {
         self.supply.is_some()
     }
