@@ -2,13 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::collections::hash_map::Entry;
 
 use anyhow::Result;
-use foldhash::HashMap;
 use serde::Serialize;
 
 use super::Options;
+use super::stacks::Stacks;
 use crate::limits::reports::{PAGE_CODE_BYTES, PAGE_LISTING_BYTES};
 use crate::profile::contract::KERNEL_MAPPING;
 use crate::profile::ops::{Frames, Keys, NameId, SourceLines};
@@ -31,9 +30,7 @@ pub struct Samples {
     brief_names: Vec<String>,
     kernel_names: Vec<NameId>,
     sites: Sites,
-    /// For each stack: how many locations it shares with the one before, how many follow, and those,
-    /// root first, as [`Callees`] numbers them.
-    stacks: Vec<u32>,
+    stacks: Stacks,
     label_sets: Vec<Vec<[String; 2]>>,
     sample_stacks: Vec<u32>,
     sample_labels: Vec<u32>,
@@ -80,7 +77,7 @@ pub fn of(profile: &Profile, options: &Options) -> Result<(Samples, Listings)> {
         let mut rows = listing.files.iter().flat_map(|excerpt| &excerpt.lines);
         !listing.code.is_empty() || rows.any(|row| !row.text.is_empty())
     };
-    let (stacks, places) = stacks(profile);
+    let (stacks, places) = Stacks::of(profile, &frames);
     let samples = Samples {
         title: text(&options.title),
         duration_nanos: profile.duration_nanos,
@@ -127,47 +124,6 @@ fn sites(profile: &Profile, [names, lines, instructions]: [&Keys; 3]) -> Sites {
         sites.location_ends.push(sites.names.len());
     }
     sites
-}
-
-/// The stacks, sorted so that neighbours share their callers, and each one's place among them.
-fn stacks(profile: &Profile) -> (Vec<u32>, Vec<u32>) {
-    let mut sorted: Vec<_> = profile.stacks.iter().collect();
-    sorted.sort_unstable_by(|a, b| a.1.iter().rev().cmp(b.1.iter().rev()));
-    let (mut numbers, mut places) = (Vec::new(), vec![0; sorted.len()]);
-    let mut previous: &[LocationId] = &[];
-    let mut callees =
-        Callees { places: HashMap::default(), counts: vec![0; profile.locations.len() + 1] };
-    for (place, (id, stack)) in (0..).zip(sorted) {
-        let pairs = stack.iter().rev().zip(previous.iter().rev());
-        let shared = pairs.take_while(|(ours, theirs)| ours == theirs).count();
-        numbers.extend([shared as u32, (stack.len() - shared) as u32]);
-        let unshared = (0..stack.len() - shared).rev();
-        numbers.extend(unshared.map(|at| callees.number(stack.get(at + 1), stack[at])));
-        (places[id.index()], previous) = (place, stack);
-    }
-    (numbers, places)
-}
-
-/// A call site has few callees, so their places in its list pack far smaller than their ids.
-struct Callees {
-    places: HashMap<(usize, LocationId), u32>,
-    /// For the root, and then for each location.
-    counts: Vec<u32>,
-}
-
-impl Callees {
-    /// The callee's place in its caller's list, or the list's length plus its id if it joins it now.
-    fn number(&mut self, caller: Option<&LocationId>, callee: LocationId) -> u32 {
-        let caller = caller.map_or(0, |caller| caller.index() + 1);
-        match self.places.entry((caller, callee)) {
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(new) => {
-                let place = *new.insert(self.counts[caller]);
-                self.counts[caller] += 1;
-                place + callee.0
-            }
-        }
-    }
 }
 
 /// Those that samples of any type have. The ones in which most were taken come first.

@@ -4,6 +4,7 @@
 //! puts it on the screen as text only.
 
 mod data;
+mod stacks;
 
 use std::io::Write;
 

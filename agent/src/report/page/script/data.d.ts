@@ -10,7 +10,7 @@ interface Samples {
   briefNames: string[];
   kernelNames: number[];
   sites: { locationEnds: number[]; names: number[]; lines: number[]; instructions: number[] };
-  stacks: number[];
+  stacks: { numbers: number[]; callees: number[]; calleeStarts: number[]; frameCount: number };
   labelSets: [string, string][][];
   sampleStacks: number[];
   sampleLabels: number[];

@@ -35,40 +35,22 @@ export class Profile {
 
 /** @param {Samples} data */
 function expandStacks({ stacks, sites: { locationEnds } }) {
+  const { numbers, callees, calleeStarts } = stacks;
+  const sites = new Uint32Array(stacks.frameCount);
   const bounds = [0];
-  // How many frames the stack in hand has, up to each of its locations.
+  // For the root and each location of the stack in hand: the frames up to it, and its first callee.
   const depths = [0];
-  // For the root and for each location, the callees met so far; and the lists along the stack in hand.
-  const callees = Array.from(
-    { length: locationEnds.length + 1 },
-    () => /** @type {number[]} */ ([]),
-  );
-  const lists = [callees[0]];
-  let sites = new Uint32Array(1024);
-  let end = 0;
-  /** @param {number} count */
-  const reserve = (count) => {
-    if (end + count <= sites.length) return;
-    const old = sites;
-    sites = new Uint32Array(2 * (end + count));
-    sites.set(old);
-  };
-  for (let at = 0, previous = 0; at < stacks.length; ) {
+  const firstCallees = [0];
+  for (let at = 0, previous = 0, end = 0; at < numbers.length; ) {
     const start = end;
-    let level = stacks[at++];
-    reserve(depths[level]);
-    sites.copyWithin(start, previous, previous + depths[level]);
-    end += depths[level];
-    for (let count = stacks[at++]; count > 0; count--) {
-      const known = lists[level];
-      const number = stacks[at++];
-      const location = number < known.length ? known[number] : number - known.length;
-      if (number >= known.length) known.push(location);
+    let level = numbers[at++];
+    for (let shared = depths[level]; shared > 0; shared--) sites[end++] = sites[previous++];
+    for (let count = numbers[at++]; count > 0; count--) {
+      const location = callees[firstCallees[level] + numbers[at++]];
       const first = location === 0 ? 0 : locationEnds[location - 1];
-      reserve(locationEnds[location] - first);
       for (let site = first; site < locationEnds[location]; site++) sites[end++] = site;
       depths[++level] = end - start;
-      lists[level] = callees[location + 1];
+      firstCallees[level] = calleeStarts[location + 1];
     }
     bounds.push(end);
     previous = start;
