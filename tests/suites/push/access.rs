@@ -55,6 +55,9 @@ fn check_names_what_is_wrong() {
     ] {
         assert!(rootward().args(["check", &flag]).fails(2).contains(advice), "{flag}");
     }
+    let two_logins = ["--push-header=Authorization=Bearer a"];
+    let said = check("parca", &url.replace("//", "//me:b@"), &two_logins).expect_code(2).stderr;
+    assert!(said.contains("give only one of"), "{said}");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use prost::Message as _;
 use rootward_tests::{CommandExt, Deployment, Profile, Workload};
 
 use crate::stand_in::Collector;
-use crate::{drain, pulse, table};
+use crate::{crowd, drain, pulse, table};
 
 type Folded = BTreeMap<String, i64>;
 
@@ -44,6 +44,7 @@ impl Run {
         deployment.cgroup.command(Workload::new("maze.c").build()).args(["2", "16"]).succeeds();
         deployment.cgroup.command(Workload::new("split.c").build()).arg("1").succeeds();
         deployment.cgroup.command(Workload::new("waits.c").build()).succeeds();
+        crowd(&deployment, 40);
         drain(&agent, load);
         assert_eq!(
             agent.metrics().get("rootward_push_windows_dropped_total"),
@@ -96,28 +97,18 @@ struct SelectMergeProfile {
     end: i64,
 }
 
-/// Asks for one service at a time: for some minutes, a query across services can miss part of them.
 fn read_pyroscope(url: &str, profile_type: &str, run: &Run) -> Folded {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
-    let samples = run.deployment.history().flat_map(|window| window.samples);
-    let services: BTreeSet<_> = samples.map(|sample| sample.label("process").to_owned()).collect();
-    let mut totals = Folded::new();
-    for service in services {
-        let query = SelectMergeProfile {
-            profile_type: profile_type.into(),
-            selector: format!("{{run=\"{}\",service_name=\"{service}\"}}", run.id),
-            start: now - 600_000,
-            end: now,
-        };
-        let request = http().post(format!("{url}/querier.v1.QuerierService/SelectMergeProfile"));
-        let request =
-            request.header("content-type", "application/proto").body(query.encode_to_vec());
-        let body = request.send().unwrap().error_for_status().unwrap().bytes().unwrap();
-        if !body.is_empty() {
-            add(&mut totals, only_column(&Profile::decode(&body)));
-        }
-    }
-    totals
+    let query = SelectMergeProfile {
+        profile_type: profile_type.into(),
+        selector: format!("{{run=\"{}\"}}", run.id),
+        start: now - 600_000,
+        end: now,
+    };
+    let request = http().post(format!("{url}/querier.v1.QuerierService/SelectMergeProfile"));
+    let request = request.header("content-type", "application/proto").body(query.encode_to_vec());
+    let body = request.send().unwrap().error_for_status().unwrap().bytes().unwrap();
+    if body.is_empty() { Folded::new() } else { only_column(&Profile::decode(&body)) }
 }
 
 fn assert_pyroscope_keeps(kind: &str) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use prost::Message;
 
-use super::{Answer, Failure, Verdict};
+use super::{Answer, Failure, Verdict, pyroscope};
 
 /// A flag for compression, and the length.
 const PREFIX_BYTES: usize = 5;
@@ -23,16 +23,18 @@ pub fn judge(answer: &Answer) -> Result<Vec<u8>, Failure> {
         return Err(Verdict::Misconfigured.because(message.into()));
     };
     let retry_after = retry_delay(answer);
+    let explanation = answer.header("grpc-message").unwrap_or_default();
+    let explanation = percent_encoding::percent_decode_str(explanation).decode_utf8_lossy();
+    let is_from_store = explanation.starts_with(pyroscope::STORE_FAILED);
     let (verdict, advice) = match code.parse() {
         Ok(0) => return Ok(message(&answer.body)),
         Ok(7 | 16) => (Verdict::Misconfigured, ": check the credentials and the tenant"),
         Ok(12) => (Verdict::Misconfigured, ": check the URL, the kind, and that it takes profiles"),
         Ok(1 | 4 | 10 | 11 | 14 | 15) => (Verdict::Unavailable, ""),
-        Ok(8) if retry_after.is_some() => (Verdict::Throttled, ""),
+        Ok(8) if retry_after.is_some() || is_from_store => (Verdict::Throttled, ""),
+        Ok(2 | 13) if is_from_store => (Verdict::ServerError, ""),
         _ => (Verdict::Rejected, ""),
     };
-    let explanation = answer.header("grpc-message").unwrap_or_default();
-    let explanation = percent_encoding::percent_decode_str(explanation).decode_utf8_lossy();
     let message = format!("gRPC status {code}{advice} ({explanation})");
     Err(Failure { verdict, message, retry_after })
 }

@@ -239,6 +239,16 @@ mod tests {
     }
 
     #[test]
+    fn pyroscopes_rate_limit_and_outage_cost_no_window_over_otlp() {
+        let text = "failed to make a GRPC request: push series with index 0 failed";
+        let with = |code| answer(200, &[("grpc-status", code), ("grpc-message", text)]);
+        let verdicts = ["8", "2", "3"].map(|code| verdict(Kind::OtlpGrpc, with(code)));
+        assert_eq!(verdicts, [Throttled, ServerError, Rejected].map(Some));
+        let outage = Answer { body: text.into(), ..answer(500, &[]) };
+        assert_eq!(verdict(Kind::OtlpHttp, outage), Some(ServerError));
+    }
+
+    #[test]
     fn a_pause_is_read_as_seconds_as_a_date_and_from_grpc_details() {
         let pause =
             |kind: Kind, answer| kind.judge(&answer).unwrap_err().retry_after.unwrap().as_secs();

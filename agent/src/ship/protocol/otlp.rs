@@ -4,7 +4,7 @@ use foldhash::HashSet;
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceResponse;
 use prost::Message;
 
-use super::{Answer, Failure, Verdict, grpc};
+use super::{Answer, Failure, Verdict, grpc, pyroscope};
 use crate::format::{gzip, otlp, pprof};
 use crate::profile::Profile;
 use crate::profile::contract::sample_type::{CPU, SAMPLES};
@@ -56,7 +56,9 @@ fn encode(piece: &Profile) -> Request {
 pub fn judge_http(answer: &Answer) -> Result<(), Failure> {
     let status = grpc::Status::decode(&*answer.body).ok();
     // The specification forbids sending again after a 500.
-    answer.judge_status(Verdict::Rejected, status.map(|status| status.message))?;
+    let is_from_store = answer.body.starts_with(pyroscope::STORE_FAILED.as_bytes());
+    let other_5xx = if is_from_store { Verdict::ServerError } else { Verdict::Rejected };
+    answer.judge_status(other_5xx, status.map(|status| status.message))?;
     judge_message(answer.body.clone())
 }
 
@@ -68,5 +70,27 @@ pub fn judge_message(message: Vec<u8>) -> Result<(), Failure> {
             "{} profiles were rejected ({})",
             partial.rejected_profiles, partial.error_message
         ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::contract::sample_type::{OFF_CPU, WAITS};
+    use crate::profile::{Location, Mapping, Sample};
+
+    #[test]
+    fn stacks_through_many_libraries_are_split_though_they_would_fit_as_otlp() {
+        let mut part = Profile::default();
+        part.sample_types = [WAITS, OFF_CPU].map(|kind| part.value_type(kind.0, kind.1)).into();
+        let frames = Vec::from_iter((0..10).map(|start| {
+            let mapping = Some(part.mappings.push(Mapping { start, ..Mapping::default() }));
+            part.locations.push(Location { mapping, address: start, ..Location::default() })
+        }));
+        let stack = part.stacks.intern(&frames);
+        (0..5000).for_each(|_| part.push_sample(Sample { stack, ..Sample::default() }, &[1, 1]));
+        assert!(otlp::encode(&part).len() < 100_000);
+        // Two types of 5,000 samples have 100,000 copies of a mapping.
+        assert!((4..=8).contains(&http_requests(part).len()));
     }
 }

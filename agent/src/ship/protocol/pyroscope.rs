@@ -12,6 +12,10 @@ pub const ROUTE: &str = "/push.v1.PusherService/Push";
 pub const HEADERS: &[(&str, &str)] =
     &[("content-type", "application/proto"), ("connect-protocol-version", "1")];
 
+/// How its OTLP routes begin to explain a rate limit or an outage. They report both with codes that
+/// OTLP counts as final.
+pub const STORE_FAILED: &str = "failed to make a GRPC request";
+
 /// One profile to a request: of several, Pyroscope may store some and still fail the call. It makes
 /// series of the samples' labels itself, so one profile can hold a whole service.
 pub fn requests(family: &Family, part: &Profile) -> Vec<Request> {

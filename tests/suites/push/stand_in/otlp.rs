@@ -1,6 +1,6 @@
 //! What an OTLP receiver takes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
@@ -22,7 +22,7 @@ pub fn rows(message: &[u8]) -> Result<Vec<Row>> {
         && starts_empty(&tables.stack_table);
     ensure!(start_empty, "a table does not start with the empty entry");
 
-    let mut rows = Vec::new();
+    let (mut rows, mut converted_bytes) = (Vec::new(), 0);
     for resource in request.resource_profiles {
         let mut shared = BTreeMap::new();
         for attribute in resource.resource.context("no resource")?.attributes {
@@ -33,7 +33,9 @@ pub fn rows(message: &[u8]) -> Result<Vec<Row>> {
         for profile in resource.scope_profiles.into_iter().flat_map(|scope| scope.profiles) {
             ensure!(profile.period_type.is_some() && profile.duration_nano > 0, "no period");
             let kind = profile.sample_type.context("no sample type")?;
+            ensure!(profile.samples.len() <= 16_000, "more than 16,000 samples");
             for sample in profile.samples {
+                converted_bytes += bytes_in_pyroscope(&tables, &sample)?;
                 let [value] = sample.values[..] else { bail!("a sample needs just one value") };
                 let mut labels = shared.clone();
                 for &index in &sample.attribute_indices {
@@ -51,7 +53,16 @@ pub fn rows(message: &[u8]) -> Result<Vec<Row>> {
             }
         }
     }
+    ensure!(converted_bytes <= 2 << 20, "larger than Pyroscope's burst, once it is converted");
     Ok(rows)
+}
+
+/// At the least: Pyroscope gives each sample its own copy of the mappings in its stack.
+fn bytes_in_pyroscope(tables: &ProfilesDictionary, sample: &Sample) -> Result<usize> {
+    let stack = &at(&tables.stack_table, sample.stack_index)?.location_indices;
+    ensure!(stack.len() <= 1000, "a leaf would be cut");
+    let mappings = stack.iter().map(|&index| Ok(at(&tables.location_table, index)?.mapping_index));
+    Ok(stack.len() + 30 * mappings.collect::<Result<BTreeSet<_>>>()?.len())
 }
 
 fn stack(tables: &ProfilesDictionary, sample: &Sample) -> Result<String> {
