@@ -68,6 +68,10 @@ impl BlockKey {
             .then(|| Self(u64::from(binary) * Self::PAGES + page))
     }
 
+    pub fn binary(self) -> u32 {
+        (self.0 / Self::PAGES) as u32
+    }
+
     /// The key in the first word of an index entry.
     pub fn in_slot(word: u64) -> Self {
         Self(word >> TAG_BITS)

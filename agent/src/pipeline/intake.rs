@@ -114,10 +114,9 @@ impl Intake {
     }
 
     pub fn sweep(&mut self, now: u64) {
-        for module in self.processes.sweep(now) {
-            self.indexes.forget(module);
-            self.supply.iter_mut().for_each(|supply| supply.forget(module));
-        }
+        let closed = self.processes.sweep(now);
+        closed.iter().for_each(|&module| self.indexes.forget(module));
+        self.supply.iter_mut().for_each(|supply| supply.forget(&closed));
     }
 
     pub fn take(&mut self, record: Record) {

@@ -2,7 +2,7 @@
 
 use std::ops::Range as Span;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::rule::Rule;
 use rootward_ebpf::tables::{BlockKey, RANGES_PER_PROCESS, Range};
@@ -60,8 +60,11 @@ impl Supply {
         self.tables.withdraw_all();
     }
 
-    pub fn forget(&mut self, module: u64) {
-        self.numbers.remove(&module);
+    pub fn forget(&mut self, modules: &[u64]) {
+        let gone: HashSet<_> = modules.iter().filter_map(|id| self.numbers.remove(id)).collect();
+        if !gone.is_empty() {
+            self.pool.remove_binaries(&gone);
+        }
     }
 
     /// Supplies what is missing for the kernel to walk `steps` by itself.

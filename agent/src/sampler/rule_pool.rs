@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rootward_ebpf::rule::Rule;
 use rootward_ebpf::tables::{self, BlockKey, TAGS, WAYS};
 
@@ -71,6 +71,13 @@ impl RulePool {
         self.write_slot(slot, tables::block_slot(key, first as u32, count as u32, tag));
         self.written.push_back(Written { key, position });
         self.present.insert(key, Present { position, slot, revision });
+    }
+
+    /// Frees the slots of binaries that are gone, which would else push out blocks still in use.
+    pub fn remove_binaries(&mut self, numbers: &HashSet<u32>) {
+        let is_gone = |key: &BlockKey| numbers.contains(&key.binary());
+        let gone: Vec<_> = self.present.keys().copied().filter(is_gone).collect();
+        gone.into_iter().for_each(|key| self.remove(key));
     }
 
     pub fn clear(&mut self) {
