@@ -37,7 +37,7 @@ impl<'a> Value<'a> {
 
     /// Appends one occurrence of a repeated number, packed or not. Returns false, having reserved
     /// nothing, if `out` would then hold more than `limit`.
-    #[inline]
+    #[inline(always)]
     pub fn append_numbers(self, out: &mut Vec<u64>, limit: usize) -> Result<bool> {
         let Self::Bytes(packed) = self else {
             out.push(self.number()?);
