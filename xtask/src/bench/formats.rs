@@ -16,8 +16,7 @@ use crate::workspace::{root, shell, target_dir};
 pub fn run(rootward: &Path) -> Result<String> {
     setup::debian_packages(&["clang-22", "g++", "libclang-rt-22-dev", "llvm-22"])?;
     setup::program_or_package("go", "golang-go")?;
-    // The logs go first: a child's peak memory starts from ours, which the large profiles raise.
-    let (logs, speed, repair) = (xray_logs(rootward)?, speed()?, repair_quality(rootward)?);
+    let (speed, repair, logs) = (speed()?, repair_quality(rootward)?, xray_logs(rootward)?);
     Ok(format!("## Formats and repair\n\n{speed}\n{repair}\n{logs}"))
 }
 
