@@ -12,7 +12,11 @@ use super::Row;
 
 pub fn rows(message: &[u8]) -> Result<Vec<Row>> {
     let request = ExportProfilesServiceRequest::decode(message)?;
-    let tables = request.dictionary.context("no dictionary")?;
+    let mut tables = request.dictionary.context("no dictionary")?;
+    // The Collector writes a missing value as an empty one.
+    for attribute in &mut tables.attribute_table {
+        attribute.value.take_if(|value| value.value.is_none());
+    }
     let start_empty = starts_empty(&tables.mapping_table)
         && starts_empty(&tables.location_table)
         && starts_empty(&tables.function_table)
