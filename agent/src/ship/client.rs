@@ -147,6 +147,8 @@ impl Client {
             ": the server may not speak TLS, so try http://"
         } else if self.destination.kind.is_grpc() && !is_connect {
             ": check that this is a gRPC port, and whether it wants https://"
+        } else if cause.contains("unexpected message") || cause.contains("invalid HTTP version") {
+            ": this may be a gRPC port, so check the port and the kind"
         } else {
             ""
         };

@@ -1,6 +1,8 @@
 //! Credentials, and what `check --push` says of a destination.
 
-use std::fs;
+use std::io::{self, Write as _};
+use std::net::TcpListener;
+use std::{fs, thread};
 
 use rootward_tests::{CommandExt, Deployment, Finished, rootward, scratch, spare_address};
 
@@ -58,6 +60,20 @@ fn check_names_what_is_wrong() {
     let two_logins = ["--push-header=Authorization=Bearer a"];
     let said = check("parca", &url.replace("//", "//me:b@"), &two_logins).expect_code(2).stderr;
     assert!(said.contains("give only one of"), "{said}");
+}
+
+#[test]
+fn check_knows_a_grpc_port_by_its_greeting() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        let (mut stream, _) = listener.accept()?;
+        // An empty SETTINGS frame.
+        stream.write_all(&[0, 0, 0, 4, 0, 0, 0, 0, 0])?;
+        io::copy(&mut stream, &mut io::sink())
+    });
+    let said = check("otlp-http", &url, &[]).expect_code(1).stdout;
+    assert!(said.contains("may be a gRPC port"), "{said}");
 }
 
 #[test]
