@@ -23,6 +23,8 @@ pub struct Thread {
     /// Zero while the thread runs.
     out_at: u64,
     woken_at: u64,
+    /// When the scheduler last chose it. From there on the kernel counts the time as the thread's.
+    in_at: u64,
     /// Nanoseconds of short absences since the last one that was reported.
     unreported: u64,
     state: u32,
@@ -67,8 +69,8 @@ fn find_or_add(task: u64) -> Option<&'static mut Thread> {
 
 impl Thread {
     #[inline(always)]
-    fn leave(&mut self, state: u32) {
-        self.out_at = now();
+    fn leave(&mut self, state: u32, now: u64) {
+        self.out_at = now;
         self.woken_at = if state == TASK_RUNNING { self.out_at } else { 0 };
         self.state = state;
         self.is_watched = 0;
@@ -100,8 +102,12 @@ impl Thread {
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp/sched_switch")]
-extern "C" fn on_switch(arguments: &[u64; 2]) -> u32 {
+extern "C" fn on_switch(arguments: &[u64; 3]) -> u32 {
     let (is_preempted, leaving) = (arguments[0] as u8 != 0, arguments[1]);
+    let in_at = find(arguments[2]).map(|arriving| {
+        arriving.in_at = now();
+        arriving.in_at
+    });
     let task = Task::current();
     let state = if is_preempted { TASK_RUNNING } else { task.state() };
     if state & TASK_DEAD != 0 {
@@ -110,7 +116,7 @@ extern "C" fn on_switch(arguments: &[u64; 2]) -> u32 {
         && (state != TASK_RUNNING || setting!(wants_delays) != 0)
         && let Some(thread) = find_or_add(leaving)
     {
-        thread.leave(state);
+        thread.leave(state, in_at.unwrap_or_else(now));
     }
     0
 }
@@ -132,7 +138,7 @@ extern "C" fn on_new_thread(arguments: &[u64; 1]) -> u32 {
     if Task::current().is_current_in_scope()
         && let Some(thread) = find_or_add(arguments[0])
     {
-        thread.leave(TASK_RUNNING);
+        thread.leave(TASK_RUNNING, now());
     }
     0
 }
@@ -156,8 +162,8 @@ extern "C" fn on_resume_kprobe(context: *mut c_void) -> u32 {
 fn resume(context: *mut c_void) {
     let task = Task::current();
     let Some(thread) = find(task.address()).filter(|thread| thread.out_at != 0) else { return };
-    let now = now();
-    if let Some(stands_for) = thread.weigh(now.saturating_sub(thread.out_at))
+    let now = thread.in_at.max(thread.out_at);
+    if let Some(stands_for) = thread.weigh(now - thread.out_at)
         && task.is_current_in_scope()
         && let Some(scratch) = Scratch::of(Context::Scheduler)
     {
@@ -198,7 +204,7 @@ extern "C" fn list_absent(iteration: &Iteration) -> u32 {
         return 0;
     };
     if thread.out_at == 0 {
-        thread.leave(task.state());
+        thread.leave(task.state(), now());
         if task.is_on_cpu() {
             thread.out_at = 0;
             return 0;

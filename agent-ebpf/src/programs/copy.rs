@@ -94,7 +94,7 @@ impl Scratch {
         // SAFETY: the length fits both the record and the scratch space.
         unsafe { bpf_probe_read_kernel(record, head_bytes as u32, self.head()) };
         self.budget.written_bytes = head_bytes;
-        for page in 0..MAX_COPIED_PAGES {
+        for page in 0..size / PAGE_COPY_BYTES {
             let offset = fresh(&self.budget.written_bytes);
             self.budget.written_bytes = offset.wrapping_add(PAGE_COPY_BYTES);
             if page >= fresh(&self.header.copied_pages).into() || offset > size - PAGE_COPY_BYTES {
