@@ -260,18 +260,26 @@ impl Intake {
     }
 
     fn add_kernel_frames(&mut self, frames: &[u64], is_absence: bool) {
-        const OUR_HOOK: [&str; 5] =
-            ["bpf_", "__bpf_", "__traceiter_", "finish_task_switch", "kprobe_"];
+        /// Our hook and the scheduler, in which every absence ends alike.
+        const SWITCHING: [&str; 7] = [
+            "bpf_",
+            "__bpf_",
+            "__traceiter_",
+            "kprobe_",
+            "finish_task_switch",
+            "__schedule",
+            "schedule",
+        ];
         let places = &mut self.tally.places;
         for (position, &address) in frames.iter().enumerate() {
             let address = address.wrapping_sub(u64::from(position > 0));
             let id = places.kernel(address, |address| self.programs.kernel_name(address));
             let Place::Kernel(name) = places.get(id) else { continue };
-            let is_ours = is_absence
+            let is_switching = is_absence
                 && self.stack.is_empty()
-                && OUR_HOOK.iter().any(|hook| name.starts_with(hook));
+                && SWITCHING.iter().any(|start| name.starts_with(start));
             let is_more_unnamed = name.starts_with('[') && self.stack.last() == Some(&id);
-            if !is_ours && !is_more_unnamed {
+            if !is_switching && !is_more_unnamed {
                 self.stack.push(id);
             }
         }

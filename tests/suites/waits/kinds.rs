@@ -14,6 +14,7 @@ fn waited(recording: &Recording, column: &str, function: &str, kind: &str, sysca
 fn a_sleep_a_lock_and_a_socket() {
     let program = Workload::new("waits.c").build();
     let recording = Record::new().args(["--events", "wait,sched"]).command(program, &[]).run();
+    assert_eq!(recording.profile.sum("off_cpu", |sample| sample.has("__schedule")), 0);
     // The two threads' timers run side by side, so what one waits for a CPU shifts the other's wait.
     let delayed = recording.profile.sum("sched_delay", |_| true) as f64 / 1e9;
     for (function, kind, syscall, seconds) in [
