@@ -51,6 +51,8 @@ pub fn run(args: Args) -> Result<()> {
     setup::browser()?;
     setup::program_or_package("node", "nodejs")?;
     let shell = shell()?;
+    // Go builds this tool on its first use, which takes longer than a test may.
+    cmd!(shell, "go tool -n pprof").quiet().ignore_stdout().run()?;
     let mut failed = Vec::new();
     if args.suite.is_none()
         && cmd!(shell, "cargo test --workspace --lib --bins --no-fail-fast").run().is_err()

@@ -17,7 +17,9 @@ use crate::workspace::is_root;
 
 pub const FREQUENCY: &str = "997";
 const PARANOIA: &str = "/proc/sys/kernel/perf_event_paranoid";
-const ROOTS: [&str; 3] = ["_start", "clone", "clone3"];
+/// A stripped program's `_start` has no name, so the frame below it will do.
+const ROOTS: [&str; 3] = ["libc_start_", "start_thread", "clone"];
+const ROOT_WITHIN: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Profiler {
@@ -127,8 +129,8 @@ fn read_rootward(folder: &Path, outcome: &mut Outcome) -> Result<()> {
 }
 
 fn is_root_frame(name: &str) -> bool {
-    let name = name.trim_start_matches("__GI_");
-    ROOTS.contains(&name) || ROOTS.contains(&name.trim_start_matches('_'))
+    let bare = name.trim_start_matches("__GI_").trim_start_matches('_');
+    name == "_start" || ROOTS.iter().any(|root| bare.starts_with(root))
 }
 
 fn read_perf(folder: &Path, outcome: &mut Outcome) -> Result<()> {
@@ -138,8 +140,9 @@ fn read_perf(folder: &Path, outcome: &mut Outcome) -> Result<()> {
     outcome.peak_mib = outcome.peak_mib.max(cost.peak_mib);
     let text = fs::read_to_string(folder.join("stacks"))?;
     let stacks: Vec<_> = text.trim_end().split("\n\n").collect();
-    // perf may add an unknown frame after a root.
-    let is_rooted = |stack: &&&str| stack.split_whitespace().rev().take(3).any(is_root_frame);
+    let is_rooted = |stack: &&&str| {
+        stack.lines().rev().take(ROOT_WITHIN).flat_map(str::split_whitespace).any(is_root_frame)
+    };
     outcome.rooted_percent =
         stacks.iter().filter(is_rooted).count() as f64 / stacks.len() as f64 * 100.0;
     Ok(())
@@ -163,10 +166,8 @@ fn rooted_in_samply(folder: &Path) -> Result<f64> {
     }
     let (mut rooted, mut all) = (0, 0);
     for thread in list(&profile["threads"]) {
-        let is_rooted = |stack: &Value| {
-            let caller = |&at: &usize| index(&thread["stackTable"]["prefix"][at]);
-            let outermost = std::iter::successors(index(stack), caller).last()?;
-            let frame = index(&thread["stackTable"]["frame"][outermost])?;
+        let is_root = |node: usize| {
+            let frame = index(&thread["stackTable"]["frame"][node])?;
             let function = index(&thread["frameTable"]["func"][frame])?;
             let resource = index(&thread["funcTable"]["resource"][function])?;
             let library = &profile["libs"][index(&thread["resourceTable"]["lib"][resource])?];
@@ -175,7 +176,10 @@ fn rooted_in_samply(folder: &Path) -> Result<f64> {
         };
         for stack in list(&thread["samples"]["stack"]) {
             all += 1;
-            rooted += u32::from(is_rooted(&stack) == Some(true));
+            let caller = |&at: &usize| index(&thread["stackTable"]["prefix"][at]);
+            let nodes: Vec<_> = std::iter::successors(index(&stack), caller).collect();
+            let mut outermost = nodes.into_iter().rev().take(ROOT_WITHIN);
+            rooted += u32::from(outermost.any(|node| is_root(node) == Some(true)));
         }
     }
     Ok(f64::from(rooted) / f64::from(all) * 100.0)

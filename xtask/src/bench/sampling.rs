@@ -13,7 +13,7 @@ use xshell::cmd;
 use super::measure::{median, table};
 use super::profilers::{FREQUENCY, Outcome, Profiler, Profilers};
 use crate::setup;
-use crate::workspace::{root, shell};
+use crate::workspace::{root, shell, target_dir};
 
 const ALL: [Profiler; 3] = [Profiler::Rootward, Profiler::Perf, Profiler::Samply];
 const ROUNDS: usize = 7;
@@ -81,18 +81,32 @@ fn programs() -> Result<Vec<(&'static str, Vec<OsString>)>> {
     let shell = shell()?;
     let rustc = PathBuf::from(cmd!(shell, "rustc --print sysroot").read()?).join("bin/rustc");
     let library = crate_folder("iced-x86")?.join("src/lib.rs");
+    let dependency = crate_folder("lazy_static")?.join("src/lib.rs");
+    let built = shell.create_dir(target_dir().join("bench"))?.join("liblazy_static.rlib");
+    cmd!(shell, "{rustc} --crate-type=lib --cap-lints=allow --crate-name=lazy_static {dependency}")
+        .arg("-o")
+        .arg(&built)
+        .run()?;
     let rustc = |flags: &str, features: &str| {
         let mut words =
             words(&rustc, &format!("--edition=2021 --crate-type=lib --cap-lints=allow {flags}"));
         words.extend(features.split(' ').map(|name| format!("--cfg=feature={name:?}").into()));
-        [words, vec![library.clone().into()]].concat()
+        [
+            words,
+            vec![
+                format!("--extern=lazy_static={}", built.display()).into(),
+                library.clone().into(),
+            ],
+        ]
+        .concat()
     };
     let regex = root().join("tests/workloads/regex.cc");
-    let everything = "no_std decoder encoder block_encoder op_code_info instr_info gas intel masm nasm fast_fmt code_asm";
+    let everything =
+        "std decoder encoder block_encoder op_code_info instr_info gas intel masm nasm fast_fmt";
     let deep = Workload::new("deep.c");
     Ok(vec![
         ("rustc checking", rustc("--emit=metadata", everything)),
-        ("rustc optimizing", rustc("-O -Ccodegen-units=1", "no_std decoder intel")),
+        ("rustc optimizing", rustc("-O -Ccodegen-units=1", "std decoder intel")),
         ("g++ on `<regex>`", [words("g++", "-O2 -c"), vec![regex.into()]].concat()),
         ("CPython", [words("/usr/bin/python3", "-c"), vec![PYTHON.into()]].concat()),
         (
