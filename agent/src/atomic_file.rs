@@ -49,7 +49,10 @@ fn unfinished_beside(path: &Path) -> Result<NamedTempFile> {
         .prefix(UNFINISHED_PREFIX)
         .tempfile_in(folder)
         // tempfile's own message names the temporary file, which would only puzzle.
-        .map_err(|error| io::Error::from(error.kind()))
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => io::Error::new(error.kind(), "there is no such folder"),
+            kind => kind.into(),
+        })
         .with_context(|| format!("cannot write {} in folder {}", path.display(), folder.display()))
 }
 

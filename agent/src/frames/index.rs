@@ -14,7 +14,7 @@ use crate::binary::{Binary, DebugFiles, ElfAddress, GoTable, thread_time};
 
 const MAX_RECOGNIZED: usize = 256;
 /// More of a binary's tables than this are not kept between questions.
-const MAX_LOADED_BYTES: usize = 1 << 20;
+const MAX_LOADED_BYTES: usize = 2 << 20;
 /// Real binaries answer well within this, and a microsecond more for each byte that is asked about.
 const USUAL_TIME: Duration = Duration::from_micros(500);
 

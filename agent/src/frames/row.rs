@@ -24,7 +24,7 @@ pub enum Description {
 pub struct Row {
     pub cfa: Cfa,
     /// By DWARF number. A register that is not listed has the same value in the caller.
-    pub registers: SmallVec<[(u8, Recovery); 3]>,
+    pub registers: SmallVec<[(u8, Recovery); 7]>,
 }
 
 /// The canonical frame address: the stack pointer before the call.

@@ -28,7 +28,7 @@ pub struct Supply {
 impl Supply {
     pub fn new(tables: ProcessTables, pool: RulePool, frequency: u32) -> Self {
         // At a low rate, few of the neighbours would ever be hit.
-        let pages_per_miss = if frequency < 200 { 1 } else { 16 };
+        let pages_per_miss = if frequency < 200 { 1 } else { 32 };
         Self { tables, pool, numbers: HashMap::default(), last_number: 0, pages_per_miss }
     }
 
