@@ -1,7 +1,9 @@
 //! Handing the rest of a stack to the agent, within a budget.
 
+use core::ffi::c_void;
+
 use aya_ebpf::helpers::generated::{
-    bpf_probe_read_kernel, bpf_probe_read_user, bpf_ringbuf_reserve, bpf_ringbuf_submit,
+    bpf_loop, bpf_probe_read_kernel, bpf_probe_read_user, bpf_ringbuf_reserve, bpf_ringbuf_submit,
 };
 use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::record::{MAX_COPIED_PAGES, PageCopy, register};
@@ -9,6 +11,7 @@ use rootward_ebpf::record::{MAX_COPIED_PAGES, PageCopy, register};
 use crate::maps::{self, RECORDS, fresh, setting};
 use crate::sample::{MAX_HEAD_BYTES, Scratch, ring_fill};
 use crate::task::Task;
+use crate::walker::{GO_ON, STOP};
 
 /// Functions may keep data, saved registers too, this far below the stack pointer.
 const RED_ZONE_BYTES: u64 = 128;
@@ -94,22 +97,46 @@ impl Scratch {
         // SAFETY: the length fits both the record and the scratch space.
         unsafe { bpf_probe_read_kernel(record, head_bytes as u32, self.head()) };
         self.budget.written_bytes = head_bytes;
-        for page in 0..size / PAGE_COPY_BYTES {
-            let offset = fresh(&self.budget.written_bytes);
-            self.budget.written_bytes = offset.wrapping_add(PAGE_COPY_BYTES);
-            if page >= fresh(&self.header.copied_pages).into() || offset > size - PAGE_COPY_BYTES {
-                break;
-            }
-            let source = self.header.copy_start.wrapping_add(page * PAGE_BYTES);
-            // SAFETY: the page lies within the record, as just checked; the helper checks the source.
-            unsafe {
-                let copy = record.byte_add(offset as usize).cast::<PageCopy>();
-                let bytes = (&raw mut (*copy).bytes).cast();
-                (*copy).error = bpf_probe_read_user(bytes, PAGE_BYTES as u32, source as _);
+        let mut copy = Copying { record, last_offset: size - PAGE_COPY_BYTES, scratch: self };
+        // The verifier takes far less time over `bpf_loop`, where there is one.
+        if setting!(walks) != 0 {
+            let (pages, copy) = (MAX_COPIED_PAGES as u32, (&raw mut copy).cast());
+            // SAFETY: `copy_page` takes a pointer to a `Copying`.
+            unsafe { bpf_loop(pages, copy_page as *mut c_void, copy, 0) };
+        } else {
+            for page in 0..size / PAGE_COPY_BYTES {
+                if copy_page(page as u32, &mut copy) == STOP {
+                    break;
+                }
             }
         }
         // SAFETY: the record was reserved above.
         unsafe { bpf_ringbuf_submit(record, self.wake_flag()) };
         true
     }
+}
+
+struct Copying<'a> {
+    record: *mut c_void,
+    /// The last place in the record where a page fits.
+    last_offset: u64,
+    scratch: &'a mut Scratch,
+}
+
+#[inline(always)]
+extern "C" fn copy_page(page: u32, copy: &mut Copying) -> u64 {
+    let Scratch { header, budget, .. } = &mut *copy.scratch;
+    let offset = fresh(&budget.written_bytes);
+    budget.written_bytes = offset.wrapping_add(PAGE_COPY_BYTES);
+    if page >= fresh(&header.copied_pages).into() || offset > copy.last_offset {
+        return STOP;
+    }
+    let source = header.copy_start.wrapping_add(u64::from(page) * PAGE_BYTES);
+    // SAFETY: the page lies within the record, as just checked; the helper checks the source.
+    unsafe {
+        let place = copy.record.byte_add(offset as usize).cast::<PageCopy>();
+        let bytes = (&raw mut (*place).bytes).cast();
+        (*place).error = bpf_probe_read_user(bytes, PAGE_BYTES as u32, source as _);
+    }
+    GO_ON
 }

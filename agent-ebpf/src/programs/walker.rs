@@ -17,6 +17,10 @@ use crate::sample::Scratch;
 /// assembly code may count its frame from any of them.
 const RESTART_WITHIN_BYTES: u64 = 16 << 10;
 
+/// What a callback of `bpf_loop` returns.
+pub const GO_ON: u64 = 0;
+pub const STOP: u64 = 1;
+
 #[repr(C)]
 pub struct Walk {
     cursor: Cursor,
@@ -186,8 +190,6 @@ fn depth_limit() -> u32 {
 }
 
 extern "C" fn visit_frame(_index: u32, scratch: &mut &mut Scratch) -> u64 {
-    const GO_ON: u64 = 0;
-    const STOP: u64 = 1;
     let Scratch { header, frames, walk, .. } = &mut **scratch;
     let address = walk.cursor.code_address();
     if address != walk.rule_address {
