@@ -81,28 +81,34 @@ impl Pool for SharedPool {
     }
 }
 
+// The two searches are exported, so that the verifier checks each once and not at every call.
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn search_ranges(first: u32, count: u32, address: u64) -> u32 {
+    let starts_below = |index| maps::value(&RANGES, index).is_some_and(|r| r.start <= address);
+    tables::last_where::<{ RANGES_PER_PROCESS.ilog2() }>(first, count, starts_below)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn search_rules(start: u64, first_page: u32, binary: u32, address: u64) -> u32 {
+    tables::find_rule(&SharedPool, &Range { start, end: 0, first_page, binary }, address).0
+}
+
 impl Walk {
     #[inline(never)]
-    fn find_range(&mut self, address: u64) {
-        let starts_below = |index| maps::value(&RANGES, index).is_some_and(|r| r.start <= address);
-        let index = tables::last_where::<{ RANGES_PER_PROCESS.ilog2() }>(
-            self.first_range,
-            self.ranges,
-            starts_below,
-        );
-        if let Some(range) = maps::value(&RANGES, index) {
+    fn find_rule(&mut self, address: u64) {
+        if !self.range.contains(address)
+            && let Some(range) =
+                maps::value(&RANGES, search_ranges(self.first_range, self.ranges, address))
+        {
             self.range = *range;
         }
-    }
-
-    #[inline(never)]
-    fn find_rule(&mut self, address: u64) {
-        if !self.range.contains(address) {
-            self.find_range(address);
-        }
         self.rule_address = address;
-        self.rule = if fresh(&self.range).contains(address) {
-            tables::find_rule(&SharedPool, &self.range, address)
+        let range = fresh(&self.range);
+        self.rule = if range.contains(address) {
+            Rule(search_rules(range.start, range.first_page, range.binary, address))
         } else {
             Rule::MISS
         };
