@@ -65,7 +65,8 @@ fn shellcheck(shell: &Shell) -> Result<()> {
 fn workloads(shell: &Shell) -> Result<()> {
     setup::debian_packages(&["gcc", "g++"])?;
     setup::program_or_package("go", "golang-go")?;
-    let c_sources = tracked(shell, &["*.c", "*.cc", "*.cpp"])?;
+    // `go vet` compiles the C of a Go package, which needs a header that cgo makes.
+    let c_sources = tracked(shell, &["*.c", "*.cc", "*.cpp", ":!tests/workloads/gopher"])?;
     cmd!(shell, "gcc -fsyntax-only -Wall -Wextra -Werror -Itests/workloads {c_sources...}")
         .quiet()
         .run()?;

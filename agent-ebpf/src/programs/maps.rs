@@ -73,6 +73,7 @@ pub fn raw<M>(map: &'static M) -> *mut c_void {
 }
 
 #[inline(always)]
+#[expect(clippy::mut_from_ref, reason = "the value lies in the kernel, and not in `map`")]
 pub fn value<T, const N: usize, const FLAGS: usize>(
     map: &'static Array<T, N, FLAGS>,
     index: u32,

@@ -125,8 +125,8 @@ impl Task {
             return false;
         }
         let pid = match maps::value(&PID_NAMESPACE, 0) {
-            // SAFETY: the helper has no arguments.
             Some(PidNamespace { level: 0, .. }) => {
+                // SAFETY: the helper has no arguments.
                 (unsafe { bpf_get_current_pid_tgid() } >> 32) as _
             }
             _ => self.pid(),

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd as _;
 use std::process::Command;
 
 use rootward_tests::{
-    Agent, CommandExt, Deployment, Workload, repository, rootward, rootward_path, wait_until,
+    Agent, CommandExt, Deployment, Workload, rootward, rootward_path, wait_until,
 };
 
 use crate::{BRISK, count, pulse, stripped_pulse};
@@ -68,7 +68,7 @@ fn a_lease_on_a_debug_file_is_not_waited_for_and_a_reload_looks_again() {
 
 #[test]
 fn its_stack_reaches_no_file_and_its_name_no_terminal() {
-    let program = Workload::new(repository().join("tests/suites/service/secretive.c")).build();
+    let program = Workload::new("secretive.c").build();
     let deployment = Deployment::new(BRISK);
     let agent = deployment.start();
     deployment.cgroup.command(program).succeeds();

@@ -4,7 +4,7 @@
 
 NOINLINE void guard(void) {
     volatile char stack[1024];
-    for (int i = 0; i < sizeof stack; i++) stack[i] = "hunter2!"[i % 8];
+    for (unsigned i = 0; i < sizeof stack; i++) stack[i] = "hunter2!"[i % 8];
     burn(0.3);
     KEEP_FRAME();
 }
