@@ -15,6 +15,11 @@ use super::shared::Shared;
 use super::{Unfit, side_band};
 use crate::process::Change;
 
+const HEAD: usize = std::mem::offset_of!(perf::perf_event_mmap_page, data_head) / 8;
+const TAIL: usize = std::mem::offset_of!(perf::perf_event_mmap_page, data_tail) / 8;
+/// That of a mapping with the longest path.
+const LONGEST_REPORT_BYTES: u64 = libc::PATH_MAX as u64 + 128;
+
 /// The time on the clock that the kernel stamps everything with.
 pub fn now() -> u64 {
     let time = clock_gettime(ClockId::Monotonic);
@@ -81,23 +86,30 @@ impl Clocks {
 
     /// The reports are in order for each CPU, but not between CPUs.
     pub fn drain(&mut self, mut visit: impl FnMut(u64, Change)) {
-        const HEAD: usize = std::mem::offset_of!(perf::perf_event_mmap_page, data_head) / 8;
-        const TAIL: usize = std::mem::offset_of!(perf::perf_event_mmap_page, data_tail) / 8;
         for clock in self.by_cpu.values() {
-            let (control, data) = clock.buffer.words().split_at(PAGE_BYTES as usize / 8);
-            let (head, mut tail) = (control[HEAD].load(Acquire), control[TAIL].load(Relaxed));
-            let word = |position: u64| data[position as usize / 8 % data.len()].load(Relaxed);
-            while tail < head {
-                let end = tail + (word(tail) >> 48).max(8);
-                self.scratch.clear();
-                self.scratch.extend((tail..end).step_by(8).map(word));
-                if let Some((time, change)) = side_band::decode(&self.scratch) {
-                    visit(time, change);
-                }
-                tail = end;
-            }
-            control[TAIL].store(tail, Release);
+            read_reports(&clock.buffer, &mut self.scratch, &mut visit);
         }
+    }
+}
+
+fn read_reports(buffer: &Shared, scratch: &mut Vec<u64>, mut visit: impl FnMut(u64, Change)) {
+    let (control, data) = buffer.words().split_at(PAGE_BYTES as usize / 8);
+    let (head, first) = (control[HEAD].load(Acquire), control[TAIL].load(Relaxed));
+    let word = |position: u64| data[position as usize / 8 % data.len()].load(Relaxed);
+    let mut tail = first;
+    while tail < head {
+        let end = tail + (word(tail) >> 48).max(8);
+        scratch.clear();
+        scratch.extend((tail..end).step_by(8).map(word));
+        if let Some((time, change)) = side_band::decode(scratch) {
+            visit(time, change);
+        }
+        tail = end;
+    }
+    control[TAIL].store(tail, Release);
+    // The kernel tells of a loss only with its next report on that CPU, which may never come.
+    if control[HEAD].load(Acquire) - first + LONGEST_REPORT_BYTES > size_of_val(data) as u64 {
+        visit(now(), Change::Lost);
     }
 }
 
@@ -153,5 +165,25 @@ impl Clock {
         let mut values = [0u64; 2];
         let is_read = rustix::io::read(&self.event, bytemuck::bytes_of_mut(&mut values)).is_ok();
         is_read && std::mem::replace(&mut self.running_nanos, values[1]) < values[1]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_buffer_is_a_loss_before_the_kernel_says_so() {
+        const SIZE: u64 = 16 * PAGE_BYTES;
+        let buffer = Shared::anonymous((PAGE_BYTES + SIZE) as usize);
+        let losses_after = |bytes| {
+            buffer.words()[HEAD].fetch_add(bytes, Relaxed);
+            let mut losses = 0;
+            read_reports(&buffer, &mut Vec::new(), |_, change| {
+                losses += u32::from(matches!(change, Change::Lost));
+            });
+            losses
+        };
+        assert_eq!([SIZE / 2, SIZE / 2, SIZE - 64, 0].map(losses_after), [0, 0, 1, 0]);
     }
 }

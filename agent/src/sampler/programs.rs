@@ -23,7 +23,7 @@ use crate::limits::sampling::MAX_WAITING_THREADS;
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/rootward.bpf.o");
 
 const POOL_ROWS: u32 = 1 << 20;
-/// The most that `kernel.pid_max` can be raised to while we run.
+/// The most that `kernel.pid_max` can be, for when it cannot be read.
 const PID_LIMIT: u32 = 1 << 22;
 
 pub enum Scope {
