@@ -1,6 +1,6 @@
 //! What a time off the CPU was spent on, and how much of it falls in a window.
 
-use rootward_ebpf::record::Header;
+use rootward_ebpf::record::{Header, ending};
 use syscalls::Sysno;
 
 use super::tally::Weights;
@@ -13,7 +13,8 @@ pub struct Wait {
 }
 
 pub fn syscall_of(header: &Header) -> Option<Sysno> {
-    Sysno::new(header.syscall.try_into().ok()?)
+    // A 32-bit process has other numbers for its calls.
+    Sysno::new(header.syscall.try_into().ok()?).filter(|_| header.ending != ending::COMPAT_32_BIT)
 }
 
 impl Wait {
@@ -85,6 +86,13 @@ mod tests {
         assert_eq!(split(Absence { woken_at: 0, ..absence }, 0, 200), [100.0, 1.0, 0.0]);
         assert_eq!(split(absence, 200, 400), [150.0, 0.0, 50.0]);
         assert_eq!(split(absence, 400, 420), [0.0, 0.0, 20.0]);
+    }
+
+    #[test]
+    fn a_32_bit_call_is_not_named_from_the_64_bit_table() {
+        let wait = |ending| Wait::of(&Header { syscall: 162, ending, ..Header::default() });
+        assert_eq!(wait(ending::ROOT), Wait { kind: "disk", syscall: Some(Sysno::sync) });
+        assert_eq!(wait(ending::COMPAT_32_BIT), Wait { kind: "other", syscall: None });
     }
 
     #[test]

@@ -122,7 +122,11 @@ impl Intake {
     pub fn take(&mut self, record: Record) {
         let header = record.header;
         let weights = if record.is_absence() {
-            self.absent.remove(&header.tid);
+            // The thread may have left again, and been listed, since it sent this.
+            let has_ended = |listed: &Absent| listed.header.absence.out_at <= header.time;
+            if self.absent.get(&header.tid).is_some_and(has_ended) {
+                self.absent.remove(&header.tid);
+            }
             absence::weigh(header, self.opened_at, header.time)
         } else {
             Weights { records: 1, samples: 1, ..Weights::default() }
@@ -288,8 +292,12 @@ impl Intake {
     /// Unwinds the threads that the kernel lists as off the CPU. A stack that was read for the
     /// last window still holds.
     pub fn watch_absent(&mut self, mut listed: &[u8]) {
-        let mut before = std::mem::take(&mut self.absent);
+        let (mut before, mut held_frames) = (std::mem::take(&mut self.absent), 0);
         while let Some(record) = Record::take(&mut listed) {
+            if held_frames >= self.options.max_window_frames {
+                self.lose("window full", 1);
+                continue;
+            }
             let header = *record.header;
             let known = before.remove(&header.tid);
             let (steps, end) =
@@ -308,6 +316,7 @@ impl Intake {
                         (self.steps.clone(), end)
                     }
                 };
+            held_frames += steps.len();
             let kernel_frames = record.kernel_frames.to_vec();
             self.absent.insert(header.tid, Absent { header, kernel_frames, steps, end });
         }
