@@ -120,7 +120,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let outputs = args.output.create(Some(DEFAULT_OUTPUT))?;
     let books_file = args.summary_json.as_deref().map(create_for_caller).transpose()?;
     let is_interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
+    for signal in [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup()).then_some(SIGHUP)) {
         signal_hook::flag::register(signal, is_interrupted.clone())?;
     }
 
@@ -161,6 +161,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let code = child.map_or(Ok(ExitCode::SUCCESS), |child| exit_code(child, has_ended))?;
     let is_pushed = clients.is_empty() || push(&clients, &window.profile, &labeling)?;
     Ok(if is_pushed || code != ExitCode::SUCCESS { code } else { ExitCode::FAILURE })
+}
+
+/// A handler would undo `nohup`, for the command too.
+fn is_under_nohup() -> bool {
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    status.is_ok_and(|status| status.sigign & 1 << (SIGHUP - 1) != 0)
 }
 
 /// Returns whether every collector took the profile.

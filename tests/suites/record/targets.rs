@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt as _;
 use std::process::Command;
 
-use rootward_tests::{Cgroup, CommandExt, Record, Recording, Workload, scratch};
+use rootward_tests::{Cgroup, CommandExt, Record, Recording, Workload, rootward, scratch};
 
 use crate::deep;
 
@@ -40,13 +41,33 @@ fn a_cgroup_with_those_below_it_and_no_stranger() {
     assert!(recording.profile.count(|sample| sample.label("systemd_unit") == "web.service") > 0);
 }
 
+/// Whatever the tests themselves were started with.
+fn on_hangup(action: libc::sighandler_t) -> Record {
+    let mut command = rootward();
+    // SAFETY: the closure makes one system call.
+    unsafe {
+        command.pre_exec(move || {
+            libc::signal(libc::SIGHUP, action);
+            Ok(())
+        })
+    };
+    Record::through(command, 97)
+}
+
+#[test]
+fn under_nohup_a_hangup_ends_neither_the_recording_nor_the_command() {
+    let script = "kill -HUP $PPID $$; sleep 0.3; exit 7";
+    on_hangup(libc::SIG_IGN).command("sh", &["-c", script]).start().finish_with(7);
+}
+
 #[test]
 fn a_signal_ends_the_recording_and_what_it_has_is_written() {
     let program = Workload::new("deep.c").build();
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
         let script = "$0 5 0.2; echo done; exec sleep 60";
-        let recorder =
-            Record::new().command("sh", &["-c", script, program.to_str().unwrap()]).start();
+        let recorder = on_hangup(libc::SIG_DFL)
+            .command("sh", &["-c", script, program.to_str().unwrap()])
+            .start();
         recorder.process.wait_for_output("done");
         recorder.process.signal(signal);
         assert_only_depth(&recorder.finish(), 5);
