@@ -19,6 +19,7 @@ mod sampler;
 mod service;
 mod ship;
 mod symbolize;
+mod text;
 mod text_file;
 mod unwind;
 

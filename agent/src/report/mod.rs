@@ -10,7 +10,6 @@ pub mod page;
 mod source;
 mod summary;
 pub mod svg;
-mod text;
 mod top;
 
 pub use annotation::{Annotation, Request};
@@ -19,3 +18,5 @@ pub use source::SourceMap;
 pub use summary::{Query, Summary};
 pub use text::{percent, printable, quantity};
 pub use top::top_functions;
+
+use crate::text;

@@ -10,7 +10,7 @@ use super::effort::Stop;
 use crate::binary::Binary;
 use crate::profile::contract::KERNEL_MAPPING;
 use crate::profile::{LocationId, MappingId, Profile};
-use crate::report::{percent, printable};
+use crate::text::{percent, printable};
 
 /// Binaries that leave a smaller part of the profile without names are not worth a word.
 const NOTABLE_PART: i64 = 20;
