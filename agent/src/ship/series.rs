@@ -106,8 +106,8 @@ impl Request {
 pub fn encode_in_pieces(profile: Profile, encode: fn(&Profile) -> Request) -> Vec<Request> {
     let (start, mut encoded, mut waiting) = (profile.time_nanos, Vec::new(), vec![profile]);
     while let Some(mut piece) = waiting.pop() {
-        // Of the profiles with one series and one time, Pyroscope keeps only the first.
-        piece.time_nanos = start.saturating_add(encoded.len() as i64);
+        // Of the profiles with one series and one millisecond, Pyroscope may keep only the first.
+        piece.time_nanos = start.saturating_add(encoded.len() as i64 * 1_000_000);
         let samples = piece.samples.len();
         let mut parts = samples.div_ceil(REQUEST_SAMPLES);
         if parts == 1 {

@@ -53,7 +53,7 @@ pub enum Mood {
     Gather(usize),
 }
 
-/// The kind, the time, the sample type and the labels.
+/// The kind, the millisecond, the sample type and the labels.
 type SeriesAndTime = (&'static str, i64, String, BTreeMap<String, String>);
 
 #[derive(Default)]
@@ -71,7 +71,7 @@ impl Store {
     fn take(&mut self, kind: &'static str, headers: &HeaderMap, body: &Bytes) -> Result<()> {
         let rows = decode(kind, headers, body)?;
         for row in rows.iter().filter(|_| kind != "parca") {
-            let key = (kind, row.start, row.sample_type.clone(), row.labels.clone());
+            let key = (kind, row.start / 1_000_000, row.sample_type.clone(), row.labels.clone());
             let first = self.origins.entry(key).or_insert_with(|| body.clone());
             let is_same = first.as_ptr() == body.as_ptr() || first == body;
             ensure!(is_same, "Pyroscope would keep only the first profile of this series and time");
