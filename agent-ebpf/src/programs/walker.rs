@@ -17,6 +17,9 @@ use crate::sample::Scratch;
 /// assembly code may count its frame from any of them.
 const RESTART_WITHIN_BYTES: u64 = 16 << 10;
 
+/// Interrupts are off while we walk, so a stack of more pages goes on as a copy, within its budget.
+const MAX_PAGE_LOADS: u64 = 1024;
+
 /// What a callback of `bpf_loop` returns.
 pub const GO_ON: u64 = 0;
 pub const STOP: u64 = 1;
@@ -33,10 +36,11 @@ pub struct Walk {
     window: Window,
 }
 
-/// One page of the stack. A helper call for each word would cost three times as much.
+/// One page of the stack. A helper call for each word would cost far more.
 #[repr(C)]
 struct Window {
     start: u64,
+    loads: u64,
     words: [u64; PAGE_BYTES as usize / 8],
 }
 
@@ -45,6 +49,7 @@ impl Window {
 
     #[inline(never)]
     fn load(&mut self, start: u64) {
+        self.loads = self.loads.wrapping_add(1);
         let words = self.words.as_mut_ptr().cast();
         // SAFETY: the helper checks the source, and the size is the buffer's.
         let error = unsafe { bpf_probe_read_user(words, PAGE_BYTES as u32, start as _) };
@@ -131,7 +136,7 @@ impl Scratch {
         walk.ranges = fresh(&slot.ranges);
         walk.range.end = walk.range.start;
         (walk.rule_address, walk.rule) = (0, Rule::MISS);
-        walk.window.start = Window::EMPTY;
+        (walk.window.start, walk.window.loads) = (Window::EMPTY, 0);
         walk.cursor = Cursor {
             ip: header.registers[register::IP],
             sp: header.registers[register::SP],
@@ -197,6 +202,9 @@ fn depth_limit() -> u32 {
 
 extern "C" fn visit_frame(_index: u32, scratch: &mut &mut Scratch) -> u64 {
     let Scratch { header, frames, walk, .. } = &mut **scratch;
+    if fresh(&walk.window.loads) >= MAX_PAGE_LOADS {
+        return STOP;
+    }
     let address = walk.cursor.code_address();
     if address != walk.rule_address {
         walk.find_rule(address);

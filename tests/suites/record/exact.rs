@@ -59,6 +59,15 @@ fn four_thousand_frames_of_512_bytes() {
 }
 
 #[test]
+fn host_a_walk_of_over_a_thousand_pages_goes_on_as_a_copy() {
+    let program = Workload::new("deep.c").flags(["-DFRAME_BYTES=4096"]).build();
+    let recording = Record::at(199).command(program, &["1100", "1"]).run();
+    let (whole, taken) = (recording.profile.count(|s| deep(1100).matches(s)), recording.due(1.0));
+    assert!(whole as f64 >= 0.8 * taken, "{}", recording.describe());
+    assert!(recording.booked("finished_in_kernel") < whole / 10, "{}", recording.describe());
+}
+
+#[test]
 fn host_deeper_than_the_kernel_walks() {
     assert_deep(&Workload::new("deep.c").build(), 6000, &["--max-depth", "10000"]);
 }
