@@ -94,14 +94,9 @@ fn stage(shell: &Shell, binary: &Path, root: &Path, zsh_folder: &str) -> Result<
 
     let share = root.join("usr/share");
     let manual = shell.create_dir(share.join("doc/rootward"))?;
-    let is_text = |file: &PathBuf| {
-        let name = file.file_name().unwrap_or_default().to_string_lossy();
-        name.ends_with(".md") || name.starts_with("LICENSE")
-    };
-    for file in [shell.read_dir(".")?, shell.read_dir("docs")?].concat().into_iter().filter(is_text)
-    {
-        shell.copy_file(file, &manual)?;
-    }
+    cmd!(shell, "cp --recursive README.md LICENSE-APACHE LICENSE-MIT docs {manual}")
+        .quiet()
+        .run()?;
 
     let pages = shell.create_dir(share.join("man/man1"))?;
     cmd!(shell, "{binary} manual pages {pages}").quiet().run()?;

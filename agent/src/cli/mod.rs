@@ -25,7 +25,11 @@ use clap::Parser;
 
 /// An eBPF profiler for native programs: every sample, its whole stack, real names.
 #[derive(Parser)]
-#[command(name = "rootward", version)]
+#[command(
+    name = "rootward",
+    version,
+    after_long_help = "Packages put the manual in /usr/share/doc/rootward."
+)]
 enum Command {
     /// Profile a command, running processes, a cgroup or the whole host
     Record(record::Args),
