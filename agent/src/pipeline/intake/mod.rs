@@ -1,5 +1,7 @@
 //! From one record of the kernel to a row of the window.
 
+mod absent;
+
 use std::ffi::CStr;
 use std::time::SystemTime;
 
@@ -8,6 +10,7 @@ use foldhash::HashMap;
 use rootward_ebpf::record::{Header, MAX_WALKED_FRAMES, ending};
 use wildmatch::WildMatch;
 
+use self::absent::Absent;
 use super::absence::{self, Wait};
 use super::books::Usage;
 use super::places::{AddressSpace, Place};
@@ -18,7 +21,7 @@ use crate::process::{Change, Process, Processes};
 use crate::profile::LocationId;
 use crate::repair::live::{Donors, ThreadKey};
 use crate::sampler::{self, Programs, Record};
-use crate::unwind::{self, Copied, Cut, End, Indexes, Live, Memory, Step};
+use crate::unwind::{self, Copied, Cut, End, Indexes, Memory, Step};
 
 const WARM_UP_NANOS: u64 = 1_000_000_000;
 
@@ -38,13 +41,6 @@ pub struct Intake {
     warm_at: u64,
     steps: Vec<Step>,
     stack: Vec<LocationId>,
-}
-
-struct Absent {
-    header: Header,
-    kernel_frames: Vec<u64>,
-    steps: Vec<Step>,
-    end: End,
 }
 
 impl Intake {
@@ -289,49 +285,8 @@ impl Intake {
         }
     }
 
-    /// Unwinds the threads that the kernel lists as off the CPU. A stack that was read for the
-    /// last window still holds.
-    pub fn watch_absent(&mut self, mut listed: &[u8]) {
-        let (mut before, mut held_frames) = (std::mem::take(&mut self.absent), 0);
-        while let Some(record) = Record::take(&mut listed) {
-            if held_frames >= self.options.max_window_frames {
-                self.lose("window full", 1);
-                continue;
-            }
-            let header = *record.header;
-            let known = before.remove(&header.tid);
-            let (steps, end) =
-                match known.filter(|known| known.header.absence.out_at == header.absence.out_at) {
-                    Some(known) => (known.steps, known.end),
-                    None if header.ending == ending::KERNEL_THREAD
-                        || self.processes.is_awaited(header.pid) =>
-                    {
-                        continue;
-                    }
-                    None => {
-                        let end = match Live::of_thread(header.tid) {
-                            Ok(mut memory) => self.unwind(record, &mut memory),
-                            Err(_) => self.unwind(record, &mut Copied { start: 0, pages: &[] }),
-                        };
-                        (self.steps.clone(), end)
-                    }
-                };
-            held_frames += steps.len();
-            let kernel_frames = record.kernel_frames.to_vec();
-            self.absent.insert(header.tid, Absent { header, kernel_frames, steps, end });
-        }
-    }
-
     pub fn close(&mut self, end: u64) -> RawWindow {
-        let absent = std::mem::take(&mut self.absent);
-        for thread in absent.values() {
-            let weights = absence::weigh(&thread.header, self.opened_at, end);
-            if self.admit(&thread.header, weights) {
-                self.steps.clone_from(&thread.steps);
-                self.add(&thread.header, &thread.kernel_frames, thread.end, weights);
-            }
-        }
-        self.absent = absent;
+        self.add_absent(end);
         self.tally.repair(&self.donors);
         self.programs.kernel_names.refresh();
         for (incident, count) in self.processes.take_incidents() {
