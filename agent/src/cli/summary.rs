@@ -57,7 +57,8 @@ fn write_counts(text: &mut String, profile: &Profile, books: &Books) -> Result<(
     };
     let kept = books.whole + books.repaired + sum(&books.truncated);
     let time = |nanos: i64| quantity(nanos as f64, CPU.1);
-    write!(text, "\n{kept} samples in {}", time(profile.duration_nanos))?;
+    let noun = if kept == 1 { "sample" } else { "samples" };
+    write!(text, "\n{kept} {noun} in {}", time(profile.duration_nanos))?;
     // Rounded down, so that 100% means all.
     if let Some(per_mille) = (books.whole * 1000).checked_div(kept) {
         write!(text, ": {:.1}% whole", per_mille as f64 / 10.0)?;
@@ -75,11 +76,10 @@ fn write_counts(text: &mut String, profile: &Profile, books: &Books) -> Result<(
     let times = [(CPU.0, "on a CPU"), (OFF_CPU.0, "waiting"), (SCHED_DELAY.0, "kept from a CPU")];
     let spent =
         |&(name, how)| Some(format!("{} {how}", time(total(profile, profile.column(name)?))));
-    writeln!(
-        text,
-        "Threads spent {}.",
-        times.iter().filter_map(spent).collect::<Vec<_>>().join(", ")
-    )?;
+    if kept > 0 {
+        let times: Vec<_> = times.iter().filter_map(spent).collect();
+        writeln!(text, "Threads spent {}.", times.join(", "))?;
+    }
     if books.filtered > 0 {
         writeln!(text, "--thread left out {} samples.", books.filtered)?;
     }

@@ -40,9 +40,10 @@ fn judge_kernel(release: &str, build: &str, allow_unsafe: bool) -> Result<String
     // Debian's release string keeps a patch level of 0, and gives the real one here.
     let version = build.rsplit_once("Debian ").and_then(|(_, version)| numbers(version));
     match version.or_else(|| numbers(release)).unwrap_or_default() {
-        version if version < (5, 15, 0) => Err(Unfit {
+        version if version < (5, 15, 0) && !allow_unsafe => Err(Unfit {
             cause: format!("Linux {release} is too old"),
-            remedy: "Rootward needs Linux 5.15 or later",
+            remedy: "Rootward needs Linux 5.15 or later; to try a kernel with backports, pass \
+                     --allow-unsafe-kernel",
         }),
         // "mm: Fix copy_from_user_nofault()" went into 6.4, and from there into 6.1.36 and 6.3.10.
         (5, 19, _) | (6, 0 | 2, _) | (6, 1, ..36) | (6, 3, ..10) if !allow_unsafe => Err(Unfit {

@@ -75,7 +75,7 @@ impl Metrics {
                 "Samples taken, in the windows closed so far",
             ),
             samples: add(ours, "samples", "What became of the samples taken"),
-            incidents: add(ours, "incidents", "Troubles that cost no sample"),
+            incidents: add(ours, "incidents", "Troubles other than lost samples"),
             windows: add(ours, "windows", "Windows closed and symbolized"),
             windows_lost: add(ours, "windows_lost", "Windows that are not in the history"),
             processes: add(ours, "processes", "Processes that the sampler follows"),
