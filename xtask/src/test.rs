@@ -1,13 +1,13 @@
 //! `cargo xtask test`: the unit tests, then the end-to-end suites against the release binary.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use rootward_tests::BINARY_VARIABLE;
 use serde_json::Value;
-use xshell::cmd;
+use xshell::{Shell, cmd};
 
 use crate::setup;
 use crate::workspace::{as_root, release_binary, root, shell};
@@ -70,13 +70,30 @@ pub fn run(args: Args) -> Result<()> {
     shell.change_dir("tests");
     for (name, executable) in suites {
         let start = Instant::now();
-        // Each test keeps a core busy with a workload, and many count the samples that it gets.
-        let outcome = as_root(&shell, [executable]).arg("--test-threads=2").args(&args.names).run();
+        let has_passed = run_suite(&shell, &executable, &args.names)?;
         eprintln!("Suite {name} took {:.0?}", start.elapsed());
-        failed.extend(outcome.is_err().then_some(name));
+        failed.extend((!has_passed).then_some(name));
     }
     ensure!(failed.is_empty(), "these failed: {}", failed.join(", "));
     Ok(())
+}
+
+/// The timer of a virtual machine skips beats while its host is busy. So tests that failed only by
+/// getting too few of the samples due have one more try, alone.
+fn run_suite(shell: &Shell, executable: &Path, names: &[String]) -> Result<bool> {
+    // Each test keeps a core busy with a workload.
+    let suite = as_root(shell, [executable]).arg("--test-threads=2").args(names);
+    let output = suite.ignore_status().output()?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    print!("{printed}{}", String::from_utf8_lossy(&output.stderr));
+    let failures = printed.split("\n---- ").filter_map(|part| part.split_once(" stdout ----\n"));
+    let starved: Option<Vec<_>> =
+        failures.map(|(name, why)| why.contains(" samples due have ").then_some(name)).collect();
+    let Some(starved) = starved.filter(|starved| !starved.is_empty()) else {
+        return Ok(output.status.success());
+    };
+    let again = as_root(shell, [executable]).args(["--test-threads=1", "--exact"]).args(starved);
+    Ok(again.run().is_ok())
 }
 
 /// Compiles the end-to-end suites, and gives each one's executable.
