@@ -12,6 +12,7 @@ pub mod cut;
 mod guest;
 mod paths;
 mod profile;
+#[path = "../../agent/src/format/pprof/reference.rs"]
 pub mod proto;
 mod record;
 mod running;

@@ -2,7 +2,7 @@
 
 #[path = "../../../agent/src/format/allocations.rs"]
 mod allocations;
-#[path = "../../../tests/src/proto.rs"]
+#[path = "../../../agent/src/format/pprof/reference.rs"]
 mod proto;
 
 use std::hint::black_box;

@@ -37,7 +37,7 @@ pub struct Profile {
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct ValueType {
     #[prost(int64, tag = "1")]
-    pub name: i64,
+    pub r#type: i64,
     #[prost(int64, tag = "2")]
     pub unit: i64,
 }

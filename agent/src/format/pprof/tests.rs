@@ -20,7 +20,7 @@ fn number() -> impl Strategy<Value = i64> + Clone {
 }
 
 fn value_type() -> impl Strategy<Value = proto::ValueType> {
-    (0..STRINGS, 0..STRINGS).prop_map(|(name, unit)| proto::ValueType { name, unit })
+    (0..STRINGS, 0..STRINGS).prop_map(|(r#type, unit)| proto::ValueType { r#type, unit })
 }
 
 prop_compose! {
