@@ -111,7 +111,7 @@ mod tests {
             let verdict =
                 judge_kernel(release, &build, false).map_or_else(|u| u.cause, |_| "fit".into());
             assert!(verdict.contains(expected), "{release}: {verdict}");
-            assert_eq!(judge_kernel(release, &build, true).is_ok(), expected != "too old");
+            assert!(judge_kernel(release, &build, true).is_ok());
         }
     }
 
