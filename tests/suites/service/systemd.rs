@@ -82,7 +82,7 @@ fn the_units_capabilities_name_another_users_program_and_each_is_needed() {
 
     let is_named = |sample: &Sample| {
         let in_kernel = sample.frames.iter().any(|frame| frame.is_kernel());
-        sample.is_whole() && sample.has("rest") && in_kernel && sample.has("schedule")
+        sample.is_whole() && sample.has("rest") && in_kernel && sample.has("hrtimer_nanosleep")
     };
     let gives_names = |capabilities: &[&str]| {
         let agent = Agent::start(&mut unprivileged(&deployment, capabilities));
