@@ -30,7 +30,7 @@ pub use paths::{
     BINARY_VARIABLE, WORKLOADS_VARIABLE, data, repository, rootward, rootward_path, scratch,
 };
 pub use profile::{Frame, Profile, Sample};
-pub use record::{Record, Recorder, Recording};
+pub use record::{Record, Recorder, Recording, TOO_FEW_TAKEN};
 pub use running::Running;
 pub use truth::Truth;
 pub use workload::Workload;

@@ -10,6 +10,9 @@ use tempfile::TempDir;
 
 use crate::{CommandExt as _, Finished, Profile, Running, Truth, in_guest, rootward, scratch};
 
+/// In the message of a test whose samples were right, and only too few.
+pub const TOO_FEW_TAKEN: &str = ": too few were taken";
+
 const PROFILE: &str = "profile.pb.gz";
 const BOOKS: &str = "books.json";
 
@@ -168,9 +171,11 @@ impl Recording {
         let exact = self.profile.count(|sample| sample.is_whole() && truth.matches(sample));
         let due = self.due(cpu_seconds);
         let least = due * if in_guest() { 0.3 } else { 0.97 };
+        let is_timer_at_fault = exact as f64 >= 0.97 * self.booked("taken") as f64;
+        let cause = if is_timer_at_fault { TOO_FEW_TAKEN } else { "" };
         assert!(
             exact as f64 >= least,
-            "{exact} of {due:.0} samples due have {truth:?}\n{}",
+            "{exact} of {due:.0} samples due have {truth:?}{cause}\n{}",
             self.describe()
         );
     }

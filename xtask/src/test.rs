@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use rootward_tests::BINARY_VARIABLE;
+use rootward_tests::{BINARY_VARIABLE, TOO_FEW_TAKEN};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
@@ -88,7 +88,7 @@ fn run_suite(shell: &Shell, executable: &Path, names: &[String]) -> Result<bool>
     print!("{printed}{}", String::from_utf8_lossy(&output.stderr));
     let failures = printed.split("\n---- ").filter_map(|part| part.split_once(" stdout ----\n"));
     let starved: Option<Vec<_>> =
-        failures.map(|(name, why)| why.contains(" samples due have ").then_some(name)).collect();
+        failures.map(|(name, why)| why.contains(TOO_FEW_TAKEN).then_some(name)).collect();
     let Some(starved) = starved.filter(|starved| !starved.is_empty()) else {
         return Ok(output.status.success());
     };
