@@ -8,11 +8,11 @@ use std::{fs, io};
 
 use crate::binary::{Binary, DebugFiles, ElfAddress, GoTable, Root};
 use crate::format::{self, folded, pprof, xray};
-use crate::frames::FrameIndex;
 use crate::profile::{Location, Mapping, Profile};
 use crate::repair::repair;
 use crate::ship::Parcel;
 use crate::symbolize::{Options, Source, Symbolizer};
+use crate::unwind_info::UnwindInfo;
 
 /// Says whether the parser made anything of the input.
 type Target = fn(&[u8]) -> bool;
@@ -109,7 +109,7 @@ fn go_names(binary: &Binary) -> bool {
 
 fn frame_rules(binary: Binary) -> bool {
     let (addresses, files) = (code(&binary), DebugFiles::new(&[]).expect("the root opens"));
-    let mut index = FrameIndex::new(Arc::new(binary), &files);
+    let mut index = UnwindInfo::new(Arc::new(binary), &files);
     for address in addresses.clone().step_by(131) {
         index.describe(ElfAddress(address), address % 2 == 0);
     }

@@ -6,7 +6,7 @@ mod atomic_file;
 mod binary;
 mod cli;
 mod format;
-mod frames;
+
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod limits;
@@ -18,10 +18,12 @@ mod report;
 mod sampler;
 mod service;
 mod ship;
+mod sudo_user;
 mod symbolize;
 mod text;
 mod text_file;
 mod unwind;
+mod unwind_info;
 
 pub use cli::run;
 

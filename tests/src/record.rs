@@ -14,7 +14,7 @@ use crate::{CommandExt as _, Finished, Profile, Running, Truth, in_guest, rootwa
 pub const TOO_FEW_TAKEN: &str = ": too few were taken";
 
 const PROFILE: &str = "profile.pb.gz";
-const BOOKS: &str = "books.json";
+const SUMMARY: &str = "summary.json";
 
 /// A `rootward record` to run. It names the output files itself.
 pub struct Record {
@@ -47,7 +47,7 @@ impl Record {
             .arg("-o")
             .arg(folder.path().join(PROFILE))
             .arg("--summary-json")
-            .arg(folder.path().join(BOOKS));
+            .arg(folder.path().join(SUMMARY));
         Self { command, frequency, folder }
     }
 
@@ -121,11 +121,11 @@ impl Recorder {
     #[track_caller]
     pub fn finish_with(self, code: i32) -> Recording {
         let output = self.process.wait().expect_code(code);
-        let books = fs::read(self.folder.path().join(BOOKS))
+        let summary = fs::read(self.folder.path().join(SUMMARY))
             .unwrap_or_else(|_| panic!("no summary from {output}"));
         Recording {
             profile: Profile::read(self.folder.path().join(PROFILE)),
-            books: serde_json::from_slice(&books).expect("the summary is not JSON"),
+            summary: serde_json::from_slice(&summary).expect("the summary is not JSON"),
             output,
             frequency: self.frequency,
             folder: self.folder,
@@ -137,7 +137,7 @@ impl Recorder {
 pub struct Recording {
     pub profile: Profile,
     /// What `--summary-json` wrote.
-    pub books: Value,
+    pub summary: Value,
     pub output: Finished,
     pub frequency: u32,
     folder: TempDir,
@@ -151,10 +151,10 @@ impl Recording {
 
     /// A count from the summary. One that is kept by reason, such as `lost`, is added up.
     #[track_caller]
-    pub fn booked(&self, key: &str) -> i64 {
-        match &self.books[key] {
+    pub fn counted(&self, key: &str) -> i64 {
+        match &self.summary[key] {
             Value::Object(by_reason) => by_reason.values().filter_map(Value::as_i64).sum(),
-            count => count.as_i64().unwrap_or_else(|| panic!("no count {key} in {}", self.books)),
+            count => count.as_i64().unwrap_or_else(|| panic!("no count {key} in {}", self.summary)),
         }
     }
 
@@ -171,7 +171,7 @@ impl Recording {
         let exact = self.profile.count(|sample| sample.is_whole() && truth.matches(sample));
         let due = self.due(cpu_seconds);
         let least = due * if in_guest() { 0.3 } else { 0.97 };
-        let is_timer_at_fault = exact as f64 >= 0.97 * self.booked("taken") as f64;
+        let is_timer_at_fault = exact as f64 >= 0.97 * self.counted("taken") as f64;
         let cause = if is_timer_at_fault { TOO_FEW_TAKEN } else { "" };
         assert!(
             exact as f64 >= least,
@@ -182,6 +182,6 @@ impl Recording {
 
     /// The heaviest stacks and the summary, for the message of a failed assertion.
     pub fn describe(&self) -> String {
-        format!("{}{}\n{}", self.profile.describe(), self.books, self.output.stderr)
+        format!("{}{}\n{}", self.profile.describe(), self.summary, self.output.stderr)
     }
 }

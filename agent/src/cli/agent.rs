@@ -13,7 +13,8 @@ use super::push::{LabelArgs, PushArgs, or_usage_error};
 use super::symbolize::SymbolArgs;
 use super::target::TargetArgs;
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
-use crate::pipeline::{Event, Target, Unfit};
+use crate::pipeline::{Target, UnsupportedHost};
+use crate::profile::Event;
 use crate::service;
 use crate::service::config::{Count, Interval, Listen, Sources};
 
@@ -105,7 +106,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     start_log();
     match service::run(&sources, config) {
-        Err(error) if error.is::<Unfit>() => or_usage_error(Err(error)),
+        Err(error) if error.is::<UnsupportedHost>() => or_usage_error(Err(error)),
         outcome => outcome.map(|()| ExitCode::SUCCESS),
     }
 }

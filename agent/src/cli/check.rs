@@ -6,7 +6,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::push::{PushArgs, or_usage_error};
-use crate::pipeline::{self, Event, Options, Target};
+use crate::pipeline::{self, Options, Target};
+use crate::profile::Event;
 use crate::sampler::CHECKS;
 use crate::ship;
 

@@ -7,10 +7,10 @@ use anyhow::{Context, Result, bail};
 
 use crate::atomic_file::AtomicFile;
 use crate::format::{folded, pprof};
-use crate::pipeline::Caller;
 use crate::profile::Profile;
 use crate::profile::contract::sample_type::{CPU, SAMPLES};
 use crate::report::{SourceMap, page, svg};
+use crate::sudo_user::SudoUser;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct OutputArgs {
@@ -44,7 +44,7 @@ impl OutputArgs {
 /// Under sudo, the file belongs to the user who called it.
 pub fn create_for_caller(path: &Path) -> Result<AtomicFile> {
     let file = AtomicFile::create(path)?;
-    if let Some(caller) = Caller::behind_sudo() {
+    if let Some(caller) = SudoUser::find() {
         caller.give(file.file()).context("cannot give the output to the user who called sudo")?;
     }
     Ok(file)

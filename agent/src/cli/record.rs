@@ -19,7 +19,8 @@ use super::summary;
 use super::symbolize::SymbolArgs;
 use super::target::TargetArgs;
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
-use crate::pipeline::{Event, Options, Pipeline, Target, Tuning};
+use crate::pipeline::{Options, Pipeline, Target, Tuning};
+use crate::profile::Event;
 use crate::profile::Profile;
 use crate::profile::ops::COMMAND_RUN;
 use crate::report::printable;
@@ -118,7 +119,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (clients, labeling) =
         (or_usage_error(args.push.clients()), or_usage_error(args.labels.labeling()));
     let outputs = args.output.create(Some(DEFAULT_OUTPUT))?;
-    let books_file = args.summary_json.as_deref().map(create_for_caller).transpose()?;
+    let stats_file = args.summary_json.as_deref().map(create_for_caller).transpose()?;
     let is_interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup()).then_some(SIGHUP)) {
         signal_hook::flag::register(signal, is_interrupted.clone())?;
@@ -154,8 +155,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // One file that fails must not cost the others.
     let results: Vec<_> = outputs.into_iter().map(|output| output.write(&window.profile)).collect();
     results.into_iter().collect::<Result<()>>()?;
-    if let Some(file) = books_file {
-        file.commit(|out| Ok(serde_json::to_writer_pretty(out, &window.books)?))?;
+    if let Some(file) = stats_file {
+        file.commit(|out| Ok(serde_json::to_writer_pretty(out, &window.stats)?))?;
     }
     note(&summary::of(&window, &options, args.output.sample_type.as_deref(), &written)?);
     let code = child.map_or(Ok(ExitCode::SUCCESS), |child| exit_code(child, has_ended))?;

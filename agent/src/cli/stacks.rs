@@ -9,9 +9,10 @@ use indexmap::IndexMap;
 use syscalls::Sysno;
 
 use super::symbolize::SymbolArgs;
-use crate::pipeline::{Event, Options, Pipeline, RawWindow, Target, ThreadNow};
+use crate::pipeline::{Options, Pipeline, RawWindow, Target, ThreadNow};
 use crate::process::live_threads;
-use crate::profile::contract::KERNEL_MAPPING;
+use crate::profile::Event;
+use crate::profile::FrameKind;
 use crate::profile::{Profile, StackId};
 use crate::report::printable;
 use crate::symbolize::Symbolizer;
@@ -74,7 +75,7 @@ fn look(pipeline: &Pipeline, pids: &[u32]) -> Result<(RawWindow, usize)> {
     loop {
         let before: Vec<u32> = pids.iter().flat_map(|&pid| live_threads(pid)).collect();
         std::thread::sleep(patience);
-        let window = pipeline.cut()?;
+        let window = pipeline.close_window()?;
         let unseen = before.into_iter().filter(|&tid| !window.has_seen_thread(tid)).count();
         if unseen == 0 || patience > LONGEST {
             return Ok((window, unseen));
@@ -99,7 +100,7 @@ fn frames(profile: &Profile, stack: StackId, with_kernel: bool) -> String {
         let file = profile.locations[location]
             .mapping
             .map(|id| &profile.strings[profile.mappings[id].file]);
-        if file == Some(KERNEL_MAPPING) && !with_kernel {
+        if profile.frame_kind(location) == FrameKind::Kernel && !with_kernel {
             continue;
         }
         for line in profile.lines_of(location) {

@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::output::Format;
-use crate::pipeline::{Books, Event, Options, Target, Window};
+use crate::pipeline::{Options, SampleStats, Target, Window};
+use crate::profile::Event;
 use crate::profile::Profile;
-use crate::profile::contract::sample_type::{CPU, OFF_CPU, SAMPLES, SCHED_DELAY};
+use crate::profile::contract::sample_type::{CPU, SAMPLES};
 use crate::report::{percent, printable, quantity, top_functions};
 
 const TOP_FUNCTIONS: usize = 10;
@@ -22,7 +23,7 @@ pub fn of(
     written: &[(PathBuf, Format)],
 ) -> Result<String> {
     let (profile, mut text) = (&window.profile, String::new());
-    write_counts(&mut text, profile, &window.books)?;
+    write_counts(&mut text, profile, &window.stats)?;
     write_top(&mut text, profile, profile.choose_column(sample_type)?)?;
     for advice in window.naming.advice(profile).into_iter().chain(advice_if_idle(profile, options))
     {
@@ -46,7 +47,7 @@ fn total(profile: &Profile, column: usize) -> i64 {
     profile.rows().map(|(_, values)| values[column]).sum()
 }
 
-fn write_counts(text: &mut String, profile: &Profile, books: &Books) -> Result<()> {
+fn write_counts(text: &mut String, profile: &Profile, stats: &SampleStats) -> Result<()> {
     let sum = |by_reason: &BTreeMap<&str, u64>| by_reason.values().sum::<u64>();
     let reasons = |by_reason: &BTreeMap<&str, u64>| {
         by_reason
@@ -55,36 +56,38 @@ fn write_counts(text: &mut String, profile: &Profile, books: &Books) -> Result<(
             .collect::<Vec<_>>()
             .join(", ")
     };
-    let kept = books.whole + books.repaired + sum(&books.truncated);
+    let kept = stats.whole + stats.repaired + sum(&stats.truncated);
     let time = |nanos: i64| quantity(nanos as f64, CPU.1);
     let noun = if kept == 1 { "sample" } else { "samples" };
     write!(text, "\n{kept} {noun} in {}", time(profile.duration_nanos))?;
     // Rounded down, so that 100% means all.
-    if let Some(per_mille) = (books.whole * 1000).checked_div(kept) {
+    if let Some(per_mille) = (stats.whole * 1000).checked_div(kept) {
         write!(text, ": {:.1}% whole", per_mille as f64 / 10.0)?;
     }
-    if books.repaired > 0 {
-        write!(text, ", {} repaired", books.repaired)?;
+    if stats.repaired > 0 {
+        write!(text, ", {} repaired", stats.repaired)?;
     }
-    if !books.truncated.is_empty() {
-        write!(text, ", {} truncated ({})", sum(&books.truncated), reasons(&books.truncated))?;
+    if !stats.truncated.is_empty() {
+        write!(text, ", {} truncated ({})", sum(&stats.truncated), reasons(&stats.truncated))?;
     }
-    match sum(&books.lost) {
+    match sum(&stats.lost) {
         0 => writeln!(text, ", none lost."),
-        lost => writeln!(text, ", {lost} lost ({}).", reasons(&books.lost)),
+        lost => writeln!(text, ", {lost} lost ({}).", reasons(&stats.lost)),
     }?;
-    let times = [(CPU.0, "on a CPU"), (OFF_CPU.0, "waiting"), (SCHED_DELAY.0, "kept from a CPU")];
-    let spent =
-        |&(name, how)| Some(format!("{} {how}", time(total(profile, profile.column(name)?))));
+    let spent = |event: Event| {
+        let spec = event.spec();
+        let total = total(profile, profile.column(spec.main_type.0)?);
+        Some(format!("{} {}", quantity(total as f64, spec.main_type.1), spec.phrase))
+    };
     if kept > 0 {
-        let times: Vec<_> = times.iter().filter_map(spent).collect();
+        let times: Vec<_> = Event::all().filter_map(spent).collect();
         writeln!(text, "Threads spent {}.", times.join(", "))?;
     }
-    if books.filtered > 0 {
-        writeln!(text, "--thread left out {} samples.", books.filtered)?;
+    if stats.filtered > 0 {
+        writeln!(text, "--thread left out {} samples.", stats.filtered)?;
     }
-    if !books.incidents.is_empty() {
-        writeln!(text, "Troubles: {}.", reasons(&books.incidents))?;
+    if !stats.incidents.is_empty() {
+        writeln!(text, "Warnings: {}.", reasons(&stats.incidents))?;
     }
     Ok(())
 }

@@ -7,27 +7,10 @@ use opentelemetry_proto::tonic::profiles::v1development as otlp;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use prost::Message;
 
-use crate::profile::contract::{KERNEL_MAPPING, label};
+use crate::profile::label::{self, Source};
 use crate::profile::{Id, Label, LabelsId, Profile, ValueType};
 
-const BUILD_ID: &str = "process.executable.build_id.gnu";
-
-/// Labels that the semantic conventions have a name for. The others keep their own.
-const CONVENTIONS: [(&str, &str); 9] = [
-    (label::SERVICE_NAME, "service.name"),
-    (label::HOST, "host.name"),
-    (label::PID, "process.pid"),
-    (label::PROCESS, "process.executable.name"),
-    (label::BUILD_ID, BUILD_ID),
-    (label::CONTAINER_ID, "container.id"),
-    (label::POD_UID, "k8s.pod.uid"),
-    (label::TID, "thread.id"),
-    (label::THREAD, "thread.name"),
-];
-
-/// Labels that describe a sample. The others describe its resource.
-const OF_SAMPLES: [&str; 5] =
-    [label::TID, label::THREAD, label::STACK, label::WAIT, label::SYSCALL];
+const MAPPING_BUILD_ID: &str = "process.executable.build_id.gnu";
 
 /// An export request: a resource for each set of labels, and in it a profile for each sample type.
 pub fn encode(profile: &Profile) -> Vec<u8> {
@@ -49,7 +32,10 @@ pub fn resource_labels(profile: &Profile, labels: LabelsId) -> Vec<Label> {
 }
 
 fn labels_of(profile: &Profile, labels: LabelsId, of_samples: bool) -> Vec<Label> {
-    let is_wanted = |label: &Label| OF_SAMPLES.contains(&&profile.strings[label.key]) == of_samples;
+    let is_wanted = |label: &Label| {
+        let spec = label::find(&profile.strings[label.key]);
+        spec.is_some_and(|spec| spec.source == Source::Sample) == of_samples
+    };
     profile.labels[labels].iter().copied().filter(is_wanted).collect()
 }
 
@@ -79,11 +65,12 @@ struct Encoder<'a> {
 impl<'a> Encoder<'a> {
     fn convert(&self, label: &Label) -> (&'a str, Value<'a>) {
         let (key, text) = (&self.profile.strings[label.key], &self.profile.strings[label.text]);
-        let name = CONVENTIONS.iter().find(|(ours, _)| *ours == key).map_or(key, |names| names.1);
+        let spec = label::find(key);
+        let name = spec.map_or(key, |spec| spec.otlp_name);
         let number = if text.is_empty() {
             Some(label.number)
         } else {
-            text.parse().ok().filter(|_| [label::PID, label::TID].contains(&key))
+            text.parse().ok().filter(|_| spec.is_some_and(|spec| spec.is_number))
         };
         (name, number.map_or(Value::Text(text), Value::Number))
     }
@@ -155,7 +142,7 @@ impl<'a> Encoder<'a> {
         let strings = &profile.strings;
         let mapping_table = table(profile.mappings.iter().map(|(_, mapping)| {
             let build_id = Some(&strings[mapping.build_id]).filter(|id| !id.is_empty());
-            let build_id = build_id.map(|id| self.attribute((BUILD_ID, Value::Text(id))));
+            let build_id = build_id.map(|id| self.attribute((MAPPING_BUILD_ID, Value::Text(id))));
             otlp::Mapping {
                 memory_start: mapping.start,
                 memory_limit: mapping.limit,
@@ -171,8 +158,7 @@ impl<'a> Encoder<'a> {
             start_line: function.start_line,
         }));
         let location_table = table(profile.locations.iter().map(|(id, location)| {
-            let file = location.mapping.map(|mapping| &strings[profile.mappings[mapping].file]);
-            let kind = if file == Some(KERNEL_MAPPING) { "kernel" } else { "native" };
+            let kind = profile.frame_kind(id).otlp_type();
             let lines = profile.lines_of(id).iter().map(|line| otlp::Line {
                 function_index: position(line.function),
                 line: line.line,

@@ -17,7 +17,7 @@ use super::targets::{self, Started};
 use super::{Event, Options, RawWindow, Target};
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
 use crate::process::{Change, members_of_cgroup};
-use crate::sampler::{self, Clocks, Loaded, Marks, Plan, Programs, Record, Scope};
+use crate::sampler::{self, Loaded, PerfEvents, Plan, Programs, Record, Scope, TargetPids};
 
 const SECOND: u64 = 1_000_000_000;
 const MILLISECOND: u64 = 1_000_000;
@@ -26,10 +26,10 @@ const CHECK_ONE_IN: u32 = 8;
 
 pub struct Collector {
     options: Options,
-    clocks: Clocks,
+    clocks: PerfEvents,
     records: RingBuf<MapData>,
     ring_bytes: u32,
-    marks: Marks,
+    marks: TargetPids,
     changes: Changes,
     intake: Intake,
     tidied_at: u64,
@@ -43,7 +43,7 @@ struct Changes {
 }
 
 impl Changes {
-    fn apply_until(&mut self, time: u64, clocks: &mut Clocks, intake: &mut Intake) {
+    fn apply_until(&mut self, time: u64, clocks: &mut PerfEvents, intake: &mut Intake) {
         if time > self.complete_until {
             self.complete_until = sampler::now();
             let before = self.queue.len();
@@ -69,13 +69,13 @@ impl Collector {
             "the depth must be from 1 to {MAX_DEPTH} frames"
         );
         let scope = targets::scope_of(&options.target)?;
-        sampler::require_fit_host(options.allow_unsafe_kernel)?;
+        sampler::require_supported_host(options.allow_unsafe_kernel)?;
         let file_limit = targets::raise_file_limit();
         let plan = plan(&options, scope);
         let Loaded { programs, records, timer, marks, tables } = Programs::load(&plan)?;
         let supply = tables.map(|(tables, pool)| Supply::new(tables, pool, options.frequency));
         let mut intake = Intake::new(&options, programs, supply)?;
-        let clocks = Clocks::start(timer.map(|timer| (timer, options.period_nanos())))?;
+        let clocks = PerfEvents::start(timer.map(|timer| (timer, options.period_nanos())))?;
         let started = targets::start(&options.target, &marks, &mut intake.processes, file_limit)?;
         let (changes, tidied_at, ring_bytes) =
             (Changes::default(), sampler::now(), plan.ring_bytes);
@@ -193,7 +193,7 @@ impl Collector {
         let untimed = self.intake.programs.take_count(counter::TOO_MANY_THREADS)?;
         self.intake.note("too many waiting threads", untimed);
         let mut window = self.intake.close(end);
-        window.books.usage.ring_bytes = self.ring_bytes.into();
+        window.stats.usage.ring_bytes = self.ring_bytes.into();
         Ok(window)
     }
 }

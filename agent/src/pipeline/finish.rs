@@ -9,9 +9,10 @@ use super::absence::syscall_of;
 use super::intake::thread_name;
 use super::places::{Place, Places};
 use super::tally::{Context, Outcome, Tally, Weights};
-use super::{Books, Event};
+use super::{Event, SampleStats};
 use crate::process::ProcessInfo;
-use crate::profile::contract::{KERNEL_MAPPING, label, sample_type, stack};
+use crate::profile::contract::{sample_type, stack};
+use crate::profile::{FrameKind, label};
 use crate::profile::{
     Function, Id, LabelsId, Line, Location, LocationId, Mapping, MappingId, Profile, Sample,
     StackId,
@@ -20,7 +21,7 @@ use crate::symbolize::{Naming, Source, Symbolizer};
 
 pub struct RawWindow {
     pub(super) tally: Tally,
-    pub(super) books: Books,
+    pub(super) stats: SampleStats,
     pub(super) start: SystemTime,
     pub(super) duration: Duration,
     pub(super) events: Vec<Event>,
@@ -29,7 +30,7 @@ pub struct RawWindow {
 
 pub struct Window {
     pub profile: Profile,
-    pub books: Books,
+    pub stats: SampleStats,
     pub naming: Naming,
     /// Empty unless [`super::Options::notes_threads`].
     pub threads: Vec<ThreadNow>,
@@ -63,7 +64,7 @@ impl RawWindow {
             self.tally.contexts.values().map(|process| keep(process)).collect();
         self.tally.rows.retain(|row, weights| {
             let is_kept = is_kept[row.context as usize];
-            self.books.filtered += if is_kept { 0 } else { weights.records };
+            self.stats.filtered += if is_kept { 0 } else { weights.records };
             is_kept
         });
     }
@@ -73,7 +74,7 @@ impl RawWindow {
     }
 
     pub fn finish(self, symbolizer: &mut Symbolizer, progress: &dyn Fn(usize, usize)) -> Window {
-        let Self { tally, mut books, start, duration, events, period_nanos } = self;
+        let Self { tally, mut stats, start, duration, events, period_nanos } = self;
         let columns = COLUMNS.iter().filter(|(event, _)| events.contains(event));
         let columns: Vec<Column> = columns.map(|&(_, column)| column).collect();
         let mut copier =
@@ -81,9 +82,9 @@ impl RawWindow {
         let mut values = Vec::new();
         for (row, weights) in &tally.rows {
             *match row.outcome {
-                Outcome::Whole => &mut books.whole,
-                Outcome::Repaired => &mut books.repaired,
-                Outcome::Truncated(cut) => books.truncated.entry(cut.reason()).or_default(),
+                Outcome::Whole => &mut stats.whole,
+                Outcome::Repaired => &mut stats.repaired,
+                Outcome::Truncated(cut) => stats.truncated.entry(cut.reason()).or_default(),
             } += weights.records;
             let stack = copier.stack(row.stack);
             let labels = copier.labels(row.context, row.outcome);
@@ -100,8 +101,8 @@ impl RawWindow {
         drop(tally);
         super::collector::return_freed_memory();
         let naming = symbolizer.name_locations(&mut profile, &sources, progress);
-        books.incidents.extend(&naming.incidents);
-        Window { profile, books, naming, threads }
+        stats.incidents.extend(&naming.incidents);
+        Window { profile, stats, naming, threads }
     }
 }
 
@@ -220,7 +221,8 @@ impl<'a> Copier<'a> {
 
     fn kernel_mapping(&mut self) -> MappingId {
         *self.kernel.get_or_insert_with(|| {
-            let file = self.profile.strings.intern(KERNEL_MAPPING);
+            let file =
+                self.profile.strings.intern(FrameKind::Kernel.mapping_name().unwrap_or_default());
             self.sources.push(Source::Missing);
             self.profile.mappings.push(Mapping { file, has_functions: true, ..Mapping::default() })
         })

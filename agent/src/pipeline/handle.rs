@@ -29,7 +29,7 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// Returns once samples are being taken. A failure that will recur downcasts to [`super::Unfit`].
+    /// Returns once samples are being taken. A failure that will recur downcasts to [`super::UnsupportedHost`].
     pub fn start(options: Options) -> Result<Self> {
         let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let ((requests, asked), (answers, windows)) = (mpsc::channel(), mpsc::channel());
@@ -48,7 +48,7 @@ impl Pipeline {
     }
 
     /// Closes the window and opens the next, without a gap.
-    pub fn cut(&self) -> Result<RawWindow> {
+    pub fn close_window(&self) -> Result<RawWindow> {
         self.ask(Request::Cut)
     }
 

@@ -1,22 +1,21 @@
 //! The one pipeline, from samples to a symbolized window.
 
 mod absence;
-mod books;
-mod caller;
 mod collector;
 mod finish;
 mod handle;
 mod intake;
 mod options;
 mod places;
+mod stats;
 mod supply;
 mod tally;
 mod targets;
 
-pub use books::Books;
-pub use caller::Caller;
+use crate::profile::Event;
 pub use finish::{RawWindow, ThreadNow, Window};
 pub use handle::{Pipeline, trial};
-pub use options::{Event, Options, Target, Tuning};
+pub use options::{Options, Target, Tuning};
+pub use stats::SampleStats;
 
-pub use crate::sampler::Unfit;
+pub use crate::sampler::UnsupportedHost;

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use crate::limits::sampling::MAX_WINDOW_FRAMES;
+use crate::profile::Event;
 
 /// Whose threads are sampled. Children are followed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,17 +15,6 @@ pub enum Target {
     /// A cgroup v2 folder, with those below it.
     Cgroup(PathBuf),
     Host,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Event {
-    /// Time on a CPU
-    Cpu,
-    /// Time blocked: on the network, a lock, the disk, a timer
-    Wait,
-    /// Time runnable, but kept from a CPU
-    Sched,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

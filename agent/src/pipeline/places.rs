@@ -10,7 +10,7 @@ use crate::binary::Root;
 use crate::process::{Code, Mapping, Mappings, Process, innermost_pid_and_user};
 use crate::profile::{Id, LocationId};
 use crate::symbolize::Source;
-use crate::unwind::Step;
+use crate::unwind::Frame;
 
 /// So many addresses are remembered at most. A new process brings new ones for the same places.
 const MAX_REMEMBERED: usize = 56 << 10;
@@ -72,11 +72,16 @@ impl Places {
         })
     }
 
-    pub fn add_user(&mut self, space: &AddressSpace, steps: &[Step], stack: &mut Vec<LocationId>) {
+    pub fn add_user(
+        &mut self,
+        space: &AddressSpace,
+        frames: &[Frame],
+        stack: &mut Vec<LocationId>,
+    ) {
         if self.by_user_address.len() >= MAX_REMEMBERED {
             self.by_user_address.clear();
         }
-        for recursion in steps.chunk_by(|a, b| a.address == b.address) {
+        for recursion in frames.chunk_by(|a, b| a.address == b.address) {
             let place = self.user(space, recursion[0].address);
             stack.extend(std::iter::repeat_n(place, recursion.len()));
         }

@@ -9,7 +9,7 @@ use rootward_ebpf::tables::{BlockKey, RANGES_PER_PROCESS, Range};
 
 use crate::process::{Code, Mapping, Module, Process};
 use crate::sampler::{ProcessTables, RulePool};
-use crate::unwind::{Indexes, Step};
+use crate::unwind::{Frame, UnwindInfoCache};
 
 /// Code that took the place of other code stays on the copy path for this long. It may soon be
 /// replaced in turn, and the kernel would use its rules for a moment after.
@@ -67,12 +67,12 @@ impl Supply {
         }
     }
 
-    /// Supplies what is missing for the kernel to walk `steps` by itself.
+    /// Supplies what is missing for the kernel to walk `frames` by itself.
     pub fn learn(
         &mut self,
         process: &Process,
-        steps: &[Step],
-        indexes: &mut Indexes,
+        frames: &[Frame],
+        indexes: &mut UnwindInfoCache,
         latest: u32,
         now: u64,
     ) {
@@ -83,7 +83,7 @@ impl Supply {
             self.last_number = 0;
         }
         let mut used: Vec<&Mapping> = Vec::new();
-        for page in steps.chunk_by(|a, b| a.address / PAGE_BYTES == b.address / PAGE_BYTES) {
+        for page in frames.chunk_by(|a, b| a.address / PAGE_BYTES == b.address / PAGE_BYTES) {
             let found = process.mappings.find(page[0].address);
             let Some(mapping) = found.filter(|mapping| is_walkable(mapping, now)) else { continue };
             self.supply_rules(
@@ -145,7 +145,7 @@ impl Supply {
         })
     }
 
-    fn supply_rules(&mut self, module: &Module, page: u64, indexes: &mut Indexes) {
+    fn supply_rules(&mut self, module: &Module, page: u64, indexes: &mut UnwindInfoCache) {
         let Some(binary) = module.binary() else { return };
         let (number, revision) = (self.number(module), indexes.revision(module));
         if BlockKey::new(number, page).is_none_or(|key| self.pool.has(key, revision)) {

@@ -15,7 +15,7 @@ use crate::process::ProcessInfo;
 use crate::profile::contract::TRUNCATED_FRAME_PREFIX;
 use crate::profile::{LocationId, Slices, StackId};
 use crate::repair::live::{Donors, ThreadKey};
-use crate::unwind::{Cut, End, Step};
+use crate::unwind::{End, Frame, Truncation};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Weights {
@@ -49,7 +49,7 @@ pub struct Context {
 pub enum Outcome {
     Whole,
     Repaired,
-    Truncated(Cut),
+    Truncated(Truncation),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,9 +65,9 @@ pub struct Row {
 struct Unrepaired {
     stack: StackId,
     context: u32,
-    cut: Cut,
+    cut: Truncation,
     thread: ThreadKey,
-    last: Step,
+    last: Frame,
 }
 
 #[derive(Default)]
@@ -105,7 +105,7 @@ impl Tally {
     ) -> Row {
         let outcome = match end {
             End::Root => Outcome::Whole,
-            End::Cut(cut) => Outcome::Truncated(cut),
+            End::Truncated(cut) => Outcome::Truncated(cut),
         };
         self.add_row(stack, outcome, context, weights)
     }
@@ -128,7 +128,7 @@ impl Tally {
     pub fn add_for_repair(
         &mut self,
         stack: &[LocationId],
-        (cut, last): (Cut, Step),
+        (cut, last): (Truncation, Frame),
         space: AddressSpace,
         context: u32,
         weights: Weights,

@@ -11,9 +11,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
 
-use super::{Caller, Target};
+use super::Target;
 use crate::process::{Processes, descendants, members_of_cgroup};
-use crate::sampler::{Marks, Scope};
+use crate::sampler::{Scope, TargetPids};
+use crate::sudo_user::SudoUser;
 
 /// What became of the target once sampling began.
 #[derive(Default)]
@@ -38,7 +39,7 @@ pub fn scope_of(target: &Target) -> Result<Scope> {
 
 pub fn start(
     target: &Target,
-    marks: &Marks,
+    marks: &TargetPids,
     processes: &mut Processes,
     files: Rlimit,
 ) -> Result<Started> {
@@ -102,7 +103,7 @@ fn open_cgroup(path: &Path) -> Result<File> {
     Ok(folder)
 }
 
-fn spawn(words: &[OsString], marks: Marks, files: Rlimit) -> Result<Child> {
+fn spawn(words: &[OsString], marks: TargetPids, files: Rlimit) -> Result<Child> {
     let (program, arguments) = words.split_first().context("the command is empty")?;
     let mut command = Command::new(program);
     command.args(arguments);
@@ -113,7 +114,7 @@ fn spawn(words: &[OsString], marks: Marks, files: Rlimit) -> Result<Child> {
             Ok(rustix::process::setrlimit(Resource::Nofile, files)?)
         });
     }
-    if let Some(caller) = Caller::behind_sudo() {
+    if let Some(caller) = SudoUser::find() {
         caller.run_as(&mut command);
     }
     command.spawn().with_context(|| format!("cannot run {}", program.display()))

@@ -15,32 +15,17 @@ pub mod sample_type {
 /// The unit of counts that had fractions, since a profile's values are whole numbers.
 pub const THOUSANDTHS: &str = "thousandths";
 
-/// Label keys. `PID` and `TID` hold numbers, the others text.
-pub mod label {
-    pub const STACK: &str = "stack";
-    pub const PID: &str = "pid";
-    pub const TID: &str = "tid";
-    pub const PROCESS: &str = "process";
-    pub const THREAD: &str = "thread";
-    pub const BUILD_ID: &str = "build_id";
-    pub const CONTAINER_ID: &str = "container_id";
-    pub const POD_UID: &str = "pod_uid";
-    pub const SYSTEMD_UNIT: &str = "systemd_unit";
-    pub const WAIT: &str = "wait";
-    pub const SYSCALL: &str = "syscall";
-    pub const HOST: &str = "host";
-    pub const SERVICE_NAME: &str = "service_name";
-}
-
 /// Values of the label `stack`.
 pub mod stack {
     pub const WHOLE: &str = "whole";
     pub const REPAIRED: &str = "repaired";
     pub const TRUNCATED: &str = "truncated";
+    pub const LOST: &str = "lost";
 }
 
 /// Starts the name of a truncated stack's root frame, `[truncated: REASON]`.
 pub const TRUNCATED_FRAME_PREFIX: &str = "[truncated: ";
 
-/// The file name of the kernel's mapping.
-pub const KERNEL_MAPPING: &str = "[kernel.kallsyms]";
+/// Starts the name of the one frame, `[lost: REASON]`, that holds the cost of samples whose stacks
+/// were lost. They have the label `stack=lost`, and of the other labels those that are known.
+pub const LOST_FRAME_PREFIX: &str = "[lost: ";

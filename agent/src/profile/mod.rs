@@ -2,10 +2,15 @@
 //! No I/O.
 
 pub mod contract;
+pub mod event;
+mod frame_kind;
+pub mod label;
 mod model;
 pub mod ops;
 mod table;
 
+pub use event::Event;
+pub use frame_kind::FrameKind;
 pub use model::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
 pub use table::{
     FunctionId, Id, LabelsId, LinesId, LocationId, MappingId, Slices, StackId, StringId, Strings,

@@ -12,7 +12,7 @@ use std::hash::BuildHasher;
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 
-use crate::unwind::{Cut, Step};
+use crate::unwind::{Frame, Truncation};
 
 /// Frames in each of the two generations: what a table of 2^16 buckets holds.
 const FRAMES_PER_GENERATION: usize = 56 << 10;
@@ -32,7 +32,7 @@ pub struct ThreadKey {
 #[derive(Clone, Copy)]
 enum Caller {
     /// With the number of sightings.
-    Only(Step, u8),
+    Only(Frame, u8),
     Several,
     None,
 }
@@ -49,7 +49,7 @@ impl Callers {
         self.newer.get(&frame).or_else(|| self.older.get(&frame)).copied()
     }
 
-    fn note(&mut self, frame: u64, caller: Option<Step>) {
+    fn note(&mut self, frame: u64, caller: Option<Frame>) {
         let first = caller.map_or(Caller::None, |caller| Caller::Only(caller, 0));
         let before = || self.older.get(&frame).copied().unwrap_or(first);
         let known = self.newer.entry(frame).or_insert_with(before);
@@ -71,7 +71,7 @@ impl Callers {
 #[derive(Clone, Default)]
 struct Recent {
     thread: ThreadKey,
-    steps: Vec<Step>,
+    frames: Vec<Frame>,
     is_whole: bool,
 }
 
@@ -96,29 +96,29 @@ impl Donors {
         self.recent.clear();
     }
 
-    /// `steps` has the leaf first.
-    pub fn add(&mut self, thread: ThreadKey, steps: &[Step], is_whole: bool) {
+    /// `frames` has the leaf first.
+    pub fn add(&mut self, thread: ThreadKey, frames: &[Frame], is_whole: bool) {
         self.recent.resize_with(RECENT_THREADS, Recent::default);
         let recent = &mut self.recent[thread.tid as usize % RECENT_THREADS];
-        let pairs = recent.steps.iter().rev().zip(steps.iter().rev());
+        let pairs = recent.frames.iter().rev().zip(frames.iter().rev());
         let shared = match recent.thread == thread && recent.is_whole == is_whole {
             true => pairs.take_while(|(old, new)| old == new).count(),
             false => 0,
         };
         (recent.thread, recent.is_whole) = (thread, is_whole);
-        recent.steps.clear();
-        recent.steps.extend_from_slice(steps);
-        for (position, step) in steps[..steps.len() - shared].iter().enumerate() {
-            let caller = steps.get(position + 1).copied();
+        recent.frames.clear();
+        recent.frames.extend_from_slice(frames);
+        for (position, step) in frames[..frames.len() - shared].iter().enumerate() {
+            let caller = frames.get(position + 1).copied();
             if caller.is_some() || is_whole {
                 self.in_all.note(self.hasher.hash_one((thread, step)), caller);
             }
         }
     }
 
-    /// `steps` are those of an over-long stack, from the last frame that the limit allows on.
-    pub fn add_check(&mut self, thread: ThreadKey, steps: &[Step]) {
-        for pair in steps.windows(2) {
+    /// `frames` are those of an over-long stack, from the last frame that the limit allows on.
+    pub fn add_check(&mut self, thread: ThreadKey, frames: &[Frame]) {
+        for pair in frames.windows(2) {
             self.in_checks.note(self.hasher.hash_one((thread, pair[0])), Some(pair[1]));
         }
     }
@@ -128,15 +128,17 @@ impl Donors {
     pub fn complete(
         &self,
         thread: ThreadKey,
-        (cut, mut last): (Cut, Step),
+        (cut, mut last): (Truncation, Frame),
         limit: usize,
-        callers: &mut Vec<Step>,
+        callers: &mut Vec<Frame>,
     ) -> bool {
         while callers.len() < limit {
             let frame = self.hasher.hash_one((thread, last));
             last = match (self.in_all.get(frame), self.in_checks.get(frame)) {
                 (Some(Caller::Only(caller, _)), _) => caller,
-                (_, Some(Caller::Only(caller, DECISIVE_CHECKS..))) if cut == Cut::MaxDepth => {
+                (_, Some(Caller::Only(caller, DECISIVE_CHECKS..)))
+                    if cut == Truncation::MaxDepth =>
+                {
                     caller
                 }
                 (found, _) => return matches!(found, Some(Caller::None)),
@@ -154,15 +156,15 @@ mod tests {
     const THREAD: ThreadKey = ThreadKey { generation: 1, tid: 1 };
 
     /// Root first, each frame 16 bytes below its caller.
-    fn stack(addresses: &[u64]) -> Vec<Step> {
-        let step = |(depth, &address)| Step { address, sp: 4096 - 16 * depth as u64 };
+    fn stack(addresses: &[u64]) -> Vec<Frame> {
+        let step = |(depth, &address)| Frame { address, sp: 4096 - 16 * depth as u64 };
         addresses.iter().enumerate().map(step).rev().collect()
     }
 
     fn complete(donors: &Donors, thread: ThreadKey, addresses: &[u64]) -> (Vec<u64>, bool) {
         let mut callers = Vec::new();
         let is_whole =
-            donors.complete(thread, (Cut::MaxDepth, stack(addresses)[0]), 100, &mut callers);
+            donors.complete(thread, (Truncation::MaxDepth, stack(addresses)[0]), 100, &mut callers);
         (callers.iter().map(|step| step.address).collect(), is_whole)
     }
 

@@ -7,7 +7,8 @@ use super::donors::Donors;
 use super::ends;
 use super::limit::{Judgement, judge};
 use crate::limits::profiles::MAX_FRAMES_ADDED;
-use crate::profile::contract::{label, stack};
+use crate::profile::contract::stack;
+use crate::profile::label;
 use crate::profile::{Id, LabelsId, Profile, Slices, StackId};
 
 /// What became of a profile's samples.

@@ -10,11 +10,11 @@ use foldhash::HashMap;
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 
 use crate::binary::{Binary, BuildId, ElfAddress, FileOffset, GoTable};
-use crate::frames::FunctionBounds;
-use crate::profile::contract::KERNEL_MAPPING;
+use crate::profile::FrameKind;
 use crate::profile::ops::Keys;
 use crate::profile::{Id, Location, LocationId, Mapping, MappingId, Profile};
 use crate::symbolize::{self, Source, Symbolizer};
+use crate::unwind_info::FunctionBounds;
 
 /// The key of the locations whose instruction is unknown. Instructions are numbered from one.
 const NO_INSTRUCTION: u32 = 0;
@@ -220,7 +220,7 @@ fn find_binary(profile: &Profile, id: MappingId, given: &[Arc<Binary>]) -> Resul
         None => "`annotate --binary FILE` takes it from elsewhere".into(),
     };
     let binary = match path {
-        KERNEL_MAPPING => bail!("it is in the kernel"),
+        _ if Some(path) == FrameKind::Kernel.mapping_name() => bail!("it is in the kernel"),
         "[vdso]" => Binary::vdso()?,
         _ if path.is_empty() || path.starts_with('[') || path.starts_with("//") => {
             bail!("it is in no file")

@@ -12,7 +12,8 @@ use super::brief::brief;
 use super::lookup::find_function;
 use super::text::{cost_cells, percent, printable, quantity, write_left_out, write_table};
 use super::top::{FunctionCost, Order, ranked};
-use crate::profile::contract::{label, stack};
+use crate::profile::contract::stack;
+use crate::profile::label;
 use crate::profile::ops::{Cost, Frames, Neighbour};
 use crate::profile::{Id, Profile, StackId};
 

@@ -12,7 +12,8 @@ use inferno::flamegraph::{self, Direction, TextTruncateDirection};
 
 use super::brief::brief;
 use super::text::{printable, quantity};
-use crate::profile::contract::{KERNEL_MAPPING, THOUSANDTHS, TRUNCATED_FRAME_PREFIX};
+use crate::profile::FrameKind;
+use crate::profile::contract::{THOUSANDTHS, TRUNCATED_FRAME_PREFIX};
 use crate::profile::ops::{Frames, NameId, Paths};
 use crate::profile::{Id, Profile};
 
@@ -131,7 +132,7 @@ fn frame_text(name: &str) -> String {
 /// Blue for the kernel and grey for the root of a truncated stack; inferno colours the rest.
 fn palette(profile: &Profile, frames: &Frames, names: &[String]) -> PaletteMap {
     let mut palette = PaletteMap::default();
-    for name in frames.names_in(profile, KERNEL_MAPPING) {
+    for name in frames.names_of_kind(profile, FrameKind::Kernel) {
         palette.insert(&names[name as usize], Color { r: 140, g: 180, b: 225 });
     }
     for name in names.iter().filter(|name| name.starts_with(TRUNCATED_FRAME_PREFIX)) {

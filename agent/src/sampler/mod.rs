@@ -2,9 +2,9 @@
 //! tables that they walk stacks with.
 
 mod btf;
-mod clocks;
-mod fitness;
 mod kernel_names;
+mod perf_events;
+mod preflight;
 mod process_tables;
 mod programs;
 mod record;
@@ -12,9 +12,9 @@ mod rule_pool;
 mod shared;
 mod side_band;
 
-pub use clocks::{Clocks, now};
-pub use fitness::{CHECKS, Unfit, require_fit_host};
+pub use perf_events::{PerfEvents, now};
+pub use preflight::{CHECKS, UnsupportedHost, require_supported_host};
 pub use process_tables::ProcessTables;
-pub use programs::{Loaded, Marks, Plan, Programs, Scope};
+pub use programs::{Loaded, Plan, Programs, Scope, TargetPids};
 pub use record::Record;
 pub use rule_pool::RulePool;

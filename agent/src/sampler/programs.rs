@@ -17,7 +17,7 @@ use rootward_ebpf::tables::BLOCK_SLOTS;
 use super::btf::KernelTypes;
 use super::kernel_names::KernelNames;
 use super::shared::Shared;
-use super::{ProcessTables, RulePool, Unfit};
+use super::{ProcessTables, RulePool, UnsupportedHost};
 use crate::limits::sampling::MAX_WAITING_THREADS;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/rootward.bpf.o");
@@ -49,7 +49,7 @@ pub struct Loaded {
     pub programs: Programs,
     pub records: RingBuf<MapData>,
     pub timer: Option<OwnedFd>,
-    pub marks: Marks,
+    pub marks: TargetPids,
     /// Only if the kernel walks stacks.
     pub tables: Option<(ProcessTables, RulePool)>,
 }
@@ -65,9 +65,9 @@ pub struct Programs {
 
 /// The processes that are sampled. Their children are marked by the kernel.
 #[derive(Clone)]
-pub struct Marks(Arc<Shared>);
+pub struct TargetPids(Arc<Shared>);
 
-impl Marks {
+impl TargetPids {
     /// Safe to call between `fork` and `exec`.
     pub fn set(&self, pid: u32, is_marked: bool) {
         if let Some(mark) = self.0.bytes().get(pid as usize) {
@@ -112,7 +112,7 @@ impl Programs {
                 RulePool::new(share(&ebpf, "BLOCKS")?, share(&ebpf, "ROWS")?, blocks),
             ))
         });
-        let (tables, marks) = (tables.transpose()?, Marks(Arc::new(share(&ebpf, "MARKS")?)));
+        let (tables, marks) = (tables.transpose()?, TargetPids(Arc::new(share(&ebpf, "MARKS")?)));
         let records = ebpf.take_map("RECORDS").context("a map is missing")?.try_into()?;
         let counters = ebpf.take_map("COUNTERS").context("a map is missing")?.try_into()?;
         let programs =
@@ -210,7 +210,7 @@ fn attach_to_scheduler(ebpf: &mut Ebpf, has_resume_tracepoint: bool) -> Result<(
         // Compilers add a suffix to a function whose arguments they have changed.
         let names = ["finish_task_switch.isra.0", "finish_task_switch"];
         probe.attach(names[0], 0).or_else(|_| probe.attach(names[1], 0)).map_err(|error| {
-            Unfit {
+            UnsupportedHost {
                 cause: format!("cannot watch the scheduler: {:#}", anyhow!(error)),
                 remedy: "Waits need a kernel with the tracepoint sched_exit_tp, or with kprobes",
             }
@@ -254,14 +254,15 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
             let cause =
                 format!("the kernel's verifier rejected our program: {reason} ({io_error})");
             let remedy = "Please report this, with the output of `uname -a`";
-            return Unfit { cause, remedy }.into();
+            return UnsupportedHost { cause, remedy }.into();
         }
     }
     let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
     if causes.any(|cause| matches!(cause.raw_os_error(), Some(libc::EPERM | libc::ENOSYS))) {
         let remedy = "Allow the bpf system call in the container's seccomp profile, run outside \
                       any user namespace, and keep kernel lockdown below \"confidentiality\"";
-        return Unfit { cause: format!("the kernel refused eBPF: {error:#}"), remedy }.into();
+        return UnsupportedHost { cause: format!("the kernel refused eBPF: {error:#}"), remedy }
+            .into();
     }
     error.context("cannot load the kernel programs")
 }

@@ -156,7 +156,7 @@ impl Agent<'_> {
         if self.backlog.closed_windows() >= WINDOWS_WAITING && viewers.is_empty() {
             return Ok(());
         }
-        let raw = self.pipeline.cut()?;
+        let raw = self.pipeline.close_window()?;
         self.backlog.begin_window();
         hand_over(&self.jobs, raw, viewers)
     }
@@ -171,7 +171,7 @@ impl Agent<'_> {
         let cgroup = CgroupId::of(&sampling.target);
         let pipeline = Pipeline::start(sampling)?;
         // The old one has seen all that too.
-        pipeline.cut()?;
+        pipeline.close_window()?;
         let raw = std::mem::replace(&mut self.pipeline, pipeline).stop()?;
         self.cgroup = cgroup;
         self.backlog.begin_window();

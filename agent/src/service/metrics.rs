@@ -13,7 +13,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use crate::pipeline::Books;
+use crate::pipeline::SampleStats;
 use crate::profile::contract::stack;
 use crate::ship::add_metric as add;
 
@@ -41,7 +41,7 @@ impl Loss {
 }
 
 pub struct Metrics {
-    /// Also held while a window is counted, so that every scrape finds the books in balance.
+    /// Also held while a window is counted, so that every scrape finds the stats in balance.
     registry: Mutex<Registry>,
     samples_taken: Counter,
     samples: Counters<2>,
@@ -75,7 +75,7 @@ impl Metrics {
                 "Samples taken, in the windows closed so far",
             ),
             samples: add(ours, "samples", "What became of the samples taken"),
-            incidents: add(ours, "incidents", "Troubles other than lost samples"),
+            incidents: add(ours, "incidents", "Problems other than lost samples"),
             windows: add(ours, "windows", "Windows closed and symbolized"),
             windows_lost: add(ours, "windows_lost", "Windows that are not in the history"),
             processes: add(ours, "processes", "Processes that the sampler follows"),
@@ -97,7 +97,7 @@ impl Metrics {
             registry: Mutex::new(registry),
         };
         // An alert on `increase()` misses the first event of a series that did not exist before it.
-        metrics.count_samples(&Books::default());
+        metrics.count_samples(&SampleStats::default());
         for loss in [Loss::Killed, Loss::Disk, Loss::Bug] {
             metrics.count_lost_windows(loss, 0);
         }
@@ -108,29 +108,29 @@ impl Metrics {
         metrics
     }
 
-    pub fn count_window(&self, books: &Books) {
+    pub fn count_window(&self, stats: &SampleStats) {
         let _no_scrape = self.registry();
         self.windows.inc();
-        self.count_samples(books);
-        for (&kind, &count) in &books.incidents {
+        self.count_samples(stats);
+        for (&kind, &count) in &stats.incidents {
             self.incidents.get_or_create(&[("kind", kind)]).inc_by(count);
         }
-        self.processes.set(books.usage.processes);
-        self.binaries.set(books.usage.binaries);
-        self.rule_blocks.set(books.usage.rule_blocks);
-        self.map_bytes.set(books.usage.unmapped_map_bytes);
+        self.processes.set(stats.usage.processes);
+        self.binaries.set(stats.usage.binaries);
+        self.rule_blocks.set(stats.usage.rule_blocks);
+        self.map_bytes.set(stats.usage.unmapped_map_bytes);
     }
 
-    fn count_samples(&self, books: &Books) {
-        self.samples_taken.inc_by(books.taken);
+    fn count_samples(&self, stats: &SampleStats) {
+        self.samples_taken.inc_by(stats.taken);
         let plain = [
-            (stack::WHOLE, "", books.whole),
-            (stack::REPAIRED, "", books.repaired),
-            ("filtered", "", books.filtered),
+            (stack::WHOLE, "", stats.whole),
+            (stack::REPAIRED, "", stats.repaired),
+            ("filtered", "", stats.filtered),
         ];
         let truncated =
-            books.truncated.iter().map(|(&reason, &count)| (stack::TRUNCATED, reason, count));
-        let lost = books.lost.iter().map(|(&reason, &count)| ("lost", reason, count));
+            stats.truncated.iter().map(|(&reason, &count)| (stack::TRUNCATED, reason, count));
+        let lost = stats.lost.iter().map(|(&reason, &count)| ("lost", reason, count));
         for (outcome, reason, count) in plain.into_iter().chain(truncated).chain(lost) {
             self.samples.get_or_create(&[("outcome", outcome), ("reason", reason)]).inc_by(count);
         }

@@ -93,7 +93,7 @@ impl Writer {
         let Config { keep, drop, labeling, .. } = &*self.config;
         raw.retain_processes(|process| is_admitted(keep, drop, process));
         let mut window = raw.finish(&mut self.symbolizer, &|_, _| self.backlog.note_progress());
-        self.metrics.count_window(&window.books);
+        self.metrics.count_window(&window.stats);
         labeling.stamp(&mut window.profile);
         window.profile.add_comment(AGENT_WINDOW);
         window.profile

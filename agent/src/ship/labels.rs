@@ -6,26 +6,10 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use crate::limits::shipping::{LABEL_BYTES, USER_LABELS};
-use crate::profile::contract::label::*;
+use crate::profile::label::{
+    self, BUILD_ID, CONTAINER_ID, HOST, PROCESS, SERVICE_NAME, SYSTEMD_UNIT,
+};
 use crate::profile::{Label, LabelsId, Profile, StringId};
-
-/// The labels that the sampler sets.
-const SAMPLED: [&str; 11] = [
-    PROCESS,
-    BUILD_ID,
-    SYSTEMD_UNIT,
-    CONTAINER_ID,
-    POD_UID,
-    STACK,
-    WAIT,
-    SYSCALL,
-    PID,
-    TID,
-    THREAD,
-];
-
-/// Each value of a pushed label makes a series, and these have no end of values.
-const UNBOUNDED: [&str; 3] = [PID, TID, THREAD];
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(try_from = "String")]
@@ -41,7 +25,7 @@ impl TryFrom<String> for LabelName {
         if !is_plain || name.len() > LABEL_BYTES {
             Err("a label's name is letters, digits and `_`, and starts with no digit or `__`"
                 .into())
-        } else if SAMPLED.contains(&name.as_str()) {
+        } else if label::sampled().any(|spec| spec.key == name) {
             Err(format!("the label `{name}` is set by the sampler: choose another name"))
         } else {
             Ok(Self(name))
@@ -71,8 +55,9 @@ impl std::str::FromStr for PushedLabel {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let known = SAMPLED.into_iter().find(|known| known.eq_ignore_ascii_case(name.trim()));
-        known.map(Self).ok_or_else(|| format!("expected some of {}", SAMPLED.join(", ")))
+        let keys: Vec<_> = label::sampled().map(|spec| spec.key).collect();
+        let known = keys.iter().copied().find(|known| known.eq_ignore_ascii_case(name.trim()));
+        known.map(Self).ok_or_else(|| format!("expected some of {}", keys.join(", ")))
     }
 }
 
@@ -95,11 +80,11 @@ impl Labeling {
         pushed: Option<&[PushedLabel]>,
     ) -> Result<Self> {
         ensure!(fixed.len() <= USER_LABELS, "at most {USER_LABELS} labels can be added");
-        let is_pushed = |name: &&'static str| match pushed {
-            Some(listed) => listed.contains(&PushedLabel(name)),
-            None => !UNBOUNDED.contains(name),
-        };
-        Ok(Self { fixed, pushed: SAMPLED.into_iter().filter(is_pushed).collect() })
+        let chosen = label::sampled().filter(|spec| match pushed {
+            Some(listed) => listed.contains(&PushedLabel(spec.key)),
+            None => spec.is_pushed_by_default,
+        });
+        Ok(Self { fixed, pushed: chosen.map(|spec| spec.key).collect() })
     }
 
     /// Adds `host`, unless the operator has set it.

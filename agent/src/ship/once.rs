@@ -8,10 +8,9 @@ use anyhow::{Result, bail, ensure};
 
 use super::delivery::Delivery;
 use super::protocol::Verdict;
-use super::series::named_location;
 use super::{Client, Labeling};
-use crate::profile::contract::label::PROCESS;
 use crate::profile::contract::sample_type::{CPU, SAMPLES};
+use crate::profile::label::PROCESS;
 use crate::profile::{Profile, Sample};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -38,8 +37,7 @@ pub fn probe(clients: &[Arc<Client>]) -> Result<Vec<Result<()>>> {
     let mut profile = Profile { period: 1, duration_nanos: 1_000_000_000, ..Profile::default() };
     profile.time_nanos = SystemTime::UNIX_EPOCH.elapsed()?.as_nanos().try_into()?;
     profile.sample_types = [SAMPLES, CPU].map(|kind| profile.value_type(kind.0, kind.1)).into();
-    let (frame, process) =
-        (named_location(&mut profile, PROBE), profile.text_label(PROCESS, PROBE));
+    let (frame, process) = (profile.named_location(PROBE), profile.text_label(PROCESS, PROBE));
     let (stack, labels) = (profile.stacks.intern(&[frame]), profile.labels.intern(&[process]));
     profile.push_sample(Sample { stack, labels }, &[1, 1]);
     send_to_all(clients, &profile, &Labeling::new(BTreeMap::new(), None)?, PROBE_PATIENCE, &[])

@@ -4,57 +4,44 @@ use std::hash::Hash;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::labels::relabel;
 use crate::format::pprof;
 use crate::limits::shipping::{REQUEST_BYTES, REQUEST_SAMPLES};
-use crate::profile::contract::sample_type::{CPU, OFF_CPU, SAMPLES, SCHED_DELAY, WAITS};
-use crate::profile::{Function, Label, LabelsId, Line, Location, LocationId, Profile, Sample};
+use crate::profile::{Event, Label, LabelsId, Profile};
 
 /// Stands for the middle of a stack that is too long for its receiver.
 const OMITTED_FRAME: &str = "[frames omitted]";
 
-type SampleType = (&'static str, &'static str);
-
-/// Sample types that are stored under one profile name. Queries rely on all of this.
-pub struct Family {
-    pub name: &'static str,
-    pub types: &'static [SampleType],
-    pub period_type: SampleType,
-}
-
-pub const FAMILIES: [Family; 3] = [
-    Family { name: "process_cpu", types: &[SAMPLES, CPU], period_type: CPU },
-    Family { name: "off_cpu", types: &[WAITS, OFF_CPU], period_type: OFF_CPU },
-    Family { name: "sched_delay", types: &[SCHED_DELAY], period_type: SCHED_DELAY },
-];
-
-impl Family {
-    /// This family's part of a window, with equal samples added up. It may have no samples.
-    pub fn extract(&self, window: &Profile) -> Profile {
-        let columns: Vec<_> = self.types.iter().filter_map(|kind| window.column(kind.0)).collect();
-        let mut sums: IndexMap<Sample, [i64; 2]> = IndexMap::new();
-        for (sample, values) in window.rows() {
-            if columns.iter().any(|&column| values[column] != 0) {
-                for (sum, &column) in sums.entry(sample).or_default().iter_mut().zip(&columns) {
-                    *sum = sum.saturating_add(values[column]);
-                }
+/// One event's part of a window, with equal samples added up. It may have no samples.
+pub fn extract(window: &Profile, event: Event) -> Profile {
+    let spec = event.spec();
+    // Receivers show a profile's last type first.
+    let others = event.sample_types().filter(|&kind| kind != spec.main_type);
+    let columns: Vec<_> =
+        others.chain([spec.main_type]).filter_map(|(name, _)| window.column(name)).collect();
+    let (mut samples, mut sums) = (IndexSet::new(), Vec::<i64>::new());
+    for (sample, values) in window.rows() {
+        if columns.iter().any(|&column| values[column] != 0) {
+            let first = samples.insert_full(sample).0 * columns.len();
+            sums.resize(samples.len() * columns.len(), 0);
+            for (sum, &column) in sums[first..].iter_mut().zip(&columns) {
+                *sum = sum.saturating_add(values[column]);
             }
         }
-        if sums.is_empty() {
-            return Profile::default();
-        }
-        let mut part = window.clone();
-        part.sample_types = columns.iter().map(|&column| window.sample_types[column]).collect();
-        part.default_sample_type = Default::default();
-        part.period_type = Some(part.value_type(self.period_type.0, self.period_type.1));
-        part.period = if self.period_type == CPU { window.period } else { 1 };
-        part.comments.clear();
-        part.samples = sums.keys().copied().collect();
-        part.values = sums.values().flat_map(|sums| &sums[..columns.len()]).copied().collect();
-        part
     }
+    if sums.is_empty() {
+        return Profile::default();
+    }
+    let mut part = window.clone();
+    part.sample_types = columns.iter().map(|&column| window.sample_types[column]).collect();
+    part.default_sample_type = Default::default();
+    part.period_type = Some(part.value_type(spec.main_type.0, spec.main_type.1));
+    part.period = if spec.is_periodic { window.period } else { 1 };
+    part.comments.clear();
+    (part.samples, part.values) = (samples.into_iter().collect(), sums);
+    part
 }
 
 /// A profile for each distinct `key` of the samples' labels, in the order of their first samples.
@@ -135,7 +122,7 @@ pub fn shorten_stacks(profile: &mut Profile, limit: usize) {
         let old = profile.samples[row].stack;
         let depth = profile.stacks[old].len();
         if depth > limit {
-            let omitted = *omitted.get_or_insert_with(|| named_location(profile, OMITTED_FRAME));
+            let omitted = *omitted.get_or_insert_with(|| profile.named_location(OMITTED_FRAME));
             profile.samples[row].stack = *shortened.entry(old).or_insert_with(|| {
                 let mut stack = profile.stacks[old].to_vec();
                 stack.splice(limit / 2..=limit / 2 + depth - limit, [omitted]);
@@ -145,23 +132,17 @@ pub fn shorten_stacks(profile: &mut Profile, limit: usize) {
     }
 }
 
-pub fn named_location(profile: &mut Profile, name: &str) -> LocationId {
-    let name = profile.strings.intern(name);
-    let function = profile.functions.push(Function { name, ..Function::default() });
-    let lines = profile.lines.intern(&[Line { function, ..Line::default() }]);
-    profile.locations.push(Location { lines, ..Location::default() })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::profile::Sample;
+    use crate::profile::contract::sample_type::SAMPLES;
 
     fn profile_of(stacks: impl IntoIterator<Item = Vec<String>>) -> Profile {
         let mut profile = Profile::default();
         profile.sample_types = vec![profile.value_type(SAMPLES.0, SAMPLES.1)];
         for names in stacks {
-            let stack: Vec<_> =
-                names.iter().map(|name| named_location(&mut profile, name)).collect();
+            let stack: Vec<_> = names.iter().map(|name| profile.named_location(name)).collect();
             let stack = profile.stacks.intern(&stack);
             profile.push_sample(Sample { stack, ..Sample::default() }, &[3]);
         }

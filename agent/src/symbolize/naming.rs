@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::effort::Stop;
 use crate::binary::Binary;
-use crate::profile::contract::KERNEL_MAPPING;
+use crate::profile::FrameKind;
 use crate::profile::{LocationId, MappingId, Profile};
 use crate::text::{percent, printable};
 
@@ -45,7 +45,7 @@ impl Lack {
 pub struct Naming {
     unnamed: HashMap<LocationId, Lack>,
     notes: BTreeSet<String>,
-    /// Counts by kind, for the books.
+    /// Counts by kind, for the stats.
     pub incidents: BTreeMap<&'static str, u64>,
 }
 
@@ -118,10 +118,9 @@ impl Naming {
         if self.unnamed.is_empty() || profile.sample_types.is_empty() {
             return (Vec::new(), 0);
         }
-        let kernel = profile.strings.find(KERNEL_MAPPING);
         let mapping_of = |&id: &LocationId| {
             let mapping = profile.locations[id].mapping?;
-            (Some(profile.mappings[mapping].file) != kernel).then_some((id, mapping))
+            (profile.mapping_kind(mapping) != FrameKind::Kernel).then_some((id, mapping))
         };
         let weights = profile.stack_weights(profile.default_column());
         let (mut totals, mut whole) = (BTreeMap::<_, i64>::new(), 0i64);

@@ -11,8 +11,8 @@ use super::effort::Effort;
 use super::symbols::{self, Table};
 use super::{dwarf, plt};
 use crate::binary::{Allowance, Binary, BuildId, DebugFiles, ElfAddress, GoTable};
-use crate::frames::FunctionBounds;
 use crate::limits::binaries::MAX_NAME_BYTES;
+use crate::unwind_info::FunctionBounds;
 
 /// More of Go's tables than this are not held.
 const KEPT_GO_BYTES: usize = 1 << 20;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::naming::Lack;
 use super::{Naming, Source, Symbolizer};
 use crate::binary::{Binary, BuildId, Segment};
-use crate::profile::{Id, Line, LinesId, Mapping, Profile, StringId};
+use crate::profile::{FrameKind, Id, Line, LinesId, Mapping, Profile, StringId};
 
 const PAGE_BYTES: u64 = 4096;
 
@@ -69,8 +69,7 @@ impl Symbolizer {
         claims.into_iter().flatten().for_each(|(id, old)| profile.mappings[id] = old);
         naming.revise(|id, _| {
             let location = &profile.locations[id];
-            let is_generated =
-                &profile.strings[profile.mappings[location.mapping?].file] == "[jit]";
+            let is_generated = profile.mapping_kind(location.mapping?) == FrameKind::Generated;
             (rank(profile, location.lines) < Rank::Name && !is_generated).then_some(Lack::DebugFile)
         });
         Renaming { lacking: lacking.len(), improved, naming }

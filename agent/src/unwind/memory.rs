@@ -7,15 +7,15 @@ use std::os::unix::fs::FileExt;
 use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::record::PageCopy;
 
-use super::Cut;
+use super::Truncation;
 
 pub trait Memory {
-    fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Cut>;
+    fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation>;
 
-    fn word(&mut self, address: u64) -> Result<u64, Cut> {
+    fn word(&mut self, address: u64) -> Result<u64, Truncation> {
         let offset = address % PAGE_BYTES;
         let bytes = self.page(address - offset)?[offset as usize..].first_chunk();
-        bytes.map(|bytes| u64::from_le_bytes(*bytes)).ok_or(Cut::BadUnwindInfo)
+        bytes.map(|bytes| u64::from_le_bytes(*bytes)).ok_or(Truncation::BadUnwindInfo)
     }
 }
 
@@ -26,11 +26,11 @@ pub struct Copied<'a> {
 }
 
 impl Memory for Copied<'_> {
-    fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Cut> {
+    fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation> {
         match self.pages.get((start.wrapping_sub(self.start) / PAGE_BYTES) as usize) {
             Some(PageCopy { error: 0, bytes }) => Ok(bytes),
-            Some(_) => Err(Cut::NotResident),
-            None => Err(Cut::CopyBudget),
+            Some(_) => Err(Truncation::NotResident),
+            None => Err(Truncation::CopyBudget),
         }
     }
 }
@@ -58,14 +58,16 @@ impl Live {
 }
 
 impl Memory for Live {
-    fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Cut> {
+    fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation> {
         if self.loaded != Some(start) {
             self.loaded = None;
             // Faulting a page in could wait for ever, on a file system that the process serves.
             if !self.is_resident(start) {
-                return Err(Cut::NotResident);
+                return Err(Truncation::NotResident);
             }
-            self.memory.read_exact_at(&mut self.bytes[..], start).map_err(|_| Cut::NotResident)?;
+            self.memory
+                .read_exact_at(&mut self.bytes[..], start)
+                .map_err(|_| Truncation::NotResident)?;
             self.loaded = Some(start);
         }
         Ok(&self.bytes)

@@ -1,12 +1,12 @@
 //! The complete unwinder, for what the kernel's walker hands over.
 
-mod indexes;
+mod cache;
 mod memory;
 mod registers;
 mod stack;
 mod walker;
 
-pub use indexes::Indexes;
+pub use cache::UnwindInfoCache;
 pub use memory::{Copied, Live, Memory};
-pub use stack::{Cut, End, Step};
+pub use stack::{End, Frame, Truncation};
 pub use walker::unwind;

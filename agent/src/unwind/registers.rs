@@ -4,9 +4,9 @@ use gimli::{EndianSlice, EvaluationResult, LittleEndian, Location, Piece, Value}
 use rootward_ebpf::record::{Header, register};
 use rootward_ebpf::walk::offset_in_signal_frame;
 
-use super::{Cut, Memory, Step};
-use crate::frames::{Cfa, Expression, Recovery, Row};
+use super::{Frame, Memory, Truncation};
 use crate::limits::binaries::MAX_EXPRESSION_STEPS;
+use crate::unwind_info::{Cfa, Expression, Recovery, Row};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Registers {
@@ -30,13 +30,13 @@ impl Registers {
         self.values[register::SP]
     }
 
-    pub fn step(&self) -> Step {
-        Step { address: self.ip().wrapping_sub(u64::from(!self.is_exact)), sp: self.sp() }
+    pub fn step(&self) -> Frame {
+        Frame { address: self.ip().wrapping_sub(u64::from(!self.is_exact)), sp: self.sp() }
     }
 
-    pub fn get(&self, number: usize) -> Result<u64, Cut> {
+    pub fn get(&self, number: usize) -> Result<u64, Truncation> {
         let value = self.values.get(number).filter(|_| self.known >> number & 1 == 1);
-        value.copied().ok_or(Cut::BadUnwindInfo)
+        value.copied().ok_or(Truncation::BadUnwindInfo)
     }
 
     fn set(&mut self, number: usize, value: Option<u64>) {
@@ -46,7 +46,7 @@ impl Registers {
         }
     }
 
-    pub fn follow_row(&self, row: &Row, memory: &mut impl Memory) -> Result<Self, Cut> {
+    pub fn follow_row(&self, row: &Row, memory: &mut impl Memory) -> Result<Self, Truncation> {
         let cfa = match &row.cfa {
             Cfa::Register { number, offset } => {
                 self.get(usize::from(*number))?.wrapping_add_signed(*offset)
@@ -58,7 +58,7 @@ impl Registers {
         caller.set(register::IP, None);
         for (number, recovery) in &row.registers {
             let value = match recovery {
-                Recovery::Undefined => Err(Cut::BadUnwindInfo),
+                Recovery::Undefined => Err(Truncation::BadUnwindInfo),
                 Recovery::AtCfa(offset) => memory.word(cfa.wrapping_add_signed(*offset)),
                 Recovery::IsCfa(offset) => Ok(cfa.wrapping_add_signed(*offset)),
                 Recovery::InRegister(other) => self.get(usize::from(*other)),
@@ -74,22 +74,23 @@ impl Registers {
         caller.get(register::IP).map(|_| caller)
     }
 
-    pub fn follow_frame_pointer(&self, memory: &mut impl Memory) -> Result<Self, Cut> {
-        let bp = self.get(register::BP).ok().filter(|&bp| bp != 0).ok_or(Cut::NoUnwindInfo)?;
+    pub fn follow_frame_pointer(&self, memory: &mut impl Memory) -> Result<Self, Truncation> {
+        let bp =
+            self.get(register::BP).ok().filter(|&bp| bp != 0).ok_or(Truncation::NoUnwindInfo)?;
         let mut caller = Self::returning(bp.wrapping_add(8), memory)?;
         caller.set(register::BP, Some(memory.word(bp)?));
         Ok(caller)
     }
 
     /// What little is known of a caller whose return address lies at `place`.
-    pub fn returning(place: u64, memory: &mut impl Memory) -> Result<Self, Cut> {
+    pub fn returning(place: u64, memory: &mut impl Memory) -> Result<Self, Truncation> {
         let mut caller = Self { values: [0; register::COUNT], known: 0, is_exact: false };
         caller.set(register::IP, Some(memory.word(place)?));
         caller.set(register::SP, Some(place.wrapping_add(8)));
         Ok(caller)
     }
 
-    pub fn leave_signal_frame(&self, memory: &mut impl Memory) -> Result<Self, Cut> {
+    pub fn leave_signal_frame(&self, memory: &mut impl Memory) -> Result<Self, Truncation> {
         let mut values = [0; register::COUNT];
         for (number, value) in values.iter_mut().enumerate() {
             *value = memory.word(self.sp().wrapping_add(offset_in_signal_frame(number)))?;
@@ -102,7 +103,7 @@ impl Registers {
         Expression(bytes): &Expression,
         cfa: Option<u64>,
         memory: &mut impl Memory,
-    ) -> Result<u64, Cut> {
+    ) -> Result<u64, Truncation> {
         let encoding =
             gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
         let mut evaluation =
@@ -113,7 +114,7 @@ impl Registers {
         }
         let mut state = evaluation.evaluate();
         loop {
-            state = match state.map_err(|_| Cut::BadUnwindInfo)? {
+            state = match state.map_err(|_| Truncation::BadUnwindInfo)? {
                 EvaluationResult::Complete => break,
                 EvaluationResult::RequiresRegister { register, .. } => {
                     evaluation.resume_with_register(Value::Generic(self.get(register.0.into())?))
@@ -122,12 +123,12 @@ impl Registers {
                     let value = memory.word(address)? & u64::MAX >> (64 - 8 * size);
                     evaluation.resume_with_memory(Value::Generic(value))
                 }
-                _ => return Err(Cut::BadUnwindInfo),
+                _ => return Err(Truncation::BadUnwindInfo),
             };
         }
         match evaluation.as_result() {
             [Piece { location: Location::Address { address }, .. }] => Ok(*address),
-            _ => Err(Cut::BadUnwindInfo),
+            _ => Err(Truncation::BadUnwindInfo),
         }
     }
 }

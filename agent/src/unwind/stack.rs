@@ -2,7 +2,7 @@
 
 /// One frame. The stack pointer tells apart two visits to the same code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Step {
+pub struct Frame {
     /// The interrupted instruction, or a byte inside a call.
     pub address: u64,
     pub sp: u64,
@@ -11,12 +11,12 @@ pub struct Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum End {
     Root,
-    Cut(Cut),
+    Truncated(Truncation),
 }
 
 /// Why a stack ends before its root. `docs/troubleshooting.md` gives the cure for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Cut {
+pub enum Truncation {
     MaxDepth,
     CopyBudget,
     NotResident,
@@ -28,7 +28,7 @@ pub enum Cut {
     Compat32Bit,
 }
 
-impl Cut {
+impl Truncation {
     pub fn reason(self) -> &'static str {
         match self {
             Self::MaxDepth => "max depth",

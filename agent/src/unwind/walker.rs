@@ -4,35 +4,35 @@ use rootward_ebpf::record::{Header, register};
 use rootward_ebpf::walk::is_plausible_frame_pointer;
 
 use super::registers::Registers;
-use super::{Cut, End, Indexes, Memory, Step};
-use crate::frames::Description;
+use super::{End, Frame, Memory, Truncation, UnwindInfoCache};
 use crate::process::{Code, Mapping, Mappings};
+use crate::unwind_info::UnwindPlan;
 
 /// musl's start-up code lies this close above a frame that never returns, and so cannot be scanned.
 const WORDS_SEARCHED_FOR_A_ROOT: u64 = 8;
 
-/// Adds frames to `steps`, from the one in the header's registers on, until there are `limit`.
+/// Adds frames to `frames`, from the one in the header's registers on, until there are `limit`.
 pub fn unwind(
     header: &Header,
     memory: &mut impl Memory,
     mappings: &Mappings,
-    indexes: &mut Indexes,
+    indexes: &mut UnwindInfoCache,
     limit: usize,
-    steps: &mut Vec<Step>,
+    frames: &mut Vec<Frame>,
 ) -> End {
     let registers = Registers::of(header);
     if header.is_unstarted_thread() {
-        steps.push(registers.step());
+        frames.push(registers.step());
         return End::Root;
     }
     let mut walker = Walker { memory, mappings, indexes };
-    walker.walk(registers, limit, steps).map_or_else(End::Cut, |()| End::Root)
+    walker.walk(registers, limit, frames).map_or_else(End::Truncated, |()| End::Root)
 }
 
 struct Walker<'a, M> {
     memory: &'a mut M,
     mappings: &'a Mappings,
-    indexes: &'a mut Indexes,
+    indexes: &'a mut UnwindInfoCache,
 }
 
 impl<M: Memory> Walker<'_, M> {
@@ -40,8 +40,8 @@ impl<M: Memory> Walker<'_, M> {
         &mut self,
         mut frame: Registers,
         limit: usize,
-        steps: &mut Vec<Step>,
-    ) -> Result<(), Cut> {
+        frames: &mut Vec<Frame>,
+    ) -> Result<(), Truncation> {
         // Whether stated unwind information led to this frame, so that an odd end can be believed.
         let mut is_certain = false;
         let mut last: Option<&Mapping> = None;
@@ -50,39 +50,39 @@ impl<M: Memory> Walker<'_, M> {
             if frame.ip() == 0 && is_certain {
                 return Ok(());
             }
-            if steps.len() >= limit {
-                return Err(Cut::MaxDepth);
+            if frames.len() >= limit {
+                return Err(Truncation::MaxDepth);
             }
             let same = last.filter(|last| (last.start..last.end).contains(&step.address));
             last = same.or_else(|| self.mappings.find(step.address));
             let Some(mapping) = last else {
-                steps.extend(frame.is_exact.then_some(step));
-                return Err(Cut::UnknownCode);
+                frames.extend(frame.is_exact.then_some(step));
+                return Err(Truncation::UnknownCode);
             };
-            steps.push(step);
+            frames.push(step);
             let description = self.indexes.describe(mapping, step.address, frame.is_exact);
-            let is_stated = matches!(description, Description::Row(_));
+            let is_stated = matches!(description, UnwindPlan::Row(_));
             frame = match description {
-                Description::Root => return Ok(()),
-                Description::Planted if is_certain => {
-                    steps.pop();
-                    steps.push(Step { address: frame.ip(), ..step });
+                UnwindPlan::Root => return Ok(()),
+                UnwindPlan::Planted if is_certain => {
+                    frames.pop();
+                    frames.push(Frame { address: frame.ip(), ..step });
                     return Ok(());
                 }
-                Description::Signal => frame.leave_signal_frame(self.memory)?,
-                Description::StackSwitch => frame.follow_frame_pointer(self.memory)?,
-                Description::Row(row) => {
+                UnwindPlan::Signal => frame.leave_signal_frame(self.memory)?,
+                UnwindPlan::StackSwitch => frame.follow_frame_pointer(self.memory)?,
+                UnwindPlan::Row(row) => {
                     let caller = frame.follow_row(row, self.memory)?;
                     // `vfork` has popped its return address, and `longjmp` goes where it likes.
                     let is_stuck = caller.sp() <= frame.sp() && !frame.is_exact;
-                    if is_stuck { Err(Cut::BadUnwindInfo) } else { Ok(caller) }?
+                    if is_stuck { Err(Truncation::BadUnwindInfo) } else { Ok(caller) }?
                 }
-                Description::Guess(row) => match frame.follow_row(row, self.memory) {
+                UnwindPlan::Guess(row) => match frame.follow_row(row, self.memory) {
                     Ok(caller) if caller.sp() > frame.sp() && self.is_caller(&caller) => caller,
                     Err(cut) if cut.is_repairable() && self.is_at_edge(&frame) => return Err(cut),
                     _ => self.leave_undescribed(&frame, mapping)?,
                 },
-                Description::Planted | Description::Unknown => {
+                UnwindPlan::Planted | UnwindPlan::Unknown => {
                     self.leave_undescribed(&frame, mapping)?
                 }
             };
@@ -103,15 +103,15 @@ impl<M: Memory> Walker<'_, M> {
         &mut self,
         frame: &Registers,
         mapping: &Mapping,
-    ) -> Result<Registers, Cut> {
+    ) -> Result<Registers, Truncation> {
         let mut cut = match mapping.module.code {
-            Code::Unreadable => Cut::UnreadableBinary,
-            _ => Cut::NoUnwindInfo,
+            Code::Unreadable => Truncation::UnreadableBinary,
+            _ => Truncation::NoUnwindInfo,
         };
         if frame.get(register::BP).is_ok_and(|bp| is_plausible_frame_pointer(bp, frame.sp())) {
             match frame.follow_frame_pointer(self.memory) {
                 Ok(caller) if self.is_caller(&caller) => return Ok(caller),
-                Err(Cut::CopyBudget) => cut = Cut::CopyBudget,
+                Err(Truncation::CopyBudget) => cut = Truncation::CopyBudget,
                 _ => {}
             }
         }
@@ -124,7 +124,7 @@ impl<M: Memory> Walker<'_, M> {
                 Registers::returning(frame.sp().wrapping_add(8 * word), self.memory).ok()?;
             let address = caller.step().address;
             let description = self.indexes.describe(self.mappings.find(address)?, address, false);
-            (*description == Description::Root && self.is_caller(&caller)).then_some(caller)
+            (*description == UnwindPlan::Root && self.is_caller(&caller)).then_some(caller)
         })
     }
 }

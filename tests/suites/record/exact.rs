@@ -35,7 +35,7 @@ fn the_kernel_walks_900_frames() {
     let program = Workload::new("deep.c").build();
     let recording = Record::new().command(program, &["900", "2"]).run();
     recording.assert_exact(&deep(900), 2.0);
-    let (walked, taken) = (recording.booked("finished_in_kernel"), recording.booked("taken"));
+    let (walked, taken) = (recording.counted("finished_in_kernel"), recording.counted("taken"));
     assert!(walked * 10 >= taken * if in_guest() { 3 } else { 9 }, "{}", recording.describe());
 }
 
@@ -45,7 +45,7 @@ fn the_copy_path_serves_alone() {
     let recording = Record::new().args(["--no-kernel-walk"]).command(program, &["100", "1"]).run();
     recording.assert_exact(&deep(100), 1.0);
     let walked = recording.profile.count(|sample| sample.has("[exit]") || sample.has("[exec]"));
-    assert_eq!(recording.booked("finished_in_kernel"), walked, "{}", recording.describe());
+    assert_eq!(recording.counted("finished_in_kernel"), walked, "{}", recording.describe());
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn host_a_walk_of_over_a_thousand_pages_goes_on_as_a_copy() {
     let recording = Record::at(199).command(program, &["1100", "1"]).run();
     let (whole, taken) = (recording.profile.count(|s| deep(1100).matches(s)), recording.due(1.0));
     assert!(whole as f64 >= 0.8 * taken, "{}", recording.describe());
-    assert!(recording.booked("finished_in_kernel") < whole / 10, "{}", recording.describe());
+    assert!(recording.counted("finished_in_kernel") < whole / 10, "{}", recording.describe());
 }
 
 #[test]

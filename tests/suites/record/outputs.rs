@@ -16,7 +16,7 @@ fn every_format_and_pprof_itself_tell_the_same_story() {
         profile.sample_types.iter().map(|(n, unit)| format!("{n}/{unit}")).collect();
     assert_eq!(types, ["samples/count", "cpu/nanoseconds"]);
     let all = profile.count(|_| true);
-    assert_eq!((all, profile.sum("cpu", |_| true)), (recording.booked("taken"), all * 1_003_009));
+    assert_eq!((all, profile.sum("cpu", |_| true)), (recording.counted("taken"), all * 1_003_009));
 
     let folded = fs::read_to_string(folded).unwrap();
     let weight = |line: &str| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();

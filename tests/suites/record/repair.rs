@@ -17,7 +17,7 @@ fn cut_stacks_are_completed_from_the_threads_others() {
     let cut = recording.profile.count(|sample| sample.has("deep_leaf"));
     let right = recording.profile.count(|s| s.label("stack") == "repaired" && truth.matches(s));
     assert!(cut > 500 && right * 10 >= cut * 9, "{}", recording.describe());
-    assert!(recording.booked("repaired") >= right);
+    assert!(recording.counted("repaired") >= right);
     assert!(recording.output.stderr.contains("repaired"), "{}", recording.output);
 }
 
@@ -34,7 +34,7 @@ fn a_look_alike_that_is_never_seen_whole_is_not_mistaken() {
 #[test]
 fn without_repair_the_cut_is_shown() {
     let recording = record("one", &["--no-repair"]);
-    assert_eq!(recording.booked("repaired"), 0);
+    assert_eq!(recording.counted("repaired"), 0);
     let cut: Vec<_> = recording.profile.samples.iter().filter(|s| s.has("deep_leaf")).collect();
     assert!(!cut.is_empty());
     for sample in cut {

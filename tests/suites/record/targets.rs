@@ -103,7 +103,7 @@ fn a_full_ring_is_counted_and_reported() {
     std::thread::sleep(std::time::Duration::from_secs(2));
     recorder.process.signal(libc::SIGCONT);
     let recording = recorder.stop();
-    let (lost, written) = (recording.booked("lost"), recording.profile.count(|_| true));
-    assert!(lost > 0 && lost + written == recording.booked("taken"), "{}", recording.describe());
+    let (lost, written) = (recording.counted("lost"), recording.profile.count(|_| true));
+    assert!(lost > 0 && lost + written == recording.counted("taken"), "{}", recording.describe());
     assert!(recording.output.stderr.contains("ring buffer full"), "{}", recording.output);
 }

@@ -55,5 +55,5 @@ fn host_short_absences_are_sampled_and_still_add_up() {
     let [waited, delayed] =
         ["off_cpu", "sched_delay"].map(|column| recording.profile.sum(column, |s| s.has("play")));
     assert_near(waited + delayed, off_cpu / 1e9, 5.0, &recording);
-    assert!(recording.booked("taken") < 100_000, "{}", recording.books);
+    assert!(recording.counted("taken") < 100_000, "{}", recording.summary);
 }

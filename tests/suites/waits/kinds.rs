@@ -55,5 +55,5 @@ fn host_a_pattern_picks_threads() {
     let recording = record.command(Workload::new("threads.c").build(), &["4", "0.4"]).run();
     let others = recording.profile.samples.iter().filter(|s| s.label("thread") != "worker-2");
     assert_eq!(others.count(), 0, "{}", recording.describe());
-    assert!(recording.profile.count(|_| true) > 0 && recording.booked("filtered") > 0);
+    assert!(recording.profile.count(|_| true) > 0 && recording.counted("filtered") > 0);
 }

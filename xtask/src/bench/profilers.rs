@@ -58,7 +58,7 @@ impl Profilers {
     /// The command that records `words` into the folder that it runs in.
     pub fn recorder(&self, profiler: Profiler, words: &[OsString]) -> Command {
         let (program, flags): (&Path, _) = match profiler {
-            Profiler::Rootward => (&self.rootward, "-o out.pb.gz --summary-json books.json -F"),
+            Profiler::Rootward => (&self.rootward, "-o out.pb.gz --summary-json summary.json -F"),
             Profiler::Perf => {
                 ("perf".as_ref(), "-N -e cpu-clock --call-graph dwarf,65528 -o perf.data -F")
             }
@@ -117,8 +117,9 @@ fn own_cost(process: &Running) -> Result<Outcome> {
 }
 
 fn read_rootward(folder: &Path, outcome: &mut Outcome) -> Result<()> {
-    let books: Value = serde_json::from_slice(&fs::read(folder.join("books.json"))?)?;
-    let number = |path: &str| books.pointer(path).and_then(Value::as_f64).context(path.to_owned());
+    let summary: Value = serde_json::from_slice(&fs::read(folder.join("summary.json"))?)?;
+    let number =
+        |path: &str| summary.pointer(path).and_then(Value::as_f64).context(path.to_owned());
     let rooted = Profile::read(folder.join("out.pb.gz")).count(|s| s.truncation().is_none());
     outcome.rooted_percent = rooted as f64 / number("/taken")? * 100.0;
     outcome.warm_in_kernel_percent =

@@ -15,8 +15,8 @@ use self::calls::CallTree;
 pub use self::calls::Oddities;
 pub use self::log::is_log;
 pub use self::sleds::Program;
-use crate::profile::contract::label::{PID, TID};
 use crate::profile::contract::sample_type::{CALLS, WALL};
+use crate::profile::label::{PID, TID};
 use crate::profile::{
     Function, Id, Line, Location, LocationId, Mapping, MappingId, Profile, Sample,
 };

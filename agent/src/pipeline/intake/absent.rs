@@ -5,12 +5,12 @@ use rootward_ebpf::record::{Header, ending};
 use super::Intake;
 use crate::pipeline::absence;
 use crate::sampler::Record;
-use crate::unwind::{Copied, End, Live, Step};
+use crate::unwind::{Copied, End, Frame, Live};
 
 pub struct Absent {
     pub header: Header,
     kernel_frames: Vec<u64>,
-    steps: Vec<Step>,
+    steps: Vec<Frame>,
     end: End,
 }
 

@@ -12,16 +12,16 @@ use wildmatch::WildMatch;
 
 use self::absent::Absent;
 use super::absence::{self, Wait};
-use super::books::Usage;
 use super::places::{AddressSpace, Place};
+use super::stats::Usage;
 use super::supply::Supply;
 use super::tally::{Context, Tally, Weights};
-use super::{Books, Event, Options, RawWindow, Target};
+use super::{Event, Options, RawWindow, SampleStats, Target};
 use crate::process::{Change, Process, Processes};
 use crate::profile::LocationId;
 use crate::repair::live::{Donors, ThreadKey};
 use crate::sampler::{self, Programs, Record};
-use crate::unwind::{self, Copied, Cut, End, Indexes, Memory, Step};
+use crate::unwind::{self, Copied, End, Frame, Memory, Truncation, UnwindInfoCache};
 
 const WARM_UP_NANOS: u64 = 1_000_000_000;
 
@@ -30,22 +30,22 @@ pub struct Intake {
     pub programs: Programs,
     options: Options,
     thread_patterns: Vec<WildMatch>,
-    indexes: Indexes,
+    indexes: UnwindInfoCache,
     supply: Option<Supply>,
     donors: Donors,
     tally: Tally,
-    books: Books,
+    stats: SampleStats,
     /// Threads that were off the CPU when the last window closed, and still are.
     absent: HashMap<u32, Absent>,
     opened_at: u64,
     warm_at: u64,
-    steps: Vec<Step>,
+    steps: Vec<Frame>,
     stack: Vec<LocationId>,
 }
 
 impl Intake {
     pub fn new(options: &Options, programs: Programs, supply: Option<Supply>) -> Result<Self> {
-        let (donors, tally, books, absent, steps, stack) = Default::default();
+        let (donors, tally, stats, absent, steps, stack) = Default::default();
         let opened_at = sampler::now();
         Ok(Self {
             processes: Processes::new(matches!(options.target, Target::Cgroup(_) | Target::Host))?,
@@ -56,11 +56,11 @@ impl Intake {
                 .iter()
                 .map(|pattern| WildMatch::new(pattern))
                 .collect(),
-            indexes: Indexes::new(&options.debug_dirs)?,
+            indexes: UnwindInfoCache::new(&options.debug_dirs)?,
             supply,
             donors,
             tally,
-            books,
+            stats,
             absent,
             opened_at,
             warm_at: opened_at + WARM_UP_NANOS,
@@ -80,14 +80,14 @@ impl Intake {
 
     pub fn note(&mut self, incident: &'static str, count: u64) {
         if count > 0 {
-            *self.books.incidents.entry(incident).or_default() += count;
+            *self.stats.incidents.entry(incident).or_default() += count;
         }
     }
 
     pub fn lose(&mut self, reason: &'static str, count: u64) {
         if count > 0 {
-            self.books.taken += count;
-            *self.books.lost.entry(reason).or_default() += count;
+            self.stats.taken += count;
+            *self.stats.lost.entry(reason).or_default() += count;
         }
     }
 
@@ -132,9 +132,9 @@ impl Intake {
         }
         let is_warm = u64::from(header.time >= self.warm_at);
         let is_finished = u64::from(header.ending != ending::HANDED_OVER);
-        self.books.taken_warm += is_warm;
-        self.books.finished_in_kernel += is_finished;
-        self.books.finished_in_kernel_warm += is_finished * is_warm;
+        self.stats.taken_warm += is_warm;
+        self.stats.finished_in_kernel += is_finished;
+        self.stats.finished_in_kernel_warm += is_finished * is_warm;
         let end =
             self.unwind(record, &mut Copied { start: header.copy_start, pages: record.pages });
         self.add(header, record.kernel_frames, end, weights);
@@ -152,15 +152,15 @@ impl Intake {
         }
         let matches = |pattern: &WildMatch| pattern.matches(&thread_name(&header.thread_name));
         if !self.thread_patterns.is_empty() && !self.thread_patterns.iter().any(matches) {
-            self.books.taken += 1;
-            self.books.filtered += 1;
+            self.stats.taken += 1;
+            self.stats.filtered += 1;
             return false;
         }
         if self.tally.size() >= self.options.max_window_frames {
             self.lose("window full", 1);
             return false;
         }
-        self.books.taken += 1;
+        self.stats.taken += 1;
         true
     }
 
@@ -174,12 +174,12 @@ impl Intake {
         self.processes.target(header.pid, Some(header.image));
         let latest = self.processes.last_serial();
         let Some(process) = self.processes.get(header.pid) else {
-            return End::Cut(Cut::UnknownCode);
+            return End::Truncated(Truncation::UnknownCode);
         };
         let mut sp = header.leaf_sp;
         self.steps.extend(record.user_frames.iter().map(|frame| {
             sp = frame.sp_above(sp);
-            Step { address: frame.code_address(), sp }
+            Frame { address: frame.code_address(), sp }
         }));
         let walked = self.steps.len();
         if walked > 0
@@ -190,13 +190,13 @@ impl Intake {
             && let Some(first) = first_remapped(process, &self.steps, header.as_of, latest)
         {
             self.steps.truncate(first + 1);
-            return End::Cut(Cut::Remapped);
+            return End::Truncated(Truncation::Remapped);
         }
         match header.ending {
             ending::ROOT => return End::Root,
-            ending::MAX_DEPTH => return End::Cut(Cut::MaxDepth),
-            ending::NOT_RESIDENT => return End::Cut(Cut::NotResident),
-            ending::COMPAT_32_BIT => return End::Cut(Cut::Compat32Bit),
+            ending::MAX_DEPTH => return End::Truncated(Truncation::MaxDepth),
+            ending::NOT_RESIDENT => return End::Truncated(Truncation::NotResident),
+            ending::COMPAT_32_BIT => return End::Truncated(Truncation::Compat32Bit),
             _ => {}
         }
         // With the copy at hand, frames past the limit cost little, and serve repair.
@@ -226,7 +226,7 @@ impl Intake {
         let context = Context { tid, thread_name, wait: is_waiting.then(|| Wait::of(header)) };
         let (context, space) =
             (self.tally.context(process.info(), context), AddressSpace::of(process));
-        if self.options.repair && end != End::Cut(Cut::Remapped) {
+        if self.options.repair && end != End::Truncated(Truncation::Remapped) {
             if self.donors.is_full() {
                 self.tally.repair(&self.donors);
                 self.donors.age();
@@ -238,7 +238,7 @@ impl Intake {
         }
         if self.steps.len() > self.options.max_depth as usize {
             self.steps.truncate(self.options.max_depth as usize);
-            end = End::Cut(Cut::MaxDepth);
+            end = End::Truncated(Truncation::MaxDepth);
         }
         self.tally.places.add_user(&space, &self.steps, &mut self.stack);
         match header.ending {
@@ -247,7 +247,7 @@ impl Intake {
             _ => {}
         }
         match (end, self.steps.last()) {
-            (End::Cut(cut), Some(&last)) if self.options.repair && cut.is_repairable() => {
+            (End::Truncated(cut), Some(&last)) if self.options.repair && cut.is_repairable() => {
                 self.tally.add_for_repair(&self.stack, (cut, last), space, context, weights);
             }
             _ => {
@@ -292,7 +292,7 @@ impl Intake {
         for (incident, count) in self.processes.take_incidents() {
             self.note(incident, count);
         }
-        self.books.usage = Usage {
+        self.stats.usage = Usage {
             processes: self.processes.len() as u64,
             binaries: self.processes.open_binaries() as u64,
             rule_blocks: self.supply.as_ref().map_or(0, Supply::blocks) as u64,
@@ -304,7 +304,7 @@ impl Intake {
         let start = std::mem::replace(&mut self.opened_at, end);
         RawWindow {
             tally: std::mem::take(&mut self.tally),
-            books: std::mem::take(&mut self.books),
+            stats: std::mem::take(&mut self.stats),
             start: SystemTime::now() - nanos(start, sampler::now()),
             duration: nanos(start, end),
             events: self.options.events.clone(),
@@ -318,8 +318,8 @@ fn has_no_user_stack(header: &Header) -> bool {
 }
 
 /// The first frame that the kernel left with the rules of code that was no longer there.
-fn first_remapped(process: &Process, steps: &[Step], as_of: u32, latest: u32) -> Option<usize> {
-    let mapping = |step: &Step| process.mappings.find(step.address);
+fn first_remapped(process: &Process, steps: &[Frame], as_of: u32, latest: u32) -> Option<usize> {
+    let mapping = |step: &Frame| process.mappings.find(step.address);
     steps
         .iter()
         .position(|step| mapping(step).is_none_or(|found| found.is_newer_than(as_of, latest)))

@@ -6,7 +6,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
 use super::{Cost, Keys};
-use crate::profile::{Id, Location, Profile, StringId};
+use crate::profile::{FrameKind, Id, Location, Profile, StringId};
 
 /// A position among the names of a [`Frames`].
 pub type NameId = u32;
@@ -85,12 +85,14 @@ impl<'a> Frames<'a> {
         profile.stacks.iter().map(has_match).collect()
     }
 
-    /// The names of the frames that lie in the mapping called `file`, some more than once.
-    pub fn names_in(&self, profile: &Profile, file: &str) -> impl Iterator<Item = NameId> {
-        let file = profile.strings.find(file);
-        let inside = profile.locations.iter().filter(move |(_, location)| {
-            location.mapping.is_some_and(|mapping| Some(profile.mappings[mapping].file) == file)
-        });
+    /// The names of the frames of one kind, some more than once.
+    pub fn names_of_kind(
+        &self,
+        profile: &Profile,
+        kind: FrameKind,
+    ) -> impl Iterator<Item = NameId> {
+        let inside =
+            profile.locations.iter().filter(move |&(id, _)| profile.frame_kind(id) == kind);
         inside.flat_map(|(id, _)| self.keys.of(id)).copied()
     }
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Options;
 use super::stacks::Stacks;
 use crate::limits::reports::{PAGE_CODE_BYTES, PAGE_LISTING_BYTES};
-use crate::profile::contract::KERNEL_MAPPING;
+use crate::profile::FrameKind;
 use crate::profile::ops::{Frames, Keys, NameId, SourceLines};
 use crate::profile::{Id, LocationId, Profile};
 use crate::report::brief::brief;
@@ -86,7 +86,7 @@ pub fn of(profile: &Profile, options: &Options) -> Result<(Samples, Listings)> {
         first_type: options.column,
         names: frames.names().map(text).collect(),
         brief_names: frames.names().map(|name| text(&brief(name))).collect(),
-        kernel_names: frames.names_in(profile, KERNEL_MAPPING).collect(),
+        kernel_names: frames.names_of_kind(profile, FrameKind::Kernel).collect(),
         sites: sites(profile, [&frames.keys, &lines.keys, &code.keys(profile)]),
         stacks,
         label_sets: label_sets(profile),

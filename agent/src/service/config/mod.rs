@@ -19,7 +19,8 @@ use super::http::Access;
 use super::rules::Rule;
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
 use crate::limits::service::CONFIG_BYTES;
-use crate::pipeline::{self, Event, Target};
+use crate::pipeline::{self, Target};
+use crate::profile::Event;
 use crate::ship::{
     self, Client, Destination, LabelName, LabelValue, Labeling, PushedLabel, SpoolLimits,
 };

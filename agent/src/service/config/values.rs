@@ -9,7 +9,7 @@ use humantime::format_duration;
 use serde::Deserialize;
 
 use crate::limits::service::INTERVAL;
-use crate::pipeline::Event;
+use crate::profile::Event;
 use crate::ship::LabelName;
 
 /// The length of a window.

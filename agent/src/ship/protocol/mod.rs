@@ -10,9 +10,9 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, StatusCode, header};
 
 use super::labels;
-use super::series::{self, FAMILIES, Request};
+use super::series::{self, Request};
 use crate::limits::shipping::STACK_LOCATIONS;
-use crate::profile::Profile;
+use crate::profile::{Event, Profile};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(try_from = "String")]
@@ -74,11 +74,11 @@ impl Kind {
         if self != Self::Parca {
             series::shorten_stacks(&mut window, STACK_LOCATIONS);
         }
-        let requests = FAMILIES.iter().flat_map(|family| {
-            let part = family.extract(&window);
+        let requests = Event::all().flat_map(|event| {
+            let part = series::extract(&window, event);
             match self {
-                Self::Pyroscope => pyroscope::requests(family, &part),
-                Self::Parca => parca::requests(family, &part),
+                Self::Pyroscope => pyroscope::requests(event, &part),
+                Self::Parca => parca::requests(event, &part),
                 Self::OtlpGrpc => otlp::grpc_requests(part),
                 Self::OtlpHttp => otlp::http_requests(part),
             }

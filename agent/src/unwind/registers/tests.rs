@@ -9,7 +9,7 @@ use rootward_ebpf::walk::{Cursor, KNOWS_BP, KNOWS_BX, Stack, Stop};
 
 use super::*;
 use crate::binary::{Binary, DebugFiles, ElfAddress};
-use crate::frames::{Description, FrameIndex};
+use crate::unwind_info::{UnwindInfo, UnwindPlan};
 
 /// Every word holds a value of its own.
 struct Noise;
@@ -21,12 +21,12 @@ impl Stack for Noise {
 }
 
 impl Memory for Noise {
-    fn page(&mut self, _: u64) -> Result<&[u8; 4096], Cut> {
+    fn page(&mut self, _: u64) -> Result<&[u8; 4096], Truncation> {
         unreachable!("words are made up one by one")
     }
 
-    fn word(&mut self, address: u64) -> Result<u64, Cut> {
-        Stack::word(self, address).ok_or(Cut::NotResident)
+    fn word(&mut self, address: u64) -> Result<u64, Truncation> {
+        Stack::word(self, address).ok_or(Truncation::NotResident)
     }
 }
 
@@ -35,7 +35,7 @@ fn ask(program: &str, argument: &str) -> PathBuf {
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
-fn assert_same_caller(index: &mut FrameIndex, address: u64, rule: Rule) {
+fn assert_same_caller(index: &mut UnwindInfo, address: u64, rule: Rule) {
     let mut values = std::array::from_fn(|number| 0x7000_1000 + 0x100 * number as u64);
     (values[register::SP], values[register::IP]) = (0x7000_0000, address);
     let frame = Registers { values, known: register::ALL, is_exact: true };
@@ -44,9 +44,9 @@ fn assert_same_caller(index: &mut FrameIndex, address: u64, rule: Rule) {
     let outcome = cursor.step(rule, &mut Noise);
     let caller = match index.describe(ElfAddress(address), true) {
         _ if outcome == Err(Stop::Miss) => return,
-        Description::Root => return assert_eq!(outcome, Err(Stop::Root), "{address:#x}"),
-        Description::Signal => frame.leave_signal_frame(&mut Noise).unwrap(),
-        Description::Row(row) => frame.follow_row(&row, &mut Noise).unwrap(),
+        UnwindPlan::Root => return assert_eq!(outcome, Err(Stop::Root), "{address:#x}"),
+        UnwindPlan::Signal => frame.leave_signal_frame(&mut Noise).unwrap(),
+        UnwindPlan::Row(row) => frame.follow_row(&row, &mut Noise).unwrap(),
         other => panic!("{address:#x} has {rule:?}, but is {other:?}"),
     };
     let kept = |bit, value| (cursor.known & bit != 0).then_some(value);
@@ -60,7 +60,7 @@ fn assert_same_caller(index: &mut FrameIndex, address: u64, rule: Rule) {
 
 fn assert_rules_agree(path: PathBuf, least_rows: usize) {
     let binary = Arc::new(Binary::open_on_host(&path).unwrap());
-    let mut index = FrameIndex::new(binary.clone(), &DebugFiles::new(&[]).unwrap());
+    let mut index = UnwindInfo::new(binary.clone(), &DebugFiles::new(&[]).unwrap());
     let mut rows = 0;
     for segment in binary.code() {
         let end = segment.address + segment.size;

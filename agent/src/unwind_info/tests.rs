@@ -4,16 +4,16 @@ use std::time::Instant;
 
 use rootward_ebpf::rule::Rule;
 
-use super::{Description, FrameIndex};
+use super::{UnwindInfo, UnwindPlan};
 use crate::binary::{DebugFiles, ElfAddress, Made};
 use crate::limits::binaries::*;
 
-fn index(made: &Made) -> FrameIndex {
-    FrameIndex::new(made.open(), &DebugFiles::new(&[]).unwrap())
+fn index(made: &Made) -> UnwindInfo {
+    UnwindInfo::new(made.open(), &DebugFiles::new(&[]).unwrap())
 }
 
 fn is_stated(made: &Made) -> bool {
-    matches!(index(made).describe(ElfAddress(made.address_of("f")), true), Description::Row(_))
+    matches!(index(made).describe(ElfAddress(made.address_of("f")), true), UnwindPlan::Row(_))
 }
 
 /// A `.debug_frame` for `f`. Both of its entries end in the given instructions.
@@ -76,16 +76,16 @@ fn gos_stack_switch_is_left_by_frame_pointer_with_or_without_a_frame() {
         [0, 4].map(|at| index(&made).describe(ElfAddress(made.address_of("second") + at), true))
     };
     let framed = describe("2, 4, 48, 6, 0");
-    assert!(matches!(framed, [Description::Row(_), Description::StackSwitch]), "{framed:?}");
-    assert_eq!(describe("2, 10, 0"), [Description::StackSwitch, Description::StackSwitch]);
+    assert!(matches!(framed, [UnwindPlan::Row(_), UnwindPlan::StackSwitch]), "{framed:?}");
+    assert_eq!(describe("2, 10, 0"), [UnwindPlan::StackSwitch, UnwindPlan::StackSwitch]);
 }
 
 #[test]
 fn a_binary_that_took_too_long_is_left_unread() {
     let made = described("", "");
     let (mut index, f) = (index(&made), made.address_of("f"));
-    assert!(matches!(index.describe(ElfAddress(f), true), Description::Row(_)));
+    assert!(matches!(index.describe(ElfAddress(f), true), UnwindPlan::Row(_)));
     index.patience.charge(MAX_UNWIND_OVERTIME * 100, Instant::now());
-    assert_eq!(index.describe(ElfAddress(f), true), Description::Unknown);
+    assert_eq!(index.describe(ElfAddress(f), true), UnwindPlan::Unknown);
     assert_eq!(index.rules(f..f + 4), [(f, Rule::MISS)]);
 }

@@ -12,7 +12,7 @@ use rootward_ebpf::PAGE_BYTES;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::shared::Shared;
-use super::{Unfit, side_band};
+use super::{UnsupportedHost, side_band};
 use crate::process::Change;
 
 const HEAD: usize = std::mem::offset_of!(perf::perf_event_mmap_page, data_head) / 8;
@@ -26,7 +26,7 @@ pub fn now() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-pub struct Clocks {
+pub struct PerfEvents {
     by_cpu: BTreeMap<u32, Clock>,
     /// The program, and the nanoseconds between its runs.
     timer: Option<(OwnedFd, u64)>,
@@ -39,7 +39,7 @@ struct Clock {
     running_nanos: u64,
 }
 
-impl Clocks {
+impl PerfEvents {
     pub fn start(timer: Option<(OwnedFd, u64)>) -> Result<Self> {
         let mut clocks = Self { by_cpu: BTreeMap::new(), timer, scratch: Vec::new() };
         clocks.follow_hotplug()?;
@@ -61,11 +61,13 @@ impl Clocks {
             match Clock::start(cpu, self.timer.as_ref(), pages) {
                 Ok(clock) => drop(self.by_cpu.insert(cpu, clock)),
                 Err(gone) if gone.raw_os_error() == Some(libc::ENODEV) => {}
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(Unfit {
-                    cause: format!("perf_event_open was refused: {error}"),
-                    remedy: "Allow it in the container's seccomp profile; where \
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    Err(UnsupportedHost {
+                        cause: format!("perf_event_open was refused: {error}"),
+                        remedy: "Allow it in the container's seccomp profile; where \
                              kernel.perf_event_paranoid is above 2, it also needs CAP_SYS_ADMIN",
-                })?,
+                    })?
+                }
                 Err(error) => Err(error).context(format!("cannot start the timer of CPU {cpu}"))?,
             }
         }

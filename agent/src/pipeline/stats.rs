@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 /// `taken` equals `whole` + `repaired` + all of `truncated` + all of `lost` + `filtered`.
 #[derive(Clone, Debug, Default, serde::Serialize)]
-pub struct Books {
+pub struct SampleStats {
     pub taken: u64,
     pub whole: u64,
     pub repaired: u64,

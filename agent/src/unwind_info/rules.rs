@@ -5,9 +5,9 @@ use std::ops::Range;
 use rootward_ebpf::record::register;
 use rootward_ebpf::rule::{Base, Rule, Saved};
 
-use super::{Cfa, Description, Recovery, Row};
+use super::{Cfa, Recovery, Row, UnwindPlan};
 
-impl Description {
+impl UnwindPlan {
     /// Calls `emit` with the rule for each part of `span`.
     pub(super) fn rules(&self, span: Range<u64>, mut emit: impl FnMut(Range<u64>, Rule)) {
         match self {

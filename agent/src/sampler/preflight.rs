@@ -9,7 +9,7 @@ use super::btf;
 /// A failure that trying again will not mend.
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}. {remedy}.")]
-pub struct Unfit {
+pub struct UnsupportedHost {
     pub cause: String,
     pub remedy: &'static str,
 }
@@ -17,7 +17,7 @@ pub struct Unfit {
 pub struct Check {
     pub name: &'static str,
     /// On success, what was found.
-    pub run: fn(allow_unsafe_kernel: bool) -> Result<String, Unfit>,
+    pub run: fn(allow_unsafe_kernel: bool) -> Result<String, UnsupportedHost>,
 }
 
 pub const CHECKS: [Check; 3] = [
@@ -26,33 +26,35 @@ pub const CHECKS: [Check; 3] = [
     Check { name: "privilege", run: |_| privilege() },
 ];
 
-pub fn require_fit_host(allow_unsafe_kernel: bool) -> Result<(), Unfit> {
+pub fn require_supported_host(allow_unsafe_kernel: bool) -> Result<(), UnsupportedHost> {
     CHECKS.iter().try_for_each(|check| (check.run)(allow_unsafe_kernel).map(drop))
 }
 
-fn kernel(allow_unsafe: bool) -> Result<String, Unfit> {
+fn kernel(allow_unsafe: bool) -> Result<String, UnsupportedHost> {
     let names = rustix::system::uname();
     let (release, build) = (names.release().to_string_lossy(), names.version().to_string_lossy());
     judge_kernel(&release, &build, allow_unsafe)
 }
 
-fn judge_kernel(release: &str, build: &str, allow_unsafe: bool) -> Result<String, Unfit> {
+fn judge_kernel(release: &str, build: &str, allow_unsafe: bool) -> Result<String, UnsupportedHost> {
     // Debian's release string keeps a patch level of 0, and gives the real one here.
     let version = build.rsplit_once("Debian ").and_then(|(_, version)| numbers(version));
     match version.or_else(|| numbers(release)).unwrap_or_default() {
-        version if version < (5, 15, 0) && !allow_unsafe => Err(Unfit {
+        version if version < (5, 15, 0) && !allow_unsafe => Err(UnsupportedHost {
             cause: format!("Linux {release} is too old"),
             remedy: "Rootward needs Linux 5.15 or later; to try a kernel with backports, pass \
                      --allow-unsafe-kernel",
         }),
         // "mm: Fix copy_from_user_nofault()" went into 6.4, and from there into 6.1.36 and 6.3.10.
-        (5, 19, _) | (6, 0 | 2, _) | (6, 1, ..36) | (6, 3, ..10) if !allow_unsafe => Err(Unfit {
-            cause: format!(
-                "Linux {release} can freeze when a stack is read from the timer interrupt"
-            ),
-            remedy: "Upgrade to 6.1.36, 6.3.10, 6.4 or later; if your kernel has the patch \
+        (5, 19, _) | (6, 0 | 2, _) | (6, 1, ..36) | (6, 3, ..10) if !allow_unsafe => {
+            Err(UnsupportedHost {
+                cause: format!(
+                    "Linux {release} can freeze when a stack is read from the timer interrupt"
+                ),
+                remedy: "Upgrade to 6.1.36, 6.3.10, 6.4 or later; if your kernel has the patch \
                      \"mm: Fix copy_from_user_nofault()\", pass --allow-unsafe-kernel",
-        }),
+            })
+        }
         _ => Ok(format!("Linux {release}")),
     }
 }
@@ -62,14 +64,14 @@ fn numbers(version: &str) -> Option<(u32, u32, u32)> {
     Some((parts.next()??, parts.next()??, parts.next().flatten().unwrap_or(0)))
 }
 
-fn type_information(path: &Path) -> Result<String, Unfit> {
-    path.exists().then(|| path.display().to_string()).ok_or_else(|| Unfit {
+fn type_information(path: &Path) -> Result<String, UnsupportedHost> {
+    path.exists().then(|| path.display().to_string()).ok_or_else(|| UnsupportedHost {
         cause: format!("the kernel has no BTF type information: {} is missing", path.display()),
         remedy: "Use a kernel built with CONFIG_DEBUG_INFO_BTF=y; in a container, mount /sys",
     })
 }
 
-fn privilege() -> Result<String, Unfit> {
+fn privilege() -> Result<String, UnsupportedHost> {
     let held = rustix::thread::capabilities(None).map(|sets| sets.effective);
     let held = held.unwrap_or(CapabilitySet::empty());
     if held.contains(CapabilitySet::SYS_ADMIN) {
@@ -79,7 +81,7 @@ fn privilege() -> Result<String, Unfit> {
     let missing = needed.iter().filter(|(capability, _)| !held.contains(*capability));
     match missing.map(|&(_, name)| name).collect::<Vec<_>>().join(" and ") {
         none if none.is_empty() => Ok("CAP_BPF and CAP_PERFMON".to_owned()),
-        missing => Err(Unfit {
+        missing => Err(UnsupportedHost {
             cause: format!("sampling needs privilege, and this process lacks {missing}"),
             remedy: "Run it with sudo, or grant those capabilities",
         }),

@@ -12,7 +12,7 @@ use rootward_ebpf::record::register;
 use rootward_ebpf::tables::last_where;
 
 use super::reservation::Reservation;
-use super::{Cfa, Description, Expression, Recovery, Row};
+use super::{Cfa, Expression, Recovery, Row, UnwindPlan};
 use crate::binary::{Allowance, Binary, Bytes, ElfAddress, Section};
 use crate::limits::binaries::{
     MAX_CIE_BYTES, MAX_EXPRESSION_BYTES, MAX_FDE_BYTES, MAX_UNINDEXED_FUNCTIONS,
@@ -164,7 +164,7 @@ impl Cfi {
     }
 
     /// Calls `visit` for each described part of `addresses`, in order.
-    pub fn describe(&self, addresses: Range<u64>, visit: &mut dyn FnMut(Range<u64>, Description)) {
+    pub fn describe(&self, addresses: Range<u64>, visit: &mut dyn FnMut(Range<u64>, UnwindPlan)) {
         match self.is_eh_frame {
             true => self.describe_from(EhFrame::from(self.entries.bytes()), addresses, visit),
             false => self.describe_from(DebugFrame::from(self.entries.bytes()), addresses, visit),
@@ -175,7 +175,7 @@ impl Cfi {
         &'a self,
         section: S,
         addresses: Range<u64>,
-        visit: &mut dyn FnMut(Range<u64>, Description),
+        visit: &mut dyn FnMut(Range<u64>, UnwindPlan),
     ) {
         let mut context = UnwindContext::new();
         let mut cies = Cies::new(&self.entries);
@@ -199,7 +199,7 @@ impl Cfi {
             while let Ok(Some(row)) = table.next_row() {
                 let span = row.start_address().max(start)..row.end_address().min(end);
                 if !span.is_empty() {
-                    visit(span, convert(&section, &fde, row).unwrap_or(Description::Unknown));
+                    visit(span, convert(&section, &fde, row).unwrap_or(UnwindPlan::Unknown));
                 }
                 if row.end_address() >= end {
                     break;
@@ -257,9 +257,9 @@ fn convert<'a, S: UnwindSection<Bytes<'a>>>(
     section: &S,
     fde: &Fde<'a>,
     row: &UnwindTableRow<usize>,
-) -> Option<Description> {
+) -> Option<UnwindPlan> {
     if fde.is_signal_trampoline() && matches!(row.cfa(), CfaRule::Expression(_)) {
-        return Some(Description::Signal);
+        return Some(UnwindPlan::Signal);
     }
     let number = |register: gimli::Register| {
         (usize::from(register.0) < register::COUNT).then_some(register.0 as u8)
@@ -274,7 +274,7 @@ fn convert<'a, S: UnwindSection<Bytes<'a>>>(
         let recovery = match rule {
             RegisterRule::SameValue => continue,
             RegisterRule::Undefined if usize::from(register) == register::IP => {
-                return Some(Description::Root);
+                return Some(UnwindPlan::Root);
             }
             &RegisterRule::Offset(offset) => Recovery::AtCfa(offset),
             &RegisterRule::ValOffset(offset) => Recovery::IsCfa(offset),
@@ -294,5 +294,5 @@ fn convert<'a, S: UnwindSection<Bytes<'a>>>(
         CfaRule::Expression(expression) => Cfa::Expression(copy(expression)?),
     };
     let row = Row { cfa, registers };
-    row.recovery(register::IP).is_some().then_some(Description::Row(row))
+    row.recovery(register::IP).is_some().then_some(UnwindPlan::Row(row))
 }

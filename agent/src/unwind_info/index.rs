@@ -9,7 +9,7 @@ use rootward_ebpf::rule::Rule;
 
 use super::cfi::Cfi;
 use super::patience::Patience;
-use super::{Description, go, scan};
+use super::{UnwindPlan, go, scan};
 use crate::binary::{Binary, DebugFiles, ElfAddress, GoTable, thread_time};
 
 const MAX_RECOGNIZED: usize = 256;
@@ -23,18 +23,18 @@ enum Source {
     Cfi(Cfi),
 }
 
-pub struct FrameIndex {
+pub struct UnwindInfo {
     binary: Arc<Binary>,
     sources: Vec<Source>,
     /// Taken once `.debug_frame` has been looked for, which is slow and seldom needed.
     debug_files: Option<DebugFiles>,
     /// Roots and signal frames that were known by their machine code.
-    recognized: BTreeMap<u64, Description>,
+    recognized: BTreeMap<u64, UnwindPlan>,
     revision: u32,
     pub(super) patience: Patience,
 }
 
-impl FrameIndex {
+impl UnwindInfo {
     pub fn new(binary: Arc<Binary>, debug_files: &DebugFiles) -> Self {
         let sources =
             [GoTable::of(&binary).map(Source::Go), Cfi::eh_frame(&binary).map(Source::Cfi)];
@@ -54,9 +54,9 @@ impl FrameIndex {
     }
 
     /// `address` is an interrupted instruction if `is_exact`, else a return address less one.
-    pub fn describe(&mut self, ElfAddress(address): ElfAddress, is_exact: bool) -> Description {
+    pub fn describe(&mut self, ElfAddress(address): ElfAddress, is_exact: bool) -> UnwindPlan {
         self.ask(1, |index| index.find_description(address, is_exact))
-            .unwrap_or(Description::Unknown)
+            .unwrap_or(UnwindPlan::Unknown)
     }
 
     /// None while the binary has taken too much of our time.
@@ -72,7 +72,7 @@ impl FrameIndex {
         Some(answer)
     }
 
-    fn find_description(&mut self, address: u64, is_exact: bool) -> Description {
+    fn find_description(&mut self, address: u64, is_exact: bool) -> UnwindPlan {
         if let Some(description) = self.stated(address) {
             return description;
         }
@@ -90,10 +90,10 @@ impl FrameIndex {
             return description;
         }
         if !is_exact && !self.follows_call(ElfAddress(resumes_at)) {
-            return Description::Planted;
+            return UnwindPlan::Planted;
         }
         scan::to_return(&self.binary, ElfAddress(resumes_at))
-            .map_or(Description::Unknown, Description::Guess)
+            .map_or(UnwindPlan::Unknown, UnwindPlan::Guess)
     }
 
     pub fn follows_call(&self, ElfAddress(address): ElfAddress) -> bool {
@@ -108,7 +108,7 @@ impl FrameIndex {
 
     fn find_rules(&self, addresses: Range<u64>) -> Vec<(u64, Rule)> {
         let mut spans = Vec::new();
-        let mut add = |span, description: Description| {
+        let mut add = |span, description: UnwindPlan| {
             description.rules(span, |span, rule| spans.push((span, rule)));
         };
         for source in &self.sources {
@@ -136,7 +136,7 @@ impl FrameIndex {
         rules
     }
 
-    fn stated(&self, address: u64) -> Option<Description> {
+    fn stated(&self, address: u64) -> Option<UnwindPlan> {
         self.sources.iter().find_map(|source| {
             let mut found = None;
             source.describe(address..address + 1, &mut |_, description| found = Some(description));
@@ -144,7 +144,7 @@ impl FrameIndex {
         })
     }
 
-    fn recognize(&self, address: u64, resumes_at: u64) -> Option<Description> {
+    fn recognize(&self, address: u64, resumes_at: u64) -> Option<UnwindPlan> {
         const SIGRETURN: [&[u8]; 2] =
             [b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];
         /// glibc's `__start_context`: `mov %rbx,%rsp; mov (%rsp),%rdi`, maybe after `endbr64`.
@@ -166,13 +166,13 @@ impl FrameIndex {
             [0, wanted.len() - 2, wanted.len()].iter().any(|&length| before(length as u64, wanted))
         };
         if SIGRETURN.iter().any(is_in_sigreturn) {
-            Some(Description::Signal)
+            Some(UnwindPlan::Signal)
         } else if code.starts_with(FIBER_ENTRY) || code.starts_with(THREAD_EXIT) {
-            Some(Description::Root)
+            Some(UnwindPlan::Root)
         } else if let Some(into) = [0, 2, 5, 7, 9].into_iter().find(|&into| before(into, CLONE)) {
             self.stated(resumes_at.checked_sub(into + 1)?)
         } else {
-            scan::entry_code(&self.binary).contains(&address).then_some(Description::Root)
+            scan::entry_code(&self.binary).contains(&address).then_some(UnwindPlan::Root)
         }
     }
 
@@ -204,7 +204,7 @@ impl FrameIndex {
 }
 
 impl Source {
-    fn describe(&self, addresses: Range<u64>, visit: &mut dyn FnMut(Range<u64>, Description)) {
+    fn describe(&self, addresses: Range<u64>, visit: &mut dyn FnMut(Range<u64>, UnwindPlan)) {
         match self {
             Self::Go(table) => go::describe(table, addresses, visit),
             Self::Cfi(cfi) => cfi.describe(addresses, visit),

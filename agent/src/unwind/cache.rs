@@ -6,36 +6,36 @@ use std::path::PathBuf;
 use foldhash::HashMap;
 
 use crate::binary::{DebugFiles, ElfAddress};
-use crate::frames::{Description, FrameIndex};
 use crate::process::{Mapping, Module};
+use crate::unwind_info::{UnwindInfo, UnwindPlan};
 
 const MAX_REMEMBERED: usize = 7 << 10;
 /// So many binaries keep the parts of their tables that were read.
 const MAX_LOADED: usize = 8;
 
-pub struct Indexes {
+pub struct UnwindInfoCache {
     debug_files: DebugFiles,
-    by_module: HashMap<u64, FrameIndex>,
+    by_module: HashMap<u64, UnwindInfo>,
     /// The most recently used last.
     loaded: Vec<u64>,
-    remembered: HashMap<(u64, u64, bool), Description>,
+    remembered: HashMap<(u64, u64, bool), UnwindPlan>,
 }
 
-impl Indexes {
+impl UnwindInfoCache {
     pub fn new(debug_dirs: &[PathBuf]) -> io::Result<Self> {
         let (by_module, loaded, remembered) = Default::default();
         Ok(Self { debug_files: DebugFiles::new(debug_dirs)?, by_module, loaded, remembered })
     }
 
-    pub fn of(&mut self, module: &Module) -> Option<&mut FrameIndex> {
+    pub fn of(&mut self, module: &Module) -> Option<&mut UnwindInfo> {
         load(&mut self.by_module, &mut self.loaded, &self.debug_files, module)
     }
 
     pub fn revision(&self, module: &Module) -> u32 {
-        self.by_module.get(&module.id).map_or(0, FrameIndex::revision)
+        self.by_module.get(&module.id).map_or(0, UnwindInfo::revision)
     }
 
-    pub fn describe(&mut self, mapping: &Mapping, address: u64, is_exact: bool) -> &Description {
+    pub fn describe(&mut self, mapping: &Mapping, address: u64, is_exact: bool) -> &UnwindPlan {
         if self.remembered.len() >= MAX_REMEMBERED {
             self.remembered.clear();
         }
@@ -44,13 +44,13 @@ impl Indexes {
             let index =
                 load(&mut self.by_module, &mut self.loaded, &self.debug_files, &mapping.module);
             let found = index.zip(elf_address(mapping, address));
-            found.map_or(Description::Unknown, |(index, address)| index.describe(address, is_exact))
+            found.map_or(UnwindPlan::Unknown, |(index, address)| index.describe(address, is_exact))
         })
     }
 
     /// Whether a call could have left `address` as its return address.
     pub fn may_return_to(&mut self, mapping: &Mapping, address: u64) -> bool {
-        if *self.describe(mapping, address - 1, false) == Description::Signal {
+        if *self.describe(mapping, address - 1, false) == UnwindPlan::Signal {
             return true;
         }
         match self.of(&mapping.module) {
@@ -65,11 +65,11 @@ impl Indexes {
 }
 
 fn load<'a>(
-    by_module: &'a mut HashMap<u64, FrameIndex>,
+    by_module: &'a mut HashMap<u64, UnwindInfo>,
     loaded: &mut Vec<u64>,
     debug_files: &DebugFiles,
     module: &Module,
-) -> Option<&'a mut FrameIndex> {
+) -> Option<&'a mut UnwindInfo> {
     let binary = module.binary()?;
     loaded.retain(|&id| id != module.id);
     loaded.push(module.id);
@@ -78,7 +78,7 @@ fn load<'a>(
     {
         index.release();
     }
-    Some(by_module.entry(module.id).or_insert_with(|| FrameIndex::new(binary.clone(), debug_files)))
+    Some(by_module.entry(module.id).or_insert_with(|| UnwindInfo::new(binary.clone(), debug_files)))
 }
 
 fn elf_address(mapping: &Mapping, address: u64) -> Option<ElfAddress> {

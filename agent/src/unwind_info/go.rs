@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rootward_ebpf::record::register;
 
-use super::{Description, Recovery, Row};
+use super::{Recovery, Row, UnwindPlan};
 use crate::binary::{GoFunction, GoTable};
 
 enum Role {
@@ -37,7 +37,7 @@ fn role(table: &GoTable, function: &GoFunction) -> Role {
 pub fn describe(
     table: &GoTable,
     addresses: Range<u64>,
-    visit: &mut dyn FnMut(Range<u64>, Description),
+    visit: &mut dyn FnMut(Range<u64>, UnwindPlan),
 ) {
     for function in table.functions_in(addresses.clone()) {
         let role = role(table, &function);
@@ -51,11 +51,11 @@ pub fn describe(
             // Go saves `rbp` in every frame that it makes, and no other register in any.
             let row = row.with(register::BX, Recovery::Undefined);
             let description = match role {
-                Role::Root => Description::Root,
-                Role::SwitchesStackWithoutFrame => Description::StackSwitch,
-                _ if size <= 0 => Description::Row(row),
-                Role::SwitchesStack => Description::StackSwitch,
-                Role::Ordinary => Description::Row(row.with(register::BP, Recovery::AtCfa(-16))),
+                Role::Root => UnwindPlan::Root,
+                Role::SwitchesStackWithoutFrame => UnwindPlan::StackSwitch,
+                _ if size <= 0 => UnwindPlan::Row(row),
+                Role::SwitchesStack => UnwindPlan::StackSwitch,
+                Role::Ordinary => UnwindPlan::Row(row.with(register::BP, Recovery::AtCfa(-16))),
             };
             visit(span, description);
         }

@@ -6,7 +6,7 @@ use rootward_ebpf::record::register;
 use smallvec::{SmallVec, smallvec};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Description {
+pub enum UnwindPlan {
     Row(Row),
     /// A row that was inferred from machine code, and so must be checked when it is used.
     Guess(Row),

@@ -13,5 +13,5 @@ mod scan;
 mod tests;
 
 pub use bounds::FunctionBounds;
-pub use index::FrameIndex;
-pub use row::{Cfa, Description, Expression, Recovery, Row};
+pub use index::UnwindInfo;
+pub use row::{Cfa, Expression, Recovery, Row, UnwindPlan};

@@ -7,13 +7,13 @@ use std::process::Command;
 
 use rustix::process::{Gid, Uid};
 
-pub struct Caller {
+pub struct SudoUser {
     uid: u32,
     gid: u32,
 }
 
-impl Caller {
-    pub fn behind_sudo() -> Option<Self> {
+impl SudoUser {
+    pub fn find() -> Option<Self> {
         let number = |key| std::env::var(key).ok()?.parse().ok();
         let (uid, gid) = (number("SUDO_UID")?, number("SUDO_GID")?);
         (rustix::process::geteuid().is_root() && uid != 0).then_some(Self { uid, gid })

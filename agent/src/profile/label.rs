@@ -1,0 +1,67 @@
+//! The labels that Rootward sets. A label is one row here, and its value in `pipeline/labels.rs`.
+//! Users' scripts and dashboards rely on every name in the table: none may change.
+
+/// What a label describes, and so where its value comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The configuration, or a default that is worked out when a profile is pushed.
+    Operator,
+    /// The same for all samples of a process.
+    Process,
+    /// It can differ between the samples of one process.
+    Sample,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct LabelSpec {
+    pub key: &'static str,
+    pub source: Source,
+    pub is_number: bool,
+    /// That of OpenTelemetry's semantic conventions, where they have one.
+    pub otlp_name: &'static str,
+    /// Each value of a pushed label makes a series, so those with no end of values are not.
+    pub is_pushed_by_default: bool,
+}
+
+macro_rules! labels {
+    (@is_number text) => { false };
+    (@is_number number) => { true };
+    (@is_pushed pushed) => { true };
+    (@is_pushed local) => { false };
+    ($($name:ident: $key:literal, $source:ident, $type:ident, $otlp:literal, $push:ident;)*) => {
+        $(pub const $name: &str = $key;)*
+
+        pub const ALL: &[LabelSpec] = &[$(LabelSpec {
+            key: $name,
+            source: Source::$source,
+            is_number: labels!(@is_number $type),
+            otlp_name: $otlp,
+            is_pushed_by_default: labels!(@is_pushed $push),
+        }),*];
+    };
+}
+
+labels! {
+    SERVICE_NAME: "service_name", Operator, text,   "service.name",                    pushed;
+    HOST:         "host",         Operator, text,   "host.name",                       pushed;
+    PROCESS:      "process",      Process,  text,   "process.executable.name",         pushed;
+    BUILD_ID:     "build_id",     Process,  text,   "process.executable.build_id.gnu", pushed;
+    SYSTEMD_UNIT: "systemd_unit", Process,  text,   "systemd_unit",                    pushed;
+    CONTAINER_ID: "container_id", Process,  text,   "container.id",                    pushed;
+    POD_UID:      "pod_uid",      Process,  text,   "k8s.pod.uid",                     pushed;
+    STACK:        "stack",        Sample,   text,   "stack",                           pushed;
+    WAIT:         "wait",         Sample,   text,   "wait",                            pushed;
+    SYSCALL:      "syscall",      Sample,   text,   "syscall",                         pushed;
+    PID:          "pid",          Process,  number, "process.pid",                     local;
+    TID:          "tid",          Sample,   number, "thread.id",                       local;
+    THREAD:       "thread",       Sample,   text,   "thread.name",                     local;
+}
+
+pub fn find(key: &str) -> Option<&'static LabelSpec> {
+    ALL.iter().find(|spec| spec.key == key)
+}
+
+/// Those that the pipeline puts on samples.
+pub fn sampled() -> impl Iterator<Item = &'static LabelSpec> {
+    ALL.iter().filter(|spec| spec.source != Source::Operator)
+}
