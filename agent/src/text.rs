@@ -48,6 +48,10 @@ fn three_digits(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 pub fn percent(part: i64, whole: i64) -> String {
     format!("{:.1}%", if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 })
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::brief::brief;
-use super::text::{printable, quantity, write_left_out, write_table};
+use super::text::{counted, printable, quantity, write_left_out, write_table};
 use crate::profile::ops::compare::{Change, Comparison, Estimate, Growth, Scale, Size};
 
 /// Of a longer path, the outermost callers are left out.
@@ -67,10 +67,6 @@ pub fn write_comparison(
     write_left_out(functions.len().saturating_sub(rows), out)?;
     write_paths(comparison, out)?;
     write_verdict(comparison, out)
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn interval(estimate: &Estimate) -> String {

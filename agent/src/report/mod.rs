@@ -5,6 +5,7 @@ mod brief;
 mod comparison;
 mod listing;
 mod lookup;
+mod loss;
 mod machine_code;
 pub mod page;
 mod source;
@@ -14,6 +15,7 @@ mod top;
 
 pub use annotation::{Annotation, Request};
 pub use comparison::write_comparison;
+pub use loss::describe_loss;
 pub use source::SourceMap;
 pub use summary::{Query, Summary};
 pub use text::{percent, printable, quantity};

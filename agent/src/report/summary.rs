@@ -10,11 +10,12 @@ use serde::Serialize;
 
 use super::brief::brief;
 use super::lookup::find_function;
+use super::loss::describe_loss;
 use super::text::{cost_cells, percent, printable, quantity, write_left_out, write_table};
 use super::top::{FunctionCost, Order, ranked};
 use crate::profile::contract::stack;
 use crate::profile::label;
-use crate::profile::ops::{Cost, Frames, Neighbour};
+use crate::profile::ops::{Cost, Frames, Loss, Neighbour};
 use crate::profile::{Id, Profile, StackId};
 
 #[derive(clap::Args, Default)]
@@ -60,6 +61,8 @@ pub struct Summary {
     selected: i64,
     truncated: i64,
     repaired: i64,
+    #[serde(flatten)]
+    loss: Loss,
     functions: Vec<FunctionCost>,
     #[serde(skip_serializing_if = "Option::is_none")]
     by: Option<Grouping>,
@@ -139,6 +142,7 @@ impl Summary {
             selected: selection.weights.iter().copied().fold(0, i64::saturating_add),
             truncated: ending(stack::TRUNCATED),
             repaired: ending(stack::REPAIRED),
+            loss: profile.loss(column),
             functions,
             functions_left_out,
             by: query.by.as_deref().map(|key| selection.grouping(key, query.sort)).transpose()?,
@@ -160,6 +164,9 @@ impl Summary {
             if is_shown {
                 write!(out, "; {} {what}", self.with_share(cost))?;
             }
+        }
+        for phrase in describe_loss(&self.loss, self.total, &self.unit) {
+            write!(out, "; {phrase}")?;
         }
         writeln!(out)?;
         if let Some(Grouping { label, groups, left_out }) = &self.by {

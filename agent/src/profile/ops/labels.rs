@@ -7,7 +7,8 @@ use std::str::FromStr;
 use anyhow::{Result, bail};
 use wildmatch::WildMatch;
 
-use crate::profile::{Id, Label, LabelsId, Profile, StringId};
+use crate::profile::label::{self, Source};
+use crate::profile::{Id, Label, LabelsId, Profile, Sample, StringId};
 
 /// How many labels or values a message lists.
 const EXAMPLES: usize = 16;
@@ -18,6 +19,8 @@ pub struct Condition {
     pub key: String,
     pattern: WildMatch,
     excludes: bool,
+    /// Whether it has no say on lost samples.
+    spares_loss: bool,
 }
 
 impl FromStr for Condition {
@@ -28,12 +31,30 @@ impl FromStr for Condition {
         let (key, excludes) = key.strip_suffix('!').map_or((key, false), |key| (key, true));
         match key.trim() {
             "" => Err("expected KEY=VALUE, such as process=nginx"),
-            key => Ok(Self { key: key.to_owned(), pattern: WildMatch::new(value), excludes }),
+            key => Ok(Self {
+                key: key.to_owned(),
+                pattern: WildMatch::new(value),
+                excludes,
+                spares_loss: false,
+            }),
         }
     }
 }
 
 impl Condition {
+    /// For a comparison, in which a lost sample stands for one with any value of `stack`.
+    pub fn sparing_loss(self) -> Self {
+        Self { spares_loss: self.key == label::STACK, ..self }
+    }
+
+    /// Whether the labels of a lost sample tell if it meets the condition.
+    fn decides_loss(&self, profile: &Profile, labels: LabelsId) -> bool {
+        let has = |key| profile.label(labels, key).is_some();
+        !self.spares_loss
+            && (has(&self.key)
+                || has(label::PROCESS) && process_labels().any(|key| key == self.key))
+    }
+
     fn matches(&self, profile: &Profile, labels: LabelsId) -> bool {
         let mut values = profile.label_values(labels, &self.key).peekable();
         match values.peek() {
@@ -43,7 +64,44 @@ impl Condition {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    Kept,
+    Dropped,
+    Unknown,
+}
+
+impl Outcome {
+    /// For an ordinary sample with these labels, and for a lost one.
+    fn of(conditions: &[Condition], profile: &Profile, labels: LabelsId) -> [Self; 2] {
+        let is_offered = |key: &str| {
+            let mut wanted = conditions.iter().filter(|each| !each.excludes && each.key == key);
+            wanted.any(|each| each.matches(profile, labels))
+        };
+        let mut outcomes = [Self::Kept; 2];
+        for condition in conditions {
+            let holds = match condition.excludes {
+                true => !condition.matches(profile, labels),
+                false => is_offered(&condition.key),
+            };
+            match (holds, condition.decides_loss(profile, labels)) {
+                (true, true) => {}
+                (false, true) => return [Self::Dropped; 2],
+                (true, false) => outcomes[1] = Self::Unknown,
+                (false, false) => outcomes = [Self::Dropped, Self::Unknown],
+            }
+        }
+        outcomes
+    }
+}
+
+/// Where a lost sample's process is known, it has all of these that the process has.
+pub fn process_labels() -> impl Iterator<Item = &'static str> {
+    label::ALL.iter().filter(|spec| spec.source == Source::Process).map(|spec| spec.key)
+}
+
 /// Keeps the samples that have, for every key, one of the values asked for and none of those excluded.
+/// Lost samples that lack the label to tell by are kept too, and marked.
 pub struct LabelFilter<'a> {
     conditions: &'a [Condition],
     has_matched: bool,
@@ -62,9 +120,17 @@ impl<'a> LabelFilter<'a> {
         if self.conditions.is_empty() {
             return;
         }
-        let kept: Vec<_> = profile.labels.iter().map(|(id, _)| self.keeps(profile, id)).collect();
-        profile.retain_samples(|sample, _| kept[sample.labels.index()]);
-        self.has_matched |= !profile.samples.is_empty();
+        let outcome = |(id, _)| Outcome::of(self.conditions, profile, id);
+        let outcomes: Vec<_> = profile.labels.iter().map(outcome).collect();
+        let is_lost = profile.lost_stacks();
+        let outcome = |sample: Sample| {
+            outcomes[sample.labels.index()][usize::from(is_lost[sample.stack.index()])]
+        };
+        profile.retain_samples(|sample, _| outcome(sample) != Outcome::Dropped);
+        let is_unknown = |&row: &usize| outcome(profile.samples[row]) == Outcome::Unknown;
+        let unknown: Vec<_> = (0..profile.samples.len()).filter(is_unknown).collect();
+        self.has_matched |= unknown.len() < profile.samples.len();
+        profile.mark_unattributed(unknown);
         if !self.has_matched {
             self.note_choices(profile);
         }
@@ -79,18 +145,6 @@ impl<'a> LabelFilter<'a> {
             (_, _, true) => bail!("no sample matches --where: the labels are {}", list(self.keys)),
             _ => bail!("no sample matches --where: there are {}", list(self.values)),
         }
-    }
-
-    fn keeps(&self, profile: &Profile, labels: LabelsId) -> bool {
-        let is_offered = |key: &str| {
-            let mut wanted =
-                self.conditions.iter().filter(|each| !each.excludes && each.key == key);
-            wanted.any(|each| each.matches(profile, labels))
-        };
-        self.conditions.iter().all(|condition| match condition.excludes {
-            true => !condition.matches(profile, labels),
-            false => is_offered(&condition.key),
-        })
     }
 
     fn note_choices(&mut self, profile: &Profile) {

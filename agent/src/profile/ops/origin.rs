@@ -19,9 +19,17 @@ impl Profile {
         self.comments.push(comment);
     }
 
+    /// The rest of each comment that starts with `prefix`.
+    pub(super) fn comments_after(&self, prefix: &str) -> impl Iterator<Item = &str> {
+        self.comments.iter().filter_map(move |&comment| self.strings[comment].strip_prefix(prefix))
+    }
+
+    pub(super) fn remove_comments(&mut self, prefix: &str) {
+        self.comments.retain(|&comment| !self.strings[comment].starts_with(prefix));
+    }
+
     /// How many runs of a command the profile adds up.
     pub fn runs(&self) -> u32 {
-        let count = |&comment| self.strings[comment].strip_prefix(MERGED_RUNS)?.parse().ok();
-        self.comments.iter().find_map(count).unwrap_or(1).max(1)
+        self.comments_after(MERGED_RUNS).find_map(|count| count.parse().ok()).unwrap_or(1).max(1)
     }
 }
