@@ -10,7 +10,7 @@ use crate::binary::{Binary, DebugFiles, ElfAddress, GoTable, Root};
 use crate::format::{self, folded, pprof, xray};
 use crate::profile::{Location, Mapping, Profile};
 use crate::repair::repair;
-use crate::ship::Parcel;
+use crate::ship::SpoolFile;
 use crate::symbolize::{Options, Source, Symbolizer};
 use crate::unwind_info::UnwindInfo;
 
@@ -66,7 +66,9 @@ fn exercise(mut profile: Profile) {
 
 /// A file as it is, and then behind a right checksum.
 fn spool(input: &[u8]) -> bool {
-    [Parcel(input.to_vec().into()), Parcel::new(input, &[])].iter().any(|it| it.open().is_ok())
+    [SpoolFile(input.to_vec().into()), SpoolFile::new(input, &[])]
+        .iter()
+        .any(|it| it.open().is_ok())
 }
 
 fn perf_map(input: &[u8]) -> bool {

@@ -26,7 +26,7 @@ pub const HTTP_CONNECTIONS: usize = 64;
 pub const HTTP_HEAD_BYTES: usize = 16 << 10;
 
 /// How long a client may take to send its request.
-pub const HTTP_PATIENCE: Duration = Duration::from_secs(10);
+pub const HTTP_HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Longer spans are in the history, where they cost no memory.
 pub const CAPTURE_SECONDS: RangeInclusive<u64> = 1..=600;

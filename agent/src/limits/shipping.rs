@@ -27,7 +27,7 @@ pub const SECRET_BYTES: u64 = 16 << 10;
 pub const PEM_BYTES: u64 = 4 << 20;
 
 /// Of a collector's answer. The rest is not read.
-pub const ANSWER_BYTES: usize = 64 << 10;
+pub const RESPONSE_BYTES: usize = 64 << 10;
 
 /// A collector that asks for a longer pause gets this one.
 pub const RETRY_AFTER: Duration = Duration::from_secs(10 * 60);

@@ -1,4 +1,4 @@
-//! The main thread: it starts the others, cuts windows on time, and takes orders.
+//! The main thread: it starts the others, cuts windows on time, and handles signals and requests.
 
 use std::process::Child;
 use std::sync::{Arc, mpsc};
@@ -12,12 +12,13 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::backlog::Backlog;
+use super::access::Access;
 use super::config::{Config, Listen, Sources};
+use super::control::{self, CaptureSender, Control};
 use super::history::History;
-use super::http::{self, Access, Site};
+use super::http::{self, RouteState};
 use super::metrics::{Loss, Metrics};
-use super::order::{self, Order, Viewer};
+use super::pending::PendingWindows;
 use super::schedule::Schedule;
 use super::state::StateFolder;
 use super::systemd;
@@ -34,7 +35,7 @@ struct Agent<'a> {
     cgroup: Option<CgroupId>,
     schedule: Schedule,
     jobs: mpsc::Sender<Job>,
-    backlog: Arc<Backlog>,
+    pending: Arc<PendingWindows>,
     metrics: Arc<Metrics>,
     access: watch::Sender<Access>,
 }
@@ -42,8 +43,8 @@ struct Agent<'a> {
 /// Runs until a signal stops it or its target ends. `config` is what `sources` gave.
 pub fn run(sources: &Sources, config: Config) -> Result<()> {
     let config = Arc::new(config);
-    let (orders, inbox) = mpsc::channel();
-    order::forward_signals(orders.clone())?;
+    let (controls, inbox) = mpsc::channel();
+    control::forward_signals(controls.clone())?;
     let state = StateFolder::claim(&config.state_dir)?;
     let history = History::open(state.history())?;
     let mut registry = Registry::default();
@@ -51,13 +52,13 @@ pub fn run(sources: &Sources, config: Config) -> Result<()> {
     let shipper = Shipper::new(state.spool(), network.clone(), PushMetrics::new(&mut registry));
     let metrics = Arc::new(Metrics::new(registry));
 
-    let (access, viewed) = watch::channel(config.access.clone());
+    let (access, current_access) = watch::channel(config.access.clone());
     if let Listen::On(address) = config.listen {
         let listener = network.block_on(http::bind(address))?;
         info!("listening on http://{}", listener.local_addr()?);
         network.spawn(http::serve(
             listener,
-            Site { access: viewed, metrics: metrics.clone(), orders },
+            RouteState { access: current_access, metrics: metrics.clone(), controls },
         ));
     }
 
@@ -70,19 +71,19 @@ pub fn run(sources: &Sources, config: Config) -> Result<()> {
         warn!("the previous agent ended before it had stored its last windows: {lost} lost");
         metrics.count_lost_windows(Loss::Killed, lost);
     }
-    let backlog = Arc::new(Backlog::new(state));
-    backlog.begin_window();
-    let writer = Writer::new(config.clone(), history, shipper, backlog.clone(), metrics.clone());
+    let pending = Arc::new(PendingWindows::new(state));
+    pending.begin_window();
+    let writer = Writer::new(config.clone(), history, shipper, pending.clone(), metrics.clone());
     let (jobs, queue) = mpsc::channel();
     let writer = thread::Builder::new().name("writer".into()).spawn(|| writer.run(queue))?;
 
     let mut agent =
-        Agent { sources, config, pipeline, cgroup, schedule, jobs, backlog, metrics, access };
+        Agent { sources, config, pipeline, cgroup, schedule, jobs, pending, metrics, access };
     agent.announce();
     let served = agent.serve(&inbox);
     drop(inbox);
     systemd::stopping();
-    let is_writer_stuck = agent.backlog.stuck_for() > STALL;
+    let is_writer_stuck = agent.pending.stuck_for() > STALL;
     let stopped = agent.stop();
     command.into_iter().for_each(end_command);
     if !is_writer_stuck {
@@ -123,11 +124,11 @@ impl Agent<'_> {
         systemd::ready(&status);
     }
 
-    fn serve(&mut self, inbox: &mpsc::Receiver<Order>) -> Result<()> {
+    fn serve(&mut self, inbox: &mpsc::Receiver<Control>) -> Result<()> {
         let watchdog = systemd::watchdog_period();
         while !self.pipeline.has_target_ended() {
             self.follow_cgroup()?;
-            ensure!(self.backlog.stuck_for() <= STALL, "a window has been stuck for {STALL:?}");
+            ensure!(self.pending.stuck_for() <= STALL, "a window has been stuck for {STALL:?}");
             if watchdog.is_some() {
                 systemd::alive();
             }
@@ -138,12 +139,12 @@ impl Agent<'_> {
             }
             let polls = [target::poll_period(&self.config.sampling.target), watchdog];
             match inbox.recv_timeout(polls.into_iter().flatten().fold(left, Ord::min)) {
-                Ok(Order::Stop) => break,
-                Ok(Order::Reload) => self.reload(),
-                Ok(Order::Ping(reply)) => reply.send(()).unwrap_or_default(),
-                Ok(Order::Capture { span, viewer }) => {
+                Ok(Control::Stop) => break,
+                Ok(Control::Reload) => self.reload(),
+                Ok(Control::Ping(reply)) => reply.send(()).unwrap_or_default(),
+                Ok(Control::Capture { span, capture }) => {
                     self.cut()?;
-                    self.schedule.add_capture(Instant::now() + span, viewer);
+                    self.schedule.add_capture(Instant::now() + span, capture);
                 }
                 Err(_) => {}
             }
@@ -152,18 +153,18 @@ impl Agent<'_> {
     }
 
     fn cut(&mut self) -> Result<()> {
-        let viewers = self.schedule.end_window(Instant::now());
-        if self.backlog.closed_windows() >= WINDOWS_WAITING && viewers.is_empty() {
+        let captures = self.schedule.end_window(Instant::now());
+        if self.pending.closed_windows() >= WINDOWS_WAITING && captures.is_empty() {
             return Ok(());
         }
         let raw = self.pipeline.close_window()?;
-        self.backlog.begin_window();
-        hand_over(&self.jobs, raw, viewers)
+        self.pending.begin_window();
+        hand_over(&self.jobs, raw, captures)
     }
 
     fn stop(mut self) -> Result<()> {
-        let viewers = self.schedule.end_window(Instant::now());
-        hand_over(&self.jobs, self.pipeline.stop()?, viewers)
+        let captures = self.schedule.end_window(Instant::now());
+        hand_over(&self.jobs, self.pipeline.stop()?, captures)
     }
 
     /// The old one runs until the new one is known to work.
@@ -174,7 +175,7 @@ impl Agent<'_> {
         pipeline.close_window()?;
         let raw = std::mem::replace(&mut self.pipeline, pipeline).stop()?;
         self.cgroup = cgroup;
-        self.backlog.begin_window();
+        self.pending.begin_window();
         hand_over(&self.jobs, raw, self.schedule.end_window(Instant::now()))
     }
 
@@ -217,6 +218,6 @@ impl Agent<'_> {
     }
 }
 
-fn hand_over(jobs: &mpsc::Sender<Job>, raw: RawWindow, viewers: Vec<Viewer>) -> Result<()> {
-    jobs.send(Job::Window(Box::new(raw), viewers)).ok().context("the writer has crashed")
+fn hand_over(jobs: &mpsc::Sender<Job>, raw: RawWindow, captures: Vec<CaptureSender>) -> Result<()> {
+    jobs.send(Job::Window(Box::new(raw), captures)).ok().context("the writer has crashed")
 }

@@ -50,7 +50,7 @@ struct Stored {
 }
 
 impl History {
-    /// Takes stock of the folder. Files with other names are not ours, and are never touched.
+    /// Lists the folder. Files with other names are not ours, and are never touched.
     pub fn open(folder: PathBuf) -> Result<Self> {
         let found = match atomic_file::finished_files(&folder) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),

@@ -1,16 +1,17 @@
 //! `rootward agent`: the pipeline, cut into windows for ever, with what a service needs around it.
 //!
-//! The main thread keeps time and takes orders (`agent`). A second names and stores closed windows
+//! The main thread keeps time and handles signals and requests (`agent`). A second names and stores closed windows
 //! (`writer`), so that neither a large binary nor a slow disk delays a cut. A third does all
-//! networking: it serves `http`, and runs the couriers that push.
+//! networking: it serves `http`, and runs the senders that push.
 
+mod access;
 mod agent;
-mod backlog;
 pub mod config;
+mod control;
 mod history;
 mod http;
 mod metrics;
-mod order;
+mod pending;
 mod rules;
 mod schedule;
 mod state;

@@ -2,44 +2,44 @@
 
 use std::time::{Duration, Instant};
 
-use super::order::Viewer;
+use super::control::CaptureSender;
 
 pub struct Schedule {
     interval: Duration,
-    next_beat: Instant,
-    captures: Vec<(Instant, Viewer)>,
+    next_tick: Instant,
+    captures: Vec<(Instant, CaptureSender)>,
 }
 
 impl Schedule {
     pub fn new(now: Instant, interval: Duration) -> Self {
-        Self { interval, next_beat: now + interval, captures: Vec::new() }
+        Self { interval, next_tick: now + interval, captures: Vec::new() }
     }
 
     /// When the open window should end.
     pub fn deadline(&self) -> Instant {
-        self.captures.iter().map(|&(end, _)| end).fold(self.next_beat, Instant::min)
+        self.captures.iter().map(|&(end, _)| end).fold(self.next_tick, Instant::min)
     }
 
     /// Notes that the open window ends now, and says who wants to see it.
-    pub fn end_window(&mut self, now: Instant) -> Vec<Viewer> {
-        if now >= self.next_beat {
-            // Beats keep to their grid, so small delays do not add up. A long one starts a new grid.
-            let on_time = now - self.next_beat < self.interval / 2;
-            self.next_beat = if on_time { self.next_beat } else { now } + self.interval;
+    pub fn end_window(&mut self, now: Instant) -> Vec<CaptureSender> {
+        if now >= self.next_tick {
+            // Ticks keep to their grid, so small delays do not add up. A long one starts a new grid.
+            let on_time = now - self.next_tick < self.interval / 2;
+            self.next_tick = if on_time { self.next_tick } else { now } + self.interval;
         }
-        let viewers = self.captures.iter().map(|(_, viewer)| viewer.clone()).collect();
-        self.captures.retain(|(end, viewer)| *end > now && !viewer.is_closed());
-        viewers
+        let captures = self.captures.iter().map(|(_, capture)| capture.clone()).collect();
+        self.captures.retain(|(end, capture)| *end > now && !capture.is_closed());
+        captures
     }
 
-    /// `viewer` sees the windows from the open one to the one that ends at `end`.
-    pub fn add_capture(&mut self, end: Instant, viewer: Viewer) {
-        self.captures.push((end, viewer));
+    /// `capture` sees the windows from the open one to the one that ends at `end`.
+    pub fn add_capture(&mut self, end: Instant, capture: CaptureSender) {
+        self.captures.push((end, capture));
     }
 
     /// Applies to the open window too.
     pub fn set_interval(&mut self, interval: Duration) {
-        self.next_beat = self.next_beat + interval - self.interval;
+        self.next_tick = self.next_tick + interval - self.interval;
         self.interval = interval;
     }
 }
@@ -61,11 +61,11 @@ mod tests {
     }
 
     #[test]
-    fn a_capture_adds_a_cut_and_moves_no_beat() {
+    fn a_capture_adds_a_cut_and_moves_no_tick() {
         let start = Instant::now();
         let mut schedule = Schedule::new(start, 10 * SECOND);
-        let (viewer, _windows) = tokio::sync::mpsc::unbounded_channel();
-        schedule.add_capture(start + 13 * SECOND, viewer);
+        let (capture, _windows) = tokio::sync::mpsc::unbounded_channel();
+        schedule.add_capture(start + 13 * SECOND, capture);
         let cuts = [(); 3].map(|()| {
             let now = schedule.deadline();
             ((now - start).as_secs(), schedule.end_window(now).len())
@@ -74,7 +74,7 @@ mod tests {
     }
 
     #[test]
-    fn a_new_interval_counts_from_the_last_beat() {
+    fn a_new_interval_counts_from_the_last_tick() {
         let start = Instant::now();
         let mut schedule = Schedule::new(start, 600 * SECOND);
         schedule.set_interval(SECOND);

@@ -1,4 +1,4 @@
-//! The thread that names closed windows, stores them, and hands them to the couriers.
+//! The thread that names closed windows, stores them, and hands them to the senders.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
@@ -6,22 +6,22 @@ use std::sync::{Arc, mpsc};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::backlog::Backlog;
 use super::config::Config;
+use super::control::CaptureSender;
 use super::history::History;
 use super::metrics::{Loss, Metrics};
-use super::order::Viewer;
+use super::pending::PendingWindows;
 use super::rules::{self, Subject};
 use crate::format::pprof;
 use crate::pipeline::RawWindow;
 use crate::process::ProcessInfo;
 use crate::profile::Profile;
 use crate::profile::ops::AGENT_WINDOW;
-use crate::ship::{Parcel, Shipper};
+use crate::ship::{Shipper, SpoolFile};
 use crate::symbolize::Symbolizer;
 
 pub enum Job {
-    Window(Box<RawWindow>, Vec<Viewer>),
+    Window(Box<RawWindow>, Vec<CaptureSender>),
     Configure(Arc<Config>),
 }
 
@@ -30,7 +30,7 @@ pub struct Writer {
     symbolizer: Symbolizer,
     history: History,
     shipper: Shipper,
-    backlog: Arc<Backlog>,
+    pending: Arc<PendingWindows>,
     metrics: Arc<Metrics>,
     /// A disk that fails is logged once, and again when it works.
     is_disk_failing: bool,
@@ -41,19 +41,19 @@ impl Writer {
         config: Arc<Config>,
         history: History,
         mut shipper: Shipper,
-        backlog: Arc<Backlog>,
+        pending: Arc<PendingWindows>,
         metrics: Arc<Metrics>,
     ) -> Self {
         shipper.configure(&config.clients, config.spool, config.interval);
         let symbolizer = Symbolizer::new(config.symbols.clone());
-        Self { config, symbolizer, history, shipper, backlog, metrics, is_disk_failing: false }
+        Self { config, symbolizer, history, shipper, pending, metrics, is_disk_failing: false }
     }
 
     /// Runs until `jobs` closes.
     pub fn run(mut self, jobs: mpsc::Receiver<Job>) {
         for job in jobs {
             match job {
-                Job::Window(raw, viewers) => self.take(*raw, &viewers),
+                Job::Window(raw, captures) => self.take(*raw, &captures),
                 Job::Configure(config) => self.configure(config),
             }
         }
@@ -63,7 +63,7 @@ impl Writer {
                 "{unspooled} windows are lost: neither the disk nor a collector took them"
             );
         }
-        self.backlog.abandon(unspooled);
+        self.pending.abandon(unspooled);
     }
 
     fn configure(&mut self, config: Arc<Config>) {
@@ -73,26 +73,26 @@ impl Writer {
         self.config = config;
     }
 
-    fn take(&mut self, raw: RawWindow, viewers: &[Viewer]) {
-        self.backlog.note_progress();
+    fn take(&mut self, raw: RawWindow, captures: &[CaptureSender]) {
+        self.pending.note_progress();
         // One binary that trips a bug must not end the profiling of all others.
         if let Ok(profile) = catch_unwind(AssertUnwindSafe(|| self.name(raw))) {
             let stored = self.store(&profile);
             self.note_disk(stored);
             let profile = Arc::new(profile);
-            // A viewer that has hung up is no failure.
-            viewers.iter().for_each(|viewer| drop(viewer.send(profile.clone())));
+            // A capture that has hung up is no failure.
+            captures.iter().for_each(|capture| drop(capture.send(profile.clone())));
         } else {
             self.metrics.count_lost_windows(Loss::Bug, 1);
             self.symbolizer = Symbolizer::new(self.config.symbols.clone());
         }
-        self.backlog.settle_window(self.shipper.unspooled());
+        self.pending.settle_window(self.shipper.unspooled());
     }
 
     fn name(&mut self, mut raw: RawWindow) -> Profile {
         let Config { keep, drop, labeling, .. } = &*self.config;
         raw.retain_processes(|process| is_admitted(keep, drop, process));
-        let mut window = raw.finish(&mut self.symbolizer, &|_, _| self.backlog.note_progress());
+        let mut window = raw.finish(&mut self.symbolizer, &|_, _| self.pending.note_progress());
         self.metrics.count_window(&window.stats);
         labeling.stamp(&mut window.profile);
         window.profile.add_comment(AGENT_WINDOW);
@@ -104,7 +104,7 @@ impl Writer {
         let bytes = pprof::encode_gzipped(profile);
         let spooled = match profile.samples.len() {
             0 => Ok(()),
-            _ => self.shipper.submit(&Parcel::new(&bytes, &self.config.labeling.pushed_names())),
+            _ => self.shipper.submit(&SpoolFile::new(&bytes, &self.config.labeling.pushed_names())),
         };
         self.shipper.prune();
 

@@ -13,9 +13,9 @@ use reqwest::Request;
 use rustls::ClientConfig;
 
 use super::destination::{Destination, Header, name_destinations};
-use super::protocol::{Answer, Failure, Verdict};
+use super::protocol::{Failure, FailureClass, Response};
 use super::tls;
-use crate::limits::shipping::{ANSWER_BYTES, SECRET_BYTES};
+use crate::limits::shipping::{RESPONSE_BYTES, SECRET_BYTES};
 use crate::text_file;
 
 /// Of a collector's explanation, in the log.
@@ -99,37 +99,38 @@ impl Client {
     }
 
     /// A failure's message is one line, and fit for a log.
-    pub async fn send(&self, body: Bytes, patience: Duration) -> Result<(), Failure> {
-        let unreadable = |cause| Verdict::Misconfigured.because(format!("{cause:#}"));
+    pub async fn send(&self, body: Bytes, timeout: Duration) -> Result<(), Failure> {
+        let unreadable = |cause| FailureClass::Misconfigured.because(format!("{cause:#}"));
         let (request, secrets) = self.request(body).map_err(unreadable)?;
-        let outcome = match tokio::time::timeout(patience, self.exchange(request)).await {
-            Ok(Ok(answer)) => self.destination.kind.judge(&answer),
-            Ok(Err(cause)) => Err(Verdict::Unavailable.because(self.explain(cause))),
+        let outcome = match tokio::time::timeout(timeout, self.exchange(request)).await {
+            Ok(Ok(response)) => self.destination.kind.check(&response),
+            Ok(Err(cause)) => Err(FailureClass::Unavailable.because(self.explain(cause))),
             Err(_) => {
                 // Over HTTP/2, every later request would wait on the same dead connection.
                 if let Ok(fresh) = connections(&self.destination, &self.tls) {
                     *self.http() = fresh;
                 }
-                Err(Verdict::Unavailable.because(format!("no answer within {patience:?}")))
+                Err(FailureClass::Unavailable.because(format!("no answer within {timeout:?}")))
             }
         };
         outcome
             .map_err(|failure| Failure { message: for_log(failure.message, &secrets), ..failure })
     }
 
-    async fn exchange(&self, request: Request) -> reqwest::Result<Answer> {
-        let response = self.http().execute(request);
-        let (head, mut body) = http::Response::from(response.await?).into_parts();
-        let mut answer = Answer { status: head.status, headers: head.headers, body: Vec::new() };
-        while answer.body.len() < ANSWER_BYTES
+    async fn exchange(&self, request: Request) -> reqwest::Result<Response> {
+        let pending = self.http().execute(request);
+        let (head, mut body) = http::Response::from(pending.await?).into_parts();
+        let mut response =
+            Response { status: head.status, headers: head.headers, body: Vec::new() };
+        while response.body.len() < RESPONSE_BYTES
             && let Some(frame) = body.frame().await
         {
             match frame?.into_data() {
-                Ok(data) => answer.body.extend(data),
-                Err(other) => answer.headers.extend(other.into_trailers().unwrap_or_default()),
+                Ok(data) => response.body.extend(data),
+                Err(other) => response.headers.extend(other.into_trailers().unwrap_or_default()),
             }
         }
-        Ok(answer)
+        Ok(response)
     }
 
     /// The innermost cause says what happened, and the outer ones only where.

@@ -8,7 +8,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
-use super::protocol::Verdict;
+use super::protocol::FailureClass;
 
 type Level = Gauge<u64, AtomicU64>;
 type ByDestination<M> = Family<Vec<(&'static str, String)>, M>;
@@ -27,7 +27,7 @@ pub enum Dropped {
 /// In the order of [`Dropped`].
 const REASONS: [&str; 5] = ["expired", "spool_full", "disk", "damaged", "rejected"];
 
-/// In the order of [`Verdict`].
+/// In the order of [`FailureClass`].
 const FAILURES: [&str; 5] =
     ["unavailable", "throttled", "misconfigured", "server_error", "rejected"];
 
@@ -49,7 +49,7 @@ pub struct PushMetrics {
 }
 
 /// One destination's metrics. `queued` equals `sent` + all of `dropped` + `spool_windows`.
-pub struct Tally {
+pub struct DestinationMetrics {
     pub queued: Counter,
     pub sent: Counter,
     dropped: [Counter; REASONS.len()],
@@ -84,10 +84,10 @@ impl PushMetrics {
         }
     }
 
-    pub(super) fn of(&self, destination: &str) -> Tally {
+    pub(super) fn of(&self, destination: &str) -> DestinationMetrics {
         let plain = vec![("destination", destination.to_owned())];
         let with = |key, value: &str| [plain.clone(), vec![(key, value.to_owned())]].concat();
-        Tally {
+        DestinationMetrics {
             queued: self.queued.get_or_create_owned(&plain),
             sent: self.sent.get_or_create_owned(&plain),
             dropped: REASONS
@@ -103,15 +103,15 @@ impl PushMetrics {
     }
 }
 
-impl Tally {
+impl DestinationMetrics {
     pub fn dropped(&self, why: Dropped) -> &Counter {
         &self.dropped[why as usize]
     }
 
     /// One that was accepted comes with its bytes.
-    pub fn count_request(&self, ending: Result<usize, Verdict>) {
-        ending.map_or_else(|verdict| &self.failed[verdict as usize], |_| &self.accepted).inc();
-        if let Ok(bytes) = ending {
+    pub fn count_request(&self, result: Result<usize, FailureClass>) {
+        result.map_or_else(|class| &self.failed[class as usize], |_| &self.accepted).inc();
+        if let Ok(bytes) = result {
             self.bytes.inc_by(bytes as u64);
             self.last_success.set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
         }

@@ -1,22 +1,22 @@
 //! Getting windows to collectors.
 //!
-//! A window is stamped with its `labels` and stored in each destination's `spool`. There a `courier`
-//! finds it when its `pace` allows, cuts it into `series`, and starts a `delivery`, in which the
-//! `client` speaks the collector's `protocol`. `record` and `check` send at `once`, without a spool.
+//! A window is stamped with its `labels` and stored in each destination's `spool`. When its `schedule`
+//! allows, a `sender` cuts it into `series` and starts a `delivery`, in which the `client` speaks the
+//! collector's `protocol`. `record` and `check` send at `once`, without a spool.
 
 mod client;
-mod courier;
 mod delivery;
 mod destination;
 mod labels;
 mod metrics;
 mod once;
-mod pace;
-mod parcel;
 mod protocol;
+mod schedule;
+mod sender;
 mod series;
 mod shipper;
 mod spool;
+mod spool_file;
 mod tls;
 
 pub use client::{Client, clients};
@@ -24,6 +24,6 @@ pub use destination::Destination;
 pub use labels::{LabelName, LabelValue, Labeling, PushedLabel};
 pub use metrics::{PushMetrics, add as add_metric};
 pub use once::{probe, push};
-pub use parcel::Parcel;
 pub use shipper::Shipper;
 pub use spool::SpoolLimits;
+pub use spool_file::SpoolFile;

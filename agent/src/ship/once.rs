@@ -6,15 +6,16 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail, ensure};
 
+use super::client::Client;
 use super::delivery::Delivery;
-use super::protocol::Verdict;
-use super::{Client, Labeling};
+use super::labels::Labeling;
+use super::protocol::FailureClass;
 use crate::profile::contract::sample_type::{CPU, SAMPLES};
 use crate::profile::label::PROCESS;
 use crate::profile::{Profile, Sample};
 
-const PATIENCE: Duration = Duration::from_secs(30);
-const PROBE_PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(30);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Between tries. A person is waiting, so they are few.
 const PAUSES: [Duration; 3] =
@@ -29,7 +30,7 @@ pub fn push(
     profile: &Profile,
     labeling: &Labeling,
 ) -> Result<Vec<Result<()>>> {
-    send_to_all(clients, profile, labeling, PATIENCE, &PAUSES)
+    send_to_all(clients, profile, labeling, TIMEOUT, &PAUSES)
 }
 
 /// Sends a profile of one sample, since collectors check little of an empty request.
@@ -40,14 +41,14 @@ pub fn probe(clients: &[Arc<Client>]) -> Result<Vec<Result<()>>> {
     let (frame, process) = (profile.named_location(PROBE), profile.text_label(PROCESS, PROBE));
     let (stack, labels) = (profile.stacks.intern(&[frame]), profile.labels.intern(&[process]));
     profile.push_sample(Sample { stack, labels }, &[1, 1]);
-    send_to_all(clients, &profile, &Labeling::new(BTreeMap::new(), None)?, PROBE_PATIENCE, &[])
+    send_to_all(clients, &profile, &Labeling::new(BTreeMap::new(), None)?, PROBE_TIMEOUT, &[])
 }
 
 fn send_to_all(
     clients: &[Arc<Client>],
     profile: &Profile,
     labeling: &Labeling,
-    patience: Duration,
+    timeout: Duration,
     pauses: &'static [Duration],
 ) -> Result<Vec<Result<()>>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -57,7 +58,7 @@ fn send_to_all(
         labeling.stamp(&mut profile);
         let requests = client.destination.kind.requests(profile, &labeling.pushed_names());
         let delivery = Delivery::new(requests, Default::default());
-        runtime.spawn(send(client.clone(), delivery, patience, pauses))
+        runtime.spawn(send(client.clone(), delivery, timeout, pauses))
     };
     let tasks: Vec<_> = clients.iter().map(start).collect();
     Ok(tasks.into_iter().map(|task| runtime.block_on(task)?).collect())
@@ -66,25 +67,25 @@ fn send_to_all(
 async fn send(
     client: Arc<Client>,
     mut delivery: Delivery,
-    patience: Duration,
+    timeout: Duration,
     pauses: &[Duration],
 ) -> Result<()> {
     let (mut taken, mut failures_in_a_row) = (0, 0);
     let problem = loop {
-        let note = |ending: Result<_, _>, _| {
-            if ending.is_ok() {
+        let note = |result: Result<_, _>, _| {
+            if result.is_ok() {
                 (taken, failures_in_a_row) = (taken + 1, 0);
             }
         };
-        let Err(failure) = delivery.send(&client, patience, note).await else {
+        let Err(failure) = delivery.send(&client, timeout, note).await else {
             break delivery.rejection;
         };
-        let may_pass = failure.verdict != Verdict::Misconfigured;
+        let may_pass = failure.class != FailureClass::Misconfigured;
         let Some(&pause) = pauses.get(failures_in_a_row).filter(|_| may_pass) else {
             break Some(failure.message);
         };
         failures_in_a_row += 1;
-        tokio::time::sleep(failure.retry_after.unwrap_or(pause).clamp(pause, patience)).await;
+        tokio::time::sleep(failure.retry_after.unwrap_or(pause).clamp(pause, timeout)).await;
     };
     let Some(problem) = problem else { return Ok(()) };
     ensure!(taken == 0, "it took {taken} of {} requests: {problem}", delivery.progress.requests);

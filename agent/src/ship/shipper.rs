@@ -1,4 +1,4 @@
-//! All of the agent's destinations, each with a spool and a courier of its own.
+//! All of the agent's destinations, each with a spool and a sender of its own.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,26 +11,28 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::JoinHandle;
 
-use super::courier::{Courier, News};
+use super::client::Client;
 use super::destination::Name;
-use super::spool::Spool;
-use super::{Client, Parcel, PushMetrics, SpoolLimits};
+use super::metrics::PushMetrics;
+use super::sender::{Message, Sender};
+use super::spool::{Spool, SpoolLimits};
+use super::spool_file::SpoolFile;
 
 /// How long a stopping agent goes on sending.
-const FAREWELL: Duration = Duration::from_secs(3);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Shipper {
     folder: PathBuf,
     runtime: Handle,
     metrics: PushMetrics,
     limits: SpoolLimits,
-    lanes: BTreeMap<String, Lane>,
+    queues: BTreeMap<String, Queue>,
 }
 
-struct Lane {
+struct Queue {
     spool: Arc<Spool>,
     is_configured: bool,
-    courier: UnboundedSender<News>,
+    sender: UnboundedSender<Message>,
     task: JoinHandle<()>,
 }
 
@@ -41,58 +43,58 @@ impl Shipper {
         let found = found.filter(|entry| entry.path().is_dir());
         let names =
             found.filter_map(|entry| Name::try_from(entry.file_name().into_string().ok()?).ok());
-        let (limits, lanes) = Default::default();
-        let mut shipper = Self { folder, runtime, metrics, limits, lanes };
-        names.for_each(|name| shipper.open_lane(&name.0));
+        let (limits, queues) = Default::default();
+        let mut shipper = Self { folder, runtime, metrics, limits, queues };
+        names.for_each(|name| shipper.open_queue(&name.0));
         shipper
     }
 
-    fn open_lane(&mut self, name: &str) {
-        self.lanes.entry(name.to_owned()).or_insert_with(|| {
+    fn open_queue(&mut self, name: &str) {
+        self.queues.entry(name.to_owned()).or_insert_with(|| {
             let spool = Arc::new(Spool::open(name, self.folder.join(name), self.metrics.of(name)));
-            let (courier, inbox) = unbounded_channel();
-            let task = self.runtime.spawn(Courier::new(spool.clone()).run(inbox));
-            Lane { spool, is_configured: false, courier, task }
+            let (sender, inbox) = unbounded_channel();
+            let task = self.runtime.spawn(Sender::new(spool.clone()).run(inbox));
+            Queue { spool, is_configured: false, sender, task }
         });
     }
 
     pub fn configure(&mut self, clients: &[Arc<Client>], limits: SpoolLimits, interval: Duration) {
         self.limits = limits;
-        clients.iter().for_each(|client| self.open_lane(&client.destination.name.0));
-        for (name, lane) in &mut self.lanes {
+        clients.iter().for_each(|client| self.open_queue(&client.destination.name.0));
+        for (name, queue) in &mut self.queues {
             let client = clients.iter().find(|client| client.destination.name.0 == *name).cloned();
-            lane.is_configured = client.is_some();
-            lane.spool.prune(limits);
-            lane.tell(News::Settings { client, interval });
+            queue.is_configured = client.is_some();
+            queue.spool.prune(limits);
+            queue.notify(Message::Settings { client, interval });
         }
     }
 
     /// Returns once the window is on disk for every destination. After an error it waits in memory.
-    pub fn submit(&self, parcel: &Parcel) -> Result<()> {
+    pub fn submit(&self, spool_file: &SpoolFile) -> Result<()> {
         let mut outcome = Ok(());
-        for lane in self.lanes.values().filter(|lane| lane.is_configured) {
-            let (number, written) = lane.spool.add(parcel);
-            lane.tell(News::Window(number));
+        for queue in self.queues.values().filter(|queue| queue.is_configured) {
+            let (number, written) = queue.spool.add(spool_file);
+            queue.notify(Message::Window(number));
             outcome = outcome.and(written);
         }
         outcome
     }
 
     pub fn prune(&self) {
-        self.lanes.values().for_each(|lane| lane.spool.prune(self.limits));
+        self.queues.values().for_each(|queue| queue.spool.prune(self.limits));
     }
 
     /// How many windows the worst off destination would miss if this process ended now.
     pub fn unspooled(&self) -> u64 {
-        self.lanes.values().map(|lane| lane.spool.unspooled()).max().unwrap_or(0)
+        self.queues.values().map(|queue| queue.spool.unspooled()).max().unwrap_or(0)
     }
 
-    /// Gives the couriers a moment for the last windows, and then answers as [`Self::unspooled`].
+    /// Gives the senders a moment for the last windows, and then answers as [`Self::unspooled`].
     pub fn stop(self) -> u64 {
         let (spools, tasks): (Vec<_>, Vec<_>) =
-            self.lanes.into_values().map(|lane| (lane.spool, lane.task)).unzip();
+            self.queues.into_values().map(|queue| (queue.spool, queue.task)).unzip();
         self.runtime.block_on(async {
-            let deadline = tokio::time::Instant::now() + FAREWELL;
+            let deadline = tokio::time::Instant::now() + SHUTDOWN_TIMEOUT;
             for task in tasks {
                 // What is not sent by then stays in the spool.
                 let _ = tokio::time::timeout_at(deadline, task).await;
@@ -102,11 +104,11 @@ impl Shipper {
     }
 }
 
-impl Lane {
-    fn tell(&self, news: News) {
-        if self.courier.send(news).is_err() {
+impl Queue {
+    fn notify(&self, message: Message) {
+        if self.sender.send(message).is_err() {
             tracing::error!(
-                "a courier has crashed, so its windows wait in the spool until a restart"
+                "a sender has crashed, so its windows wait in the spool until a restart"
             );
         }
     }

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 
-use super::metrics::{Dropped, Tally};
-use super::parcel::{Contents, Parcel, Progress};
+use super::metrics::{DestinationMetrics, Dropped};
+use super::spool_file::{Progress, SpoolFile, SpooledWindow};
 use crate::atomic_file::{self, BLOCK_BYTES, create_private_folder};
 use crate::limits::shipping::{SPOOL_FILE_BYTES, UNSPOOLED_BYTES};
 
@@ -38,12 +38,12 @@ impl Default for SpoolLimits {
 pub struct Spool {
     name: String,
     folder: PathBuf,
-    pub tally: Tally,
-    stock: Mutex<Stock>,
+    pub metrics: DestinationMetrics,
+    index: Mutex<Index>,
 }
 
 #[derive(Default)]
-struct Stock {
+struct Index {
     windows: BTreeMap<u64, Entry>,
     next_number: u64,
     bytes: u64,
@@ -54,18 +54,18 @@ struct Stock {
 struct Entry {
     bytes: u64,
     /// Windows age on the monotonic clock, so that a step of the other expires none.
-    met: Instant,
-    age_when_met: Duration,
+    indexed_at: Instant,
+    age_when_indexed: Duration,
     /// The window itself, if the disk did not take it.
-    unspooled: Option<Parcel>,
+    unspooled: Option<SpoolFile>,
     progress: Option<Progress>,
 }
 
 impl Spool {
-    /// Takes stock of `folder`. Files with other names are not ours, and are never touched.
-    pub fn open(name: &str, folder: PathBuf, tally: Tally) -> Self {
-        let spool = Self { name: name.to_owned(), folder, tally, stock: Mutex::default() };
-        if let Err(cause) = spool.take_stock()
+    /// Lists `folder`. Files with other names are not ours, and are never touched.
+    pub fn open(name: &str, folder: PathBuf, metrics: DestinationMetrics) -> Self {
+        let spool = Self { name: name.to_owned(), folder, metrics, index: Mutex::default() };
+        if let Err(cause) = spool.scan_folder()
             && cause.kind() != io::ErrorKind::NotFound
         {
             tracing::warn!("cannot read the spool {}: {cause}", spool.folder.display());
@@ -73,7 +73,7 @@ impl Spool {
         spool
     }
 
-    fn take_stock(&self) -> io::Result<()> {
+    fn scan_folder(&self) -> io::Result<()> {
         for file in atomic_file::finished_files(&self.folder)? {
             let number = file.name.strip_suffix(EXTENSION).and_then(|number| number.parse().ok());
             let is_ours = |&number: &u64| number < u64::MAX && file_name(number) == file.name;
@@ -86,45 +86,57 @@ impl Spool {
     }
 
     /// Gives the window's number. If the disk does not take it, it waits in memory.
-    pub fn add(&self, parcel: &Parcel) -> (u64, Result<()>) {
-        let number = self.stock().next_number;
+    pub fn add(&self, spool_file: &SpoolFile) -> (u64, Result<()>) {
+        let number = self.index().next_number;
         let mut folders = self.folder.parent().into_iter().chain([&*self.folder]);
         let written = folders
             .try_for_each(create_private_folder)
-            .and_then(|()| atomic_file::write(&self.path(number), &parcel.0));
-        let unspooled = written.is_err().then(|| parcel.clone());
-        self.insert(number, parcel.0.len() as u64, Duration::ZERO, unspooled);
+            .and_then(|()| atomic_file::write(&self.path(number), &spool_file.0));
+        let unspooled = written.is_err().then(|| spool_file.clone());
+        self.insert(number, spool_file.0.len() as u64, Duration::ZERO, unspooled);
         (number, written)
     }
 
-    fn insert(&self, number: u64, length: u64, age_when_met: Duration, unspooled: Option<Parcel>) {
-        let (mut stock, bytes) = (self.stock(), length.next_multiple_of(BLOCK_BYTES));
-        stock.next_number = stock.next_number.max(number.saturating_add(1));
-        stock.bytes += bytes;
-        stock.unspooled_bytes += if unspooled.is_some() { bytes } else { 0 };
-        let entry = Entry { bytes, met: Instant::now(), age_when_met, unspooled, progress: None };
-        stock.windows.insert(number, entry);
-        self.tally.queued.inc();
-        self.show_levels(&stock);
+    fn insert(
+        &self,
+        number: u64,
+        length: u64,
+        age_when_indexed: Duration,
+        unspooled: Option<SpoolFile>,
+    ) {
+        let (mut index, bytes) = (self.index(), length.next_multiple_of(BLOCK_BYTES));
+        index.next_number = index.next_number.max(number.saturating_add(1));
+        index.bytes += bytes;
+        index.unspooled_bytes += if unspooled.is_some() { bytes } else { 0 };
+        let entry = Entry {
+            bytes,
+            indexed_at: Instant::now(),
+            age_when_indexed,
+            unspooled,
+            progress: None,
+        };
+        index.windows.insert(number, entry);
+        self.metrics.queued.inc();
+        self.update_gauges(&index);
     }
 
     /// Drops the oldest windows until the rest are within `limits`. The newest is spared for its
     /// size, so that a small spool still lets live windows through.
     pub fn prune(&self, limits: SpoolLimits) {
         while let Some((number, why)) = self.first_past(limits) {
-            self.give_up(number, why, "");
+            self.discard(number, why, "");
         }
     }
 
     fn first_past(&self, limits: SpoolLimits) -> Option<(u64, Dropped)> {
-        let stock = self.stock();
-        let (&oldest, entry) = stock.windows.first_key_value()?;
-        if entry.age_when_met + entry.met.elapsed() > limits.max_age {
+        let index = self.index();
+        let (&oldest, entry) = index.windows.first_key_value()?;
+        if entry.age_when_indexed + entry.indexed_at.elapsed() > limits.max_age {
             Some((oldest, Dropped::Expired))
-        } else if stock.bytes > limits.max_size.as_u64() && stock.windows.len() > 1 {
+        } else if index.bytes > limits.max_size.as_u64() && index.windows.len() > 1 {
             Some((oldest, Dropped::SpoolFull))
-        } else if stock.unspooled_bytes > UNSPOOLED_BYTES {
-            let (&oldest, _) = stock.windows.iter().find(|(_, entry)| entry.unspooled.is_some())?;
+        } else if index.unspooled_bytes > UNSPOOLED_BYTES {
+            let (&oldest, _) = index.windows.iter().find(|(_, entry)| entry.unspooled.is_some())?;
             Some((oldest, Dropped::Disk))
         } else {
             None
@@ -132,25 +144,25 @@ impl Spool {
     }
 
     pub fn oldest(&self) -> Option<u64> {
-        self.stock().windows.keys().next().copied()
+        self.index().windows.keys().next().copied()
     }
 
     /// The windows that would not outlive this process.
     pub fn unspooled(&self) -> u64 {
-        let stock = self.stock();
-        let entries = stock.windows.values().take_while(|_| stock.unspooled_bytes > 0);
+        let index = self.index();
+        let entries = index.windows.values().take_while(|_| index.unspooled_bytes > 0);
         entries.filter(|entry| entry.unspooled.is_some()).count() as u64
     }
 
     /// Gives nothing if the window is gone, and drops it if it is damaged. An error may pass.
-    pub fn read(&self, number: u64) -> Result<Option<Contents>> {
-        let known = self.stock().windows.get(&number).map(|it| (it.unspooled.clone(), it.progress));
+    pub fn read(&self, number: u64) -> Result<Option<SpooledWindow>> {
+        let known = self.index().windows.get(&number).map(|it| (it.unspooled.clone(), it.progress));
         let Some((unspooled, progress)) = known else { return Ok(None) };
         let path = self.path(number);
         let read = || {
             let mut bytes = Vec::new();
             File::open(&path)?.take(SPOOL_FILE_BYTES).read_to_end(&mut bytes)?;
-            io::Result::Ok(Parcel(bytes.into()))
+            io::Result::Ok(SpoolFile(bytes.into()))
         };
         let contents = match unspooled.map_or_else(read, Ok) {
             Err(cause)
@@ -161,17 +173,17 @@ impl Spool {
             {
                 return Err(cause).context(format!("cannot read {}", path.display()));
             }
-            parcel => parcel.map_err(Into::into).and_then(|parcel| parcel.open()),
+            spool_file => spool_file.map_err(Into::into).and_then(|spool_file| spool_file.open()),
         };
         let damaged = |cause: &anyhow::Error| {
-            self.give_up(number, Dropped::Damaged, &format!(": {}: {cause:#}", path.display()));
+            self.discard(number, Dropped::Damaged, &format!(": {}: {cause:#}", path.display()));
         };
         let contents = contents.inspect_err(damaged).ok();
-        Ok(contents.map(|it| Contents { progress: progress.unwrap_or(it.progress), ..it }))
+        Ok(contents.map(|it| SpooledWindow { progress: progress.unwrap_or(it.progress), ..it }))
     }
 
     pub fn note_progress(&self, number: u64, progress: Progress) {
-        self.stock().windows.entry(number).and_modify(|entry| entry.progress = Some(progress));
+        self.index().windows.entry(number).and_modify(|entry| entry.progress = Some(progress));
         // Failing here costs at most a repeat after a restart.
         let _ = File::options().write(true).open(self.path(number)).and_then(|file| {
             let modified = file.metadata()?.modified()?;
@@ -181,13 +193,13 @@ impl Spool {
     }
 
     pub fn note_sent(&self, number: u64) {
-        self.tally.sent.inc_by(self.remove(number).into());
+        self.metrics.sent.inc_by(self.remove(number).into());
     }
 
-    pub fn give_up(&self, number: u64, why: Dropped, detail: &str) {
+    pub fn discard(&self, number: u64, why: Dropped, detail: &str) {
         if self.remove(number) {
             // A lasting fault drops a window in every interval. The metric has them all.
-            let count = self.tally.dropped(why).inc() + 1;
+            let count = self.metrics.dropped(why).inc() + 1;
             if count <= 10 || count.is_power_of_two() {
                 let (name, reason) = (&self.name, why.reason());
                 tracing::warn!("dropped a window for {name} ({reason}, {count} so far){detail}");
@@ -197,12 +209,12 @@ impl Spool {
 
     /// Whether the window was still here.
     fn remove(&self, number: u64) -> bool {
-        let mut stock = self.stock();
-        let Some(entry) = stock.windows.remove(&number) else { return false };
-        stock.bytes -= entry.bytes;
-        stock.unspooled_bytes -= if entry.unspooled.is_some() { entry.bytes } else { 0 };
-        self.show_levels(&stock);
-        drop(stock);
+        let mut index = self.index();
+        let Some(entry) = index.windows.remove(&number) else { return false };
+        index.bytes -= entry.bytes;
+        index.unspooled_bytes -= if entry.unspooled.is_some() { entry.bytes } else { 0 };
+        self.update_gauges(&index);
+        drop(index);
         if entry.unspooled.is_none()
             && let Err(cause) = fs::remove_file(self.path(number))
             && cause.kind() != io::ErrorKind::NotFound
@@ -212,17 +224,17 @@ impl Spool {
         true
     }
 
-    fn show_levels(&self, stock: &Stock) {
-        self.tally.spool_windows.set(stock.windows.len() as u64);
-        self.tally.spool_bytes.set(stock.bytes);
+    fn update_gauges(&self, index: &Index) {
+        self.metrics.spool_windows.set(index.windows.len() as u64);
+        self.metrics.spool_bytes.set(index.bytes);
     }
 
     fn path(&self, number: u64) -> PathBuf {
         self.folder.join(file_name(number))
     }
 
-    fn stock(&self) -> MutexGuard<'_, Stock> {
-        self.stock.lock().unwrap_or_else(PoisonError::into_inner)
+    fn index(&self) -> MutexGuard<'_, Index> {
+        self.index.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -244,15 +256,15 @@ mod tests {
         Spool::open("test", folder.to_owned(), PushMetrics::new(&mut Default::default()).of("test"))
     }
 
-    fn parcel() -> Parcel {
-        Parcel::new(&pprof::encode_gzipped(&Profile::default()), &[])
+    fn spool_file() -> SpoolFile {
+        SpoolFile::new(&pprof::encode_gzipped(&Profile::default()), &[])
     }
 
     #[test]
     fn progress_and_age_outlive_the_process() {
         let folder = tempfile::tempdir().unwrap();
         let spool = open(folder.path());
-        let [old, new] = [(); 2].map(|()| spool.add(&parcel()).0);
+        let [old, new] = [(); 2].map(|()| spool.add(&spool_file()).0);
         let long_ago = SystemTime::now() - Duration::from_secs(7200);
         File::open(spool.path(old)).unwrap().set_modified(long_ago).unwrap();
         let progress = Progress { answered: 2, ahead: 4, is_rejected: true, requests: 5 };
@@ -260,20 +272,20 @@ mod tests {
 
         let spool = open(folder.path());
         spool.prune(SpoolLimits::default());
-        assert_eq!((spool.oldest(), spool.tally.dropped(Dropped::Expired).get()), (Some(new), 1));
+        assert_eq!((spool.oldest(), spool.metrics.dropped(Dropped::Expired).get()), (Some(new), 1));
         assert_eq!(spool.read(new).unwrap().unwrap().progress, progress);
-        assert_eq!(spool.add(&parcel()).0, new + 1);
+        assert_eq!(spool.add(&spool_file()).0, new + 1);
     }
 
     #[test]
     fn a_full_spool_drops_its_oldest_windows_but_never_the_newest() {
         let folder = tempfile::tempdir().unwrap();
         let spool = open(folder.path());
-        (0..5).for_each(|_| spool.add(&parcel()).1.unwrap());
+        (0..5).for_each(|_| spool.add(&spool_file()).1.unwrap());
         for (kib, oldest) in [(8, 3), (0, 4)] {
             spool.prune(SpoolLimits { max_size: ByteSize::kib(kib), ..SpoolLimits::default() });
             assert_eq!(spool.oldest(), Some(oldest));
-            assert_eq!(spool.tally.dropped(Dropped::SpoolFull).get(), oldest);
+            assert_eq!(spool.metrics.dropped(Dropped::SpoolFull).get(), oldest);
         }
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
     }
@@ -281,11 +293,11 @@ mod tests {
     #[test]
     fn windows_that_the_disk_refuses_wait_in_bounded_memory() {
         let not_a_folder = tempfile::NamedTempFile::new().unwrap();
-        let (spool, parcel, room) =
-            (open(not_a_folder.path()), parcel(), UNSPOOLED_BYTES / BLOCK_BYTES);
-        (0..room + 3).for_each(|_| assert!(spool.add(&parcel).1.is_err()));
+        let (spool, spool_file, room) =
+            (open(not_a_folder.path()), spool_file(), UNSPOOLED_BYTES / BLOCK_BYTES);
+        (0..room + 3).for_each(|_| assert!(spool.add(&spool_file).1.is_err()));
         spool.prune(SpoolLimits::default());
-        assert_eq!((spool.unspooled(), spool.tally.dropped(Dropped::Disk).get()), (room, 3));
+        assert_eq!((spool.unspooled(), spool.metrics.dropped(Dropped::Disk).get()), (room, 3));
         assert!(spool.read(3).unwrap().is_some());
     }
 }

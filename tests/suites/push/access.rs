@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use rootward_tests::{CommandExt, Deployment, Finished, rootward, scratch, spare_address};
 
-use crate::stand_in::{Collector, Mood};
+use crate::stand_in::{Behavior, Collector};
 use crate::{BRISK, KINDS, all_kinds, assert_all_arrived, drain, pulse};
 
 fn check(kind: &str, url: &str, flags: &[&str]) -> Finished {
@@ -48,7 +48,7 @@ fn check_names_what_is_wrong() {
     };
     says(&closed, "Connection refused");
     says(&format!("{url}/wrong"), "404 Not Found: check the URL");
-    collector.set_mood(Mood::Answer(403));
+    collector.set_behavior(Behavior::Answer(403));
     says(&url, "check the credentials");
     for (flag, advice) in [
         (format!("--push={url}"), "expected KIND=URL"),

@@ -8,7 +8,7 @@ use std::{fs, io, thread};
 
 use rootward_tests::{Agent, CommandExt, Deployment, wait_until};
 
-use crate::stand_in::{Collector, Mood};
+use crate::stand_in::{Behavior, Collector};
 use crate::{
     BRISK, KINDS, all_kinds, assert_all_arrived, crowd, drain, pulse, stored_windows, table,
 };
@@ -41,13 +41,13 @@ fn windows_outlast_every_answer_that_may_pass() {
     let deployment = deploy(&all_kinds(&collector.url(), ""));
     let (agent, load) = (deployment.start(), pulse(&deployment));
     for (status, result) in [(429, "throttled"), (503, "unavailable"), (407, "misconfigured")] {
-        collector.set_mood(Mood::Answer(status));
+        collector.set_behavior(Behavior::Answer(status));
         for kind in KINDS {
             let labels = format!("destination=\"{kind}\",result=\"{result}\"");
             agent.wait_for(&format!("rootward_push_requests_total{{{labels}}}"), 1);
         }
     }
-    collector.set_mood(Mood::Accept);
+    collector.set_behavior(Behavior::Accept);
     drain(&agent, load);
     assert_all_arrived(&deployment, &collector, &KINDS);
 }
@@ -55,12 +55,12 @@ fn windows_outlast_every_answer_that_may_pass() {
 #[test]
 fn a_hung_collector_holds_up_no_other_and_loses_nothing() {
     let (hung, sound) = (Collector::start(), Collector::start());
-    hung.set_mood(Mood::Hang);
+    hung.set_behavior(Behavior::Hang);
     let deployment = deploy(&(all_kinds(&hung.url(), "") + &table("parca", &sound.url())));
     let (agent, load) = (deployment.start(), pulse(&deployment));
     agent.wait_for("rootward_push_requests_total{result=\"unavailable\"}", 4);
     assert!(sound.windows("parca").len() >= 3 && agent.log().contains("no answer within"));
-    hung.set_mood(Mood::Accept);
+    hung.set_behavior(Behavior::Accept);
     drain(&agent, load);
     assert_all_arrived(&deployment, &hung, &KINDS);
     assert_all_arrived(&deployment, &sound, &["parca"]);
@@ -91,14 +91,14 @@ fn requests_go_side_by_side_and_none_that_was_taken_is_repeated_after_a_restart(
     crowd(&deployment, 40);
     agent.stop();
 
-    collector.set_mood(Mood::Gather(32));
+    collector.set_behavior(Behavior::Gather(32));
     collector.come_back();
     deployment.configure(&format!("{BRISK}{pushes}"));
     let agent = deployment.start();
     agent.wait_for("rootward_push_requests_total{result=\"accepted\"}", 16);
     agent.stop();
 
-    collector.set_mood(Mood::Accept);
+    collector.set_behavior(Behavior::Accept);
     deployment.start().wait_for(SENT, 1);
     assert_all_arrived(&deployment, &collector, &["pyroscope"]);
 }
@@ -111,13 +111,13 @@ fn each_dropped_window_is_counted_with_its_reason() {
         ("spool_full", 503, "max_size = '8 KiB'"),
     ] {
         let collector = Collector::start();
-        collector.set_mood(Mood::Answer(status));
+        collector.set_behavior(Behavior::Answer(status));
         let deployment =
             deploy(&format!("{}[spool]\n{spool}", table("pyroscope", &collector.url())));
         let (agent, load) = (deployment.start(), pulse(&deployment));
         let selector = format!("{DROPPED}{{reason=\"{reason}\"}}");
         agent.wait_for(&selector, 2);
-        collector.set_mood(Mood::Accept);
+        collector.set_behavior(Behavior::Accept);
         drain(&agent, load);
         let accounted =
             collector.windows("pyroscope").len() as u64 + agent.metrics().get(&selector);

@@ -14,8 +14,8 @@ use toml::Spanned;
 
 pub use self::values::{Count, Interval, Listen};
 use self::values::{Events, Folder, LabelKey};
+use super::access::Access;
 use super::history::Retention;
-use super::http::Access;
 use super::rules::Rule;
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
 use crate::limits::service::CONFIG_BYTES;
@@ -56,10 +56,10 @@ struct File {
 /// The `[http]` table.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Http {
-    pub listen: Listen,
-    pub token_file: Option<PathBuf>,
-    pub allow_anonymous: bool,
+struct Http {
+    listen: Listen,
+    token_file: Option<PathBuf>,
+    allow_anonymous: bool,
 }
 
 /// The file's path, and what variables and flags put in place of its values.
@@ -146,7 +146,12 @@ impl Sources {
             history: file.history,
             spool: file.spool,
             listen: http.listen,
-            access: Access::new(&http)?,
+            access: match http.listen {
+                Listen::On(address) => {
+                    Access::new(address, http.token_file.as_deref(), http.allow_anonymous)?
+                }
+                Listen::Off => Access::Loopback,
+            },
         })
     }
 
@@ -201,6 +206,8 @@ mod tests {
     fn a_value_of_the_wrong_form_is_told_the_right_one() {
         for (text, form) in [
             ("frequency = '19'", "without quotes"),
+            ("interval = 10", "add a unit, such as \"10s\""),
+            ("interval = '2.5'", "add a unit, such as \"2.5s\""),
             ("events = 'cpu'", "a list in [brackets]"),
             ("[push]", "[[double brackets]]"),
             ("history.max_age = 3", "such as \"3d\""),

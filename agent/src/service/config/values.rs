@@ -14,13 +14,16 @@ use crate::ship::LabelName;
 
 /// The length of a window.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
 pub struct Interval(pub Duration);
 
 impl FromStr for Interval {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if let Ok(number) = text.trim().parse::<f64>() {
+            return Err(format!("add a unit, such as \"{number}s\""));
+        }
         let (least, most) = (format_duration(*INTERVAL.start()), format_duration(*INTERVAL.end()));
         let interval =
             humantime::parse_duration(text).ok().filter(|interval| INTERVAL.contains(interval));
@@ -30,11 +33,11 @@ impl FromStr for Interval {
     }
 }
 
-impl TryFrom<String> for Interval {
+impl TryFrom<toml::Value> for Interval {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
     }
 }
 

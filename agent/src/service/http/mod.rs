@@ -1,6 +1,6 @@
 //! The HTTP server: connections here, what they may ask for in `routes`.
 
-mod access;
+mod peer;
 mod routes;
 
 use std::net::SocketAddr;
@@ -15,12 +15,11 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
-pub use access::Access;
-use access::Ends;
-pub use routes::Site;
+use peer::Endpoints;
+pub use routes::RouteState;
 
 use crate::limits::service::{
-    CAPTURE_SECONDS, HTTP_CONNECTIONS, HTTP_HEAD_BYTES, HTTP_PATIENCE, STALL,
+    CAPTURE_SECONDS, HTTP_CONNECTIONS, HTTP_HEAD_BYTES, HTTP_HEAD_TIMEOUT, STALL,
 };
 
 pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
@@ -30,8 +29,8 @@ pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
 }
 
 /// Any local user can connect, so `axum::serve`, which bounds neither connections nor their time, will not do.
-pub async fn serve(listener: TcpListener, site: Site) {
-    let router = routes::router(site);
+pub async fn serve(listener: TcpListener, state: RouteState) {
+    let router = routes::router(state);
     let places = Arc::new(Semaphore::new(HTTP_CONNECTIONS));
     while let Ok(place) = places.clone().acquire_owned().await {
         match listener.accept().await {
@@ -52,12 +51,12 @@ pub async fn serve(listener: TcpListener, site: Site) {
 }
 
 async fn answer(stream: TcpStream, client: SocketAddr, router: Router) -> Result<()> {
-    let ends = Ends { client, server: stream.local_addr()? };
+    let ends = Endpoints { client, server: stream.local_addr()? };
     let connection = http1::Builder::new()
         .keep_alive(false)
         .max_buf_size(HTTP_HEAD_BYTES)
         .timer(TokioTimer::new())
-        .header_read_timeout(HTTP_PATIENCE)
+        .header_read_timeout(HTTP_HEAD_TIMEOUT)
         .serve_connection(
             TokioIo::new(stream),
             TowerToHyperService::new(router.layer(Extension(ends))),

@@ -13,29 +13,30 @@ use prometheus_client::encoding::prometheus_text;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_blocking;
 
-use super::access::{Access, Ends};
+use super::peer::Endpoints;
 use crate::format::pprof;
 use crate::limits::service::{CAPTURE_SECONDS, CAPTURES};
 use crate::profile::ops::Merger;
+use crate::service::access::Access;
+use crate::service::control::Control;
 use crate::service::metrics::Metrics;
-use crate::service::order::Order;
 
 /// What the routes see of the agent.
 #[derive(Clone)]
-pub struct Site {
+pub struct RouteState {
     pub access: watch::Receiver<Access>,
     pub metrics: Arc<Metrics>,
-    pub orders: mpsc::Sender<Order>,
+    pub controls: mpsc::Sender<Control>,
 }
 
 type Refusal = (StatusCode, String);
 
 const INDEX: &str = "rootward agent\n\n/healthz\n/metrics\n/debug/pprof/profile?seconds=30\n";
 
-/// The longest that a healthy agent is deaf to orders is while a reload loads the eBPF program.
-const HEALTH_PATIENCE: Duration = Duration::from_secs(10);
+/// The longest that a healthy agent is busy is while a reload loads the eBPF program.
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub fn router(site: Site) -> Router {
+pub fn router(state: RouteState) -> Router {
     let captures = Extension(Arc::new(Semaphore::new(CAPTURES)));
     Router::new()
         .route("/metrics", get(metrics))
@@ -43,14 +44,14 @@ pub fn router(site: Site) -> Router {
             "/debug/pprof/profile",
             get(profile).layer(captures).layer(middleware::map_response(mark_for_pprof)),
         )
-        .route_layer(middleware::from_fn_with_state(site.clone(), require_token))
+        .route_layer(middleware::from_fn_with_state(state.clone(), require_token))
         .route("/healthz", get(health))
         .route("/", get(INDEX))
-        .with_state(site)
+        .with_state(state)
 }
 
-async fn require_token(State(site): State<Site>, request: Request, next: Next) -> Response {
-    if site.access.borrow().admits(request.headers()) {
+async fn require_token(State(state): State<RouteState>, request: Request, next: Next) -> Response {
+    if state.access.borrow().admits(request.headers()) {
         return next.run(request).await;
     }
     let advice = "send the token of http.token_file as a bearer token, or as the password\n";
@@ -58,20 +59,20 @@ async fn require_token(State(site): State<Site>, request: Request, next: Next) -
         .into_response()
 }
 
-async fn health(State(site): State<Site>) -> Result<&'static str, Refusal> {
+async fn health(State(state): State<RouteState>) -> Result<&'static str, Refusal> {
     let (reply, health) = tokio::sync::oneshot::channel();
-    site.orders.send(Order::Ping(reply)).map_err(stopping)?;
-    match tokio::time::timeout(HEALTH_PATIENCE, health).await {
+    state.controls.send(Control::Ping(reply)).map_err(stopping)?;
+    match tokio::time::timeout(HEALTH_TIMEOUT, health).await {
         Ok(Ok(())) => Ok("ok\n"),
         Ok(Err(closed)) => Err(stopping(closed)),
         Err(_) => Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "the agent does not answer")),
     }
 }
 
-async fn metrics(State(site): State<Site>) -> Result<impl IntoResponse, Refusal> {
+async fn metrics(State(state): State<RouteState>) -> Result<impl IntoResponse, Refusal> {
     Ok((
         [(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)],
-        site.metrics.render().map_err(failure)?,
+        state.metrics.render().map_err(failure)?,
     ))
 }
 
@@ -82,8 +83,8 @@ struct Span {
 
 /// The next so many seconds, as Go's `net/http/pprof` gives them.
 async fn profile(
-    State(site): State<Site>,
-    Extension(ends): Extension<Ends>,
+    State(state): State<RouteState>,
+    Extension(ends): Extension<Endpoints>,
     Extension(captures): Extension<Arc<Semaphore>>,
     Query(span): Query<Span>,
 ) -> Result<impl IntoResponse, Refusal> {
@@ -102,7 +103,7 @@ async fn profile(
         )
     };
     let place = captures.try_acquire_owned().map_err(too_many)?;
-    let by_user = matches!(*site.access.borrow(), Access::Loopback);
+    let by_user = matches!(*state.access.borrow(), Access::Loopback);
     // The place goes along, or a client that hangs up could start any number of these.
     let check = spawn_blocking(move || (!by_user || ends.client_is_trusted(), place));
     let (trusted, _place) = check.await.map_err(failure)?;
@@ -111,9 +112,10 @@ async fn profile(
         return Err(refusal(StatusCode::FORBIDDEN, advice));
     }
 
-    let (viewer, mut windows) = tokio::sync::mpsc::unbounded_channel();
-    site.orders
-        .send(Order::Capture { span: Duration::from_secs(seconds), viewer })
+    let (capture, mut windows) = tokio::sync::mpsc::unbounded_channel();
+    state
+        .controls
+        .send(Control::Capture { span: Duration::from_secs(seconds), capture })
         .map_err(stopping)?;
     let first = windows.recv().await.ok_or_else(|| stopping(()))?;
     let (mut next, mut merger) = (Some(first), Merger::default());

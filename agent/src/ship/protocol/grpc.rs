@@ -6,7 +6,8 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use prost::Message;
 
-use super::{Answer, Failure, Verdict, pyroscope};
+use super::pyroscope;
+use super::response::{Failure, FailureClass, Response};
 
 /// A flag for compression, and the length.
 const PREFIX_BYTES: usize = 5;
@@ -16,38 +17,40 @@ pub fn frame(message: &[u8], is_gzipped: bool) -> Vec<u8> {
 }
 
 /// Gives the reply's message. The table is OTLP's, which suits Parca too.
-pub fn judge(answer: &Answer) -> Result<Vec<u8>, Failure> {
-    let Some(code) = answer.header("grpc-status") else {
-        answer.judge_status(Verdict::ServerError, None)?;
+pub fn check(response: &Response) -> Result<Vec<u8>, Failure> {
+    let Some(code) = response.header("grpc-status") else {
+        response.check_status(FailureClass::ServerError, None)?;
         let message = "the answer is not gRPC: check the URL and the kind";
-        return Err(Verdict::Misconfigured.because(message.into()));
+        return Err(FailureClass::Misconfigured.because(message.into()));
     };
-    let retry_after = retry_delay(answer);
-    let explanation = answer.header("grpc-message").unwrap_or_default();
+    let retry_after = retry_delay(response);
+    let explanation = response.header("grpc-message").unwrap_or_default();
     let explanation = percent_encoding::percent_decode_str(explanation).decode_utf8_lossy();
     let is_from_store = explanation.starts_with(pyroscope::STORE_FAILED);
-    let (verdict, advice) = match code.parse() {
-        Ok(0) => return Ok(message(&answer.body)),
-        Ok(7 | 16) => (Verdict::Misconfigured, ": check the credentials and the tenant"),
-        Ok(12) => (Verdict::Misconfigured, ": check the URL, the kind, and that it takes profiles"),
-        Ok(1 | 4 | 10 | 11 | 14 | 15) => (Verdict::Unavailable, ""),
-        Ok(8) if retry_after.is_some() || is_from_store => (Verdict::Throttled, ""),
-        Ok(2 | 13) if is_from_store => (Verdict::ServerError, ""),
-        _ => (Verdict::Rejected, ""),
+    let (class, advice) = match code.parse() {
+        Ok(0) => return Ok(message(&response.body)),
+        Ok(7 | 16) => (FailureClass::Misconfigured, ": check the credentials and the tenant"),
+        Ok(12) => {
+            (FailureClass::Misconfigured, ": check the URL, the kind, and that it takes profiles")
+        }
+        Ok(1 | 4 | 10 | 11 | 14 | 15) => (FailureClass::Unavailable, ""),
+        Ok(8) if retry_after.is_some() || is_from_store => (FailureClass::Throttled, ""),
+        Ok(2 | 13) if is_from_store => (FailureClass::ServerError, ""),
+        _ => (FailureClass::Rejected, ""),
     };
     let message = format!("gRPC status {code}{advice} ({explanation})");
-    Err(Failure { verdict, message, retry_after })
+    Err(Failure { class, message, retry_after })
 }
 
 /// A server compresses its reply if we compressed the request.
 fn message(body: &[u8]) -> Vec<u8> {
     let message = body.get(PREFIX_BYTES..).unwrap_or_default();
-    let limit = crate::limits::shipping::ANSWER_BYTES as u64;
+    let limit = crate::limits::shipping::RESPONSE_BYTES as u64;
     crate::format::gzip::inflate_if_gzipped(message, limit).unwrap_or_default().into_owned()
 }
 
-fn retry_delay(answer: &Answer) -> Option<Duration> {
-    let encoded = answer.header("grpc-status-details-bin")?.trim_end_matches('=');
+fn retry_delay(response: &Response) -> Option<Duration> {
+    let encoded = response.header("grpc-status-details-bin")?.trim_end_matches('=');
     Status::decode(&*BASE64_STANDARD_NO_PAD.decode(encoded).ok()?).ok()?.retry_delay()
 }
 

@@ -4,7 +4,8 @@ use foldhash::HashSet;
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceResponse;
 use prost::Message;
 
-use super::{Answer, Failure, Verdict, grpc, pyroscope};
+use super::response::{Failure, FailureClass, Response};
+use super::{grpc, pyroscope};
 use crate::format::{gzip, otlp, pprof};
 use crate::profile::Profile;
 use crate::profile::contract::sample_type::{CPU, SAMPLES};
@@ -53,20 +54,20 @@ fn encode(piece: &Profile) -> Request {
     Request { weight: plain.weight.max(converted), ..plain }
 }
 
-pub fn judge_http(answer: &Answer) -> Result<(), Failure> {
-    let status = grpc::Status::decode(&*answer.body).ok();
+pub fn check_http(response: &Response) -> Result<(), Failure> {
+    let status = grpc::Status::decode(&*response.body).ok();
     // The specification forbids sending again after a 500.
-    let is_from_store = answer.body.starts_with(pyroscope::STORE_FAILED.as_bytes());
-    let other_5xx = if is_from_store { Verdict::ServerError } else { Verdict::Rejected };
-    answer.judge_status(other_5xx, status.map(|status| status.message))?;
-    judge_message(answer.body.clone())
+    let is_from_store = response.body.starts_with(pyroscope::STORE_FAILED.as_bytes());
+    let other_5xx = if is_from_store { FailureClass::ServerError } else { FailureClass::Rejected };
+    response.check_status(other_5xx, status.map(|status| status.message))?;
+    check_message(response.body.clone())
 }
 
-pub fn judge_message(message: Vec<u8>) -> Result<(), Failure> {
+pub fn check_message(message: Vec<u8>) -> Result<(), Failure> {
     let reply = ExportProfilesServiceResponse::decode(&*message).unwrap_or_default();
     match reply.partial_success.filter(|partial| partial.rejected_profiles > 0) {
         None => Ok(()),
-        Some(partial) => Err(Verdict::Rejected.because(format!(
+        Some(partial) => Err(FailureClass::Rejected.because(format!(
             "{} profiles were rejected ({})",
             partial.rejected_profiles, partial.error_message
         ))),

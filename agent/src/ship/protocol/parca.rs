@@ -2,7 +2,8 @@
 
 use prost::Message;
 
-use super::{LabelPair, RawSample, grpc, label_pairs};
+use super::grpc;
+use super::messages::{LabelPair, RawSample, label_pairs};
 use crate::format::gzip;
 use crate::limits::shipping::REQUEST_BYTES;
 use crate::profile::{Event, Profile};

@@ -2,7 +2,8 @@
 
 use prost::Message;
 
-use super::{Answer, Failure, LabelPair, RawSample, Verdict, label_pairs};
+use super::messages::{LabelPair, RawSample, label_pairs};
+use super::response::{Failure, FailureClass, Response};
 use crate::format::gzip;
 use crate::profile::label::SERVICE_NAME;
 use crate::profile::{Event, Profile};
@@ -35,9 +36,9 @@ pub fn requests(event: Event, part: &Profile) -> Vec<Request> {
     requests
 }
 
-pub fn judge(answer: &Answer) -> Result<(), Failure> {
-    let error: serde_json::Value = serde_json::from_slice(&answer.body).unwrap_or_default();
-    answer.judge_status(Verdict::ServerError, error["message"].as_str().map(str::to_owned))
+pub fn check(response: &Response) -> Result<(), Failure> {
+    let error: serde_json::Value = serde_json::from_slice(&response.body).unwrap_or_default();
+    response.check_status(FailureClass::ServerError, error["message"].as_str().map(str::to_owned))
 }
 
 #[derive(Message)]

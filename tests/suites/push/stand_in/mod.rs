@@ -44,7 +44,7 @@ pub struct Row {
 }
 
 #[derive(Clone, Copy, Default)]
-pub enum Mood {
+pub enum Behavior {
     #[default]
     Accept,
     Answer(u16),
@@ -58,7 +58,7 @@ type SeriesAndTime = (&'static str, i64, String, BTreeMap<String, String>);
 
 #[derive(Default)]
 struct Store {
-    mood: Mood,
+    behavior: Behavior,
     gathered: watch::Sender<usize>,
     required: Vec<(String, String)>,
     rows: BTreeMap<&'static str, Vec<Row>>,
@@ -120,8 +120,8 @@ impl Collector {
         format!("http://{}", self.address)
     }
 
-    pub fn set_mood(&self, mood: Mood) {
-        self.store().mood = mood;
+    pub fn set_behavior(&self, behavior: Behavior) {
+        self.store().behavior = behavior;
     }
 
     /// Requests without these headers get a 401 that quotes all of theirs.
@@ -175,12 +175,12 @@ async fn answer(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
-    let mood = store.lock().unwrap().mood;
-    match mood {
-        Mood::Accept => {}
-        Mood::Answer(status) => return StatusCode::from_u16(status).unwrap().into_response(),
-        Mood::Hang => return std::future::pending().await,
-        Mood::Gather(count) => {
+    let behavior = store.lock().unwrap().behavior;
+    match behavior {
+        Behavior::Accept => {}
+        Behavior::Answer(status) => return StatusCode::from_u16(status).unwrap().into_response(),
+        Behavior::Hang => return std::future::pending().await,
+        Behavior::Gather(count) => {
             let gathered = store.lock().unwrap().gathered.clone();
             gathered.send_modify(|gathered| *gathered += 1);
             let place = *gathered.borrow();

@@ -13,11 +13,11 @@ const LIVE_WINDOWS: usize = 4;
 
 /// A new window goes out after this host's own delay, and beside those one spooled window in a little
 /// less than each interval. A fleet that returns from an outage thus sends about twice its usual load.
-pub struct Pace {
+pub struct SendSchedule {
     interval: Duration,
     random: fastrand::Rng,
     /// This host's delay, in intervals.
-    stagger: f64,
+    jitter: f64,
     live: VecDeque<(u64, Instant)>,
     next_replay: Instant,
     replayed_last: bool,
@@ -25,11 +25,11 @@ pub struct Pace {
     paused_until: Instant,
 }
 
-impl Pace {
+impl SendSchedule {
     pub fn new(now: Instant, interval: Duration, mut random: fastrand::Rng) -> Self {
         Self {
             interval,
-            stagger: random.f64() * 0.9,
+            jitter: random.f64() * 0.9,
             next_replay: now + interval.mul_f64(random.f64() * 0.9),
             random,
             live: VecDeque::new(),
@@ -40,14 +40,14 @@ impl Pace {
     }
 
     /// Long enough for a slow link, and short enough for a hung connection to be noticed.
-    pub fn patience(&self) -> Duration {
+    pub fn timeout(&self) -> Duration {
         (3 * self.interval).clamp(Duration::from_secs(3), Duration::from_secs(30))
     }
 
     pub fn add_live(&mut self, window: u64, now: Instant) {
         let room = if self.failures > 0 { 0 } else { LIVE_WINDOWS - 1 };
         self.live.drain(..self.live.len().saturating_sub(room));
-        self.live.push_back((window, now + self.interval.mul_f64(self.stagger)));
+        self.live.push_back((window, now + self.interval.mul_f64(self.jitter)));
     }
 
     /// The next new window, for an agent that is stopping and cannot wait.
@@ -109,26 +109,26 @@ mod tests {
     /// windows are left at `end`.
     fn simulate(seed: u64, spooled: u64, outage: Range<u64>, end: u64) -> (Vec<u64>, usize) {
         let start = Instant::now();
-        let mut pace = Pace::new(start, INTERVAL, fastrand::Rng::with_seed(seed));
+        let mut schedule = SendSchedule::new(start, INTERVAL, fastrand::Rng::with_seed(seed));
         let (mut spool, mut requests) = (BTreeSet::from_iter(0..spooled), Vec::new());
-        let (mut now, mut beat, mut newest) = (start, start + INTERVAL, spooled);
+        let (mut now, mut tick, mut newest) = (start, start + INTERVAL, spooled);
         while (now - start).as_secs() < end {
             if let Some((window, due)) =
-                pace.next(spool.first().copied(), now).filter(|next| next.1 < beat)
+                schedule.next(spool.first().copied(), now).filter(|next| next.1 < tick)
             {
                 now = due;
-                pace.begin(window, now);
+                schedule.begin(window, now);
                 requests.push((now - start).as_secs());
                 if outage.contains(&(now - start).as_secs()) {
-                    pace.fail(now, None);
+                    schedule.fail(now, None);
                 } else {
                     assert!(spool.remove(&window));
-                    pace.succeed();
+                    schedule.succeed();
                 }
             } else {
-                (now, beat, newest) = (beat, beat + INTERVAL, newest + 1);
+                (now, tick, newest) = (tick, tick + INTERVAL, newest + 1);
                 spool.insert(newest);
-                pace.add_live(newest, now);
+                schedule.add_live(newest, now);
             }
         }
         (requests, spool.len())
@@ -171,9 +171,9 @@ mod tests {
     fn a_requested_pause_is_kept_up_to_the_limit() {
         let now = Instant::now();
         for (asked, least) in [(4 * INTERVAL, 4 * INTERVAL), (Duration::MAX, RETRY_AFTER)] {
-            let mut pace = Pace::new(now, INTERVAL, fastrand::Rng::with_seed(1));
-            pace.fail(now, Some(asked));
-            let pause = pace.next(Some(0), now).unwrap().1 - now;
+            let mut schedule = SendSchedule::new(now, INTERVAL, fastrand::Rng::with_seed(1));
+            schedule.fail(now, Some(asked));
+            let pause = schedule.next(Some(0), now).unwrap().1 - now;
             assert!((least..least + INTERVAL).contains(&pause), "{pause:?}");
         }
     }

@@ -6,11 +6,9 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderMap;
-use procfs::net::TcpState;
 use subtle::ConstantTimeEq;
 
 use crate::limits::service::TOKEN_BYTES;
-use crate::service::config::{Http, Listen};
 use crate::text_file;
 
 /// Has no `Debug`, so that the token cannot reach a log.
@@ -23,12 +21,15 @@ pub enum Access {
 }
 
 impl Access {
-    pub fn new(http: &Http) -> Result<Self> {
-        let Listen::On(address) = http.listen else { return Ok(Self::Loopback) };
-        if let Some(path) = &http.token_file {
+    pub fn new(
+        address: SocketAddr,
+        token_file: Option<&Path>,
+        allow_anonymous: bool,
+    ) -> Result<Self> {
+        if let Some(path) = token_file {
             return read_token(path).map(Self::Token);
         }
-        if http.allow_anonymous {
+        if allow_anonymous {
             return Ok(Self::Anyone);
         }
         ensure!(
@@ -67,32 +68,6 @@ fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
     }
 }
 
-/// The two ends of a connection.
-#[derive(Clone, Copy)]
-pub struct Ends {
-    pub client: SocketAddr,
-    pub server: SocketAddr,
-}
-
-impl Ends {
-    /// Whether the client's socket belongs to a user who could read the state folder anyway.
-    pub fn client_is_trusted(self) -> bool {
-        let same = |a: SocketAddr, b: SocketAddr| {
-            a.port() == b.port() && a.ip().to_canonical() == b.ip().to_canonical()
-        };
-        let mut sockets = [procfs::net::tcp, procfs::net::tcp6]
-            .into_iter()
-            .flat_map(|table| table().unwrap_or_default());
-        sockets.any(|socket| {
-            same(socket.local_address, self.client)
-                && same(socket.remote_address, self.server)
-                // The kernel lists a closing socket as root's, whoever opened it.
-                && socket.state == TcpState::Established
-                && [0, rustix::process::geteuid().as_raw()].contains(&socket.uid)
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -122,16 +97,13 @@ mod tests {
 
     #[test]
     fn only_loopback_goes_without_a_token_or_an_opt_out() {
-        let http = |listen: &str| Http { listen: listen.parse().unwrap(), ..Http::default() };
-        for listen in ["127.0.0.1:1", "127.9.9.9:1", "[::1]:1", "localhost:1", "off"] {
-            assert!(matches!(Access::new(&http(listen)), Ok(Access::Loopback)), "{listen}");
+        let access = |address: &str, anyone| Access::new(address.parse().unwrap(), None, anyone);
+        for address in ["127.0.0.1:1", "127.9.9.9:1", "[::1]:1"] {
+            assert!(matches!(access(address, false), Ok(Access::Loopback)), "{address}");
         }
-        for listen in ["0.0.0.0:1", "[::]:1", ":1", "192.0.2.1:1"] {
-            assert!(Access::new(&http(listen)).is_err(), "{listen}");
-            assert!(matches!(
-                Access::new(&Http { allow_anonymous: true, ..http(listen) }),
-                Ok(Access::Anyone)
-            ));
+        for address in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
+            assert!(access(address, false).is_err(), "{address}");
+            assert!(matches!(access(address, true), Ok(Access::Anyone)));
         }
     }
 

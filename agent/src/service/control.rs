@@ -11,26 +11,26 @@ use tokio::sync::{mpsc::UnboundedSender, oneshot};
 use crate::profile::Profile;
 
 /// Receives each window of a capture. It is dropped after the last.
-pub type Viewer = UnboundedSender<Arc<Profile>>;
+pub type CaptureSender = UnboundedSender<Arc<Profile>>;
 
-pub enum Order {
+pub enum Control {
     Reload,
     Stop,
     /// Answer, to show that windows are still being cut.
     Ping(oneshot::Sender<()>),
-    /// Show `viewer` the windows that make up exactly the next `span`.
+    /// Show `capture` the windows that make up exactly the next `span`.
     Capture {
         span: Duration,
-        viewer: Viewer,
+        capture: CaptureSender,
     },
 }
 
-pub fn forward_signals(orders: mpsc::Sender<Order>) -> io::Result<()> {
+pub fn forward_signals(controls: mpsc::Sender<Control>) -> io::Result<()> {
     let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
     let forward = move || {
         for signal in &mut signals {
             // Nobody listens once the agent is stopping.
-            let _ = orders.send(if signal == SIGHUP { Order::Reload } else { Order::Stop });
+            let _ = controls.send(if signal == SIGHUP { Control::Reload } else { Control::Stop });
         }
     };
     thread::Builder::new().name("signals".into()).spawn(forward).map(drop)

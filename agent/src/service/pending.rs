@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use super::state::StateFolder;
 
 /// Its count is mirrored in the state folder, so that after a `kill -9` the next agent can report it.
-pub struct Backlog {
+pub struct PendingWindows {
     state: StateFolder,
-    tally: Mutex<Tally>,
+    counts: Mutex<Counts>,
 }
 
 #[derive(Default)]
-struct Tally {
+struct Counts {
     windows: u64,
     /// Closed ones that the disk did not take, and that wait in memory to be pushed.
     unspooled: u64,
@@ -20,44 +20,44 @@ struct Tally {
     progress: Option<Instant>,
 }
 
-impl Backlog {
+impl PendingWindows {
     pub fn new(state: StateFolder) -> Self {
         state.note_windows_at_risk(0);
-        Self { state, tally: Mutex::default() }
+        Self { state, counts: Mutex::default() }
     }
 
     pub fn begin_window(&self) {
-        let mut tally = self.tally();
-        tally.windows += 1;
-        self.state.note_windows_at_risk(tally.windows + tally.unspooled);
+        let mut counts = self.counts();
+        counts.windows += 1;
+        self.state.note_windows_at_risk(counts.windows + counts.unspooled);
     }
 
     pub fn note_progress(&self) {
-        self.tally().progress = Some(Instant::now());
+        self.counts().progress = Some(Instant::now());
     }
 
     /// The oldest window is now stored, or counted as lost.
     pub fn settle_window(&self, unspooled: u64) {
-        let mut tally = self.tally();
-        *tally = Tally { windows: tally.windows - 1, unspooled, progress: None };
-        self.state.note_windows_at_risk(tally.windows + tally.unspooled);
+        let mut counts = self.counts();
+        *counts = Counts { windows: counts.windows - 1, unspooled, progress: None };
+        self.state.note_windows_at_risk(counts.windows + counts.unspooled);
     }
 
     /// The agent is stopping, and these windows never left its memory.
     pub fn abandon(&self, unspooled: u64) {
-        self.state.note_windows_at_risk(self.tally().windows + unspooled);
+        self.state.note_windows_at_risk(self.counts().windows + unspooled);
     }
 
     /// All but the open one.
     pub fn closed_windows(&self) -> u64 {
-        self.tally().windows.saturating_sub(1)
+        self.counts().windows.saturating_sub(1)
     }
 
     pub fn stuck_for(&self) -> Duration {
-        self.tally().progress.map_or(Duration::ZERO, |progress| progress.elapsed())
+        self.counts().progress.map_or(Duration::ZERO, |progress| progress.elapsed())
     }
 
-    fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    fn counts(&self) -> MutexGuard<'_, Counts> {
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -68,29 +68,29 @@ impl Progress {
 }
 
 #[derive(Clone)]
-pub struct Parcel(pub Bytes);
+pub struct SpoolFile(pub Bytes);
 
-pub struct Contents {
+pub struct SpooledWindow {
     pub window: Profile,
     pub pushed_labels: Vec<String>,
     pub progress: Progress,
 }
 
-impl Parcel {
+impl SpoolFile {
     pub fn new(gzipped_pprof: &[u8], pushed_labels: &[String]) -> Self {
         let rest = [pushed_labels.join(",").as_bytes(), b"\n", gzipped_pprof].concat();
         let checksum = crc32fast::hash(&rest).to_le_bytes();
         Self([MAGIC, &Progress::default().to_bytes(), &checksum, &rest].concat().into())
     }
 
-    pub fn open(&self) -> Result<Contents> {
+    pub fn open(&self) -> Result<SpooledWindow> {
         let rest = self.0.strip_prefix(MAGIC).context("it is no spool file of version 1")?;
         let (progress, rest) = rest.split_first_chunk().context("it is cut short")?;
         let (checksum, rest) = rest.split_first_chunk().context("it is cut short")?;
         ensure!(crc32fast::hash(rest).to_le_bytes() == *checksum, "its checksum is wrong");
         let (names, window) =
             rest.split_at(memchr::memchr(b'\n', rest).context("it has no labels")?);
-        Ok(Contents {
+        Ok(SpooledWindow {
             window: pprof::decode(&window[1..])?,
             pushed_labels: str::from_utf8(names)?.split_terminator(',').map(Into::into).collect(),
             progress: Progress::from_bytes(progress),
@@ -119,14 +119,14 @@ mod tests {
     #[test]
     fn no_cut_and_no_changed_byte_goes_unnoticed() {
         let window = Profile { period: 7, ..Profile::default() };
-        let whole = Parcel::new(&pprof::encode_gzipped(&window), &["a".into(), "b".into()]).0;
-        let contents = Parcel(whole.clone()).open().unwrap();
+        let whole = SpoolFile::new(&pprof::encode_gzipped(&window), &["a".into(), "b".into()]).0;
+        let contents = SpoolFile(whole.clone()).open().unwrap();
         assert_eq!((contents.window.period, contents.pushed_labels.join(" ")), (7, "a b".into()));
         for at in 0..whole.len() {
-            assert!(Parcel(whole.slice(..at)).open().is_err(), "cut at {at}");
+            assert!(SpoolFile(whole.slice(..at)).open().is_err(), "cut at {at}");
             let mut changed = whole.to_vec();
             changed[at] ^= 1;
-            let progress = Parcel(changed.into()).open().ok().map(|contents| contents.progress);
+            let progress = SpoolFile(changed.into()).open().ok().map(|contents| contents.progress);
             let is_in_progress = (MAGIC.len()..MAGIC.len() + PROGRESS_BYTES).contains(&at);
             assert_eq!(progress, is_in_progress.then(Progress::default), "changed at {at}");
         }
