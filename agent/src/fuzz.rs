@@ -115,7 +115,7 @@ fn frame_rules(binary: Binary) -> bool {
     for address in addresses.clone().step_by(131) {
         index.describe(ElfAddress(address), address % 2 == 0);
     }
-    let rules = index.rules(addresses.clone());
+    let Some(rules) = index.rules(addresses.clone()) else { return false };
     assert_eq!(rules[0].0, addresses.start);
     assert!(rules.is_sorted_by(|one, next| one.0 < next.0), "{rules:?}");
     rules.len() > 1

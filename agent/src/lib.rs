@@ -4,6 +4,7 @@
 
 mod atomic_file;
 mod binary;
+mod budget;
 mod cli;
 mod format;
 

@@ -40,11 +40,11 @@ impl DebugFiles {
     fn search(&self, binary: &Binary, max_checksummed: u64) -> Option<Binary> {
         let by_link = std::iter::once_with(|| find_by_link(binary, max_checksummed));
         let by_id = binary.build_id().into_iter().flat_map(|id| self.with_id(id, binary.root()));
-        richest(by_id.chain(by_link.flatten()))
+        most_complete(by_id.chain(by_link.flatten()))
     }
 
     pub fn find_by_id(&self, id: &BuildId, root: Option<&Arc<Root>>) -> Option<Binary> {
-        richest(self.with_id(id, root))
+        most_complete(self.with_id(id, root))
     }
 
     fn with_id<'a>(
@@ -87,7 +87,7 @@ impl DebugFiles {
 }
 
 /// The first that has DWARF, or else the first.
-fn richest(mut files: impl Iterator<Item = Binary>) -> Option<Binary> {
+fn most_complete(mut files: impl Iterator<Item = Binary>) -> Option<Binary> {
     let first = files.next()?;
     if first.has_dwarf() { Some(first) } else { files.find(Binary::has_dwarf).or(Some(first)) }
 }

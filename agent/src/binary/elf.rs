@@ -14,7 +14,8 @@ use object::{LittleEndian as LE, Pod, elf, pod};
 
 use super::section::FilePart;
 use super::section_table::SectionTable;
-use super::{Allowance, Root, Section};
+use super::{Root, Section};
+use crate::budget::MemoryBudget;
 use crate::limits::binaries::{
     MAX_HEADER_BYTES, MAX_KEPT_HEADERS, MAX_SECTION_BYTES, MAX_STREAMED_BYTES,
 };
@@ -260,9 +261,9 @@ impl Binary {
         Some(Section::plain(part, address))
     }
 
-    /// A section that may be compressed. Reads fail once its pages would exceed `allowance`.
-    pub fn section_within(&self, name: &str, allowance: &Arc<Allowance>) -> Option<Section> {
-        Some(self.section(name).or_else(|| self.compressed_section(name))?.within(allowance))
+    /// A section that may be compressed. Reads fail once its pages would exceed `budget`.
+    pub fn section_within(&self, name: &str, budget: &Arc<MemoryBudget>) -> Option<Section> {
+        Some(self.section(name).or_else(|| self.compressed_section(name))?.within(budget))
     }
 
     fn compressed_section(&self, name: &str) -> Option<Section> {

@@ -11,7 +11,7 @@ use crate::limits::binaries::{MAX_INFLATIONS, MAX_ZSTD_WINDOW_BYTES};
 /// Inflating is far faster into a large buffer.
 const BUFFER_BYTES: usize = 128 << 10;
 /// Even the smallest section may cost this much, so that it can be read in any order.
-const LEAST_EFFORT: usize = 256 << 20;
+const MIN_OUTPUT_LIMIT: usize = 256 << 20;
 
 pub(super) struct Inflater {
     input: FilePart,
@@ -19,13 +19,13 @@ pub(super) struct Inflater {
     stream: Option<BufReader<Box<dyn Read + Send>>>,
     position: usize,
     /// Bytes that may still be inflated.
-    effort_left: usize,
+    output_left: usize,
 }
 
 impl Inflater {
     pub fn new(input: FilePart, method: u32, len: usize) -> Option<Self> {
         let is_zstd = method == ELFCOMPRESS_ZSTD.0;
-        let effort_left = LEAST_EFFORT.max(len * MAX_INFLATIONS);
+        let output_left = MIN_OUTPUT_LIMIT.max(len * MAX_INFLATIONS);
         // Empty blocks take time and give nothing. Even what cannot be compressed grows by less.
         let is_padded = input.len() as usize > len + len / 8 + 1024;
         (!is_padded && (is_zstd || method == ELFCOMPRESS_ZLIB.0)).then_some(Self {
@@ -33,7 +33,7 @@ impl Inflater {
             is_zstd,
             stream: None,
             position: 0,
-            effort_left,
+            output_left,
         })
     }
 
@@ -43,7 +43,7 @@ impl Inflater {
 
     /// After one error, all later calls fail at once.
     pub fn read_exact_at(&mut self, buffer: &mut [u8], offset: usize) -> io::Result<()> {
-        self.try_read(buffer, offset).inspect_err(|_| self.effort_left = 0)
+        self.try_read(buffer, offset).inspect_err(|_| self.output_left = 0)
     }
 
     fn try_read(&mut self, buffer: &mut [u8], offset: usize) -> io::Result<()> {
@@ -51,11 +51,11 @@ impl Inflater {
         if offset < self.position {
             (self.stream, self.position) = (None, 0);
             // All of the input may lie before the first byte of output.
-            self.effort_left = self.effort_left.saturating_sub(self.input.len() as usize);
+            self.output_left = self.output_left.saturating_sub(self.input.len() as usize);
         }
         let mut skipped = offset - self.position;
-        let left = self.effort_left.checked_sub(skipped + buffer.len());
-        self.effort_left = left.ok_or(io::ErrorKind::QuotaExceeded)?;
+        let left = self.output_left.checked_sub(skipped + buffer.len());
+        self.output_left = left.ok_or(io::ErrorKind::QuotaExceeded)?;
         let stream = self.stream.get_or_insert_with(|| {
             let input = BufReader::with_capacity(32 << 10, self.input.clone());
             let stream: Box<dyn Read + Send> = match self.is_zstd {

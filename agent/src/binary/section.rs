@@ -8,7 +8,8 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::inflate::Inflater;
-use super::{Allowance, Bytes, ElfAddress};
+use super::{Bytes, ElfAddress};
+use crate::budget::MemoryBudget;
 
 pub(super) const PAGE_BYTES: usize = 8 << 10;
 /// The table of pages is itself made a group at a time, so that a huge section costs nothing.
@@ -25,7 +26,7 @@ pub struct Section {
     /// A compressed section cannot go back cheaply, so it keeps all that it inflates from here on.
     first_kept: usize,
     origin: Option<Origin>,
-    allowance: Option<Arc<Allowance>>,
+    budget: Option<Arc<MemoryBudget>>,
 }
 
 enum Origin {
@@ -68,11 +69,11 @@ impl Section {
     fn new(len: usize, address: ElfAddress, origin: Origin) -> Self {
         let groups = vec![OnceCell::new(); len.div_ceil(PAGE_BYTES * GROUP_PAGES)];
         let (loaded, origin) = (RefCell::default(), Some(origin));
-        Self { address, len, groups, loaded, first_kept: 0, origin, allowance: None }
+        Self { address, len, groups, loaded, first_kept: 0, origin, budget: None }
     }
 
-    pub(super) fn within(mut self, allowance: &Arc<Allowance>) -> Self {
-        self.allowance = Some(allowance.clone());
+    pub(super) fn within(mut self, budget: &Arc<MemoryBudget>) -> Self {
+        self.budget = Some(budget.clone());
         self
     }
 
@@ -116,7 +117,7 @@ impl Section {
             if let Some(group) = self.groups[index / GROUP_PAGES].get_mut() {
                 group[index % GROUP_PAGES].take();
             }
-            self.allowance.iter().for_each(|allowance| allowance.give_back(PAGE_BYTES));
+            self.budget.iter().for_each(|budget| budget.give_back(PAGE_BYTES));
         }
     }
 
@@ -126,7 +127,7 @@ impl Section {
         Some(&group.get_or_init(empty)[index % GROUP_PAGES])
     }
 
-    /// None past the end or the allowance, or if the file is damaged or has shrunk.
+    /// None past the end or the budget, or if the file is damaged or has shrunk.
     pub(super) fn page(&self, index: usize) -> Option<&[u8]> {
         let page = self.slot(index)?;
         if page.get().is_none() {
@@ -158,7 +159,7 @@ impl Section {
         }
         let mut page = vec![0; PAGE_BYTES.min(self.len.checked_sub(offset)?)];
         read(&mut page, offset).ok()?;
-        self.allowance.as_ref().map_or(Some(()), |allowance| allowance.take(PAGE_BYTES))?;
+        self.budget.as_ref().map_or(Some(()), |budget| budget.take(PAGE_BYTES))?;
         self.loaded.borrow_mut().push(index);
         slot.set(page.into()).ok()
     }
@@ -192,7 +193,7 @@ mod tests {
         let part = FilePart { range: 0..file.metadata().unwrap().len(), file: Arc::new(file) };
         let section =
             Section::compressed(part, object::elf::ELFCOMPRESS_ZLIB.0, WORDS * 4).unwrap();
-        section.within(&Arc::new(Allowance::new(allowed_pages * PAGE_BYTES)))
+        section.within(&Arc::new(MemoryBudget::new(allowed_pages * PAGE_BYTES)))
     }
 
     fn word(section: &Section, position: usize) -> Option<usize> {
@@ -220,7 +221,7 @@ mod tests {
     }
 
     #[test]
-    fn otherwise_it_keeps_what_it_inflates_up_to_the_allowance() {
+    fn otherwise_it_keeps_what_it_inflates_up_to_the_budget() {
         assert_eq!(word(&compressed(100), WORDS - 1), Some(WORDS - 1));
         assert_eq!(word(&compressed(99), WORDS - 1), None);
     }

@@ -6,23 +6,24 @@ use std::sync::Arc;
 use gimli::Reader;
 use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD};
 
-use super::{Allowance, DebugFiles, ElfAddress, GoTable, Made};
+use super::{DebugFiles, ElfAddress, Fixture, GoTable};
+use crate::budget::MemoryBudget;
 use crate::limits::binaries::*;
 
-fn program() -> Made {
-    Made::from_c("int main(void) { return 0; }", "-g")
+fn program() -> Fixture {
+    Fixture::from_c("int main(void) { return 0; }", "-g")
 }
 
 /// The first byte of a section with these contents.
 fn inflate(method: u32, size: u64, packed: &[u8]) -> Option<u8> {
     let binary = program().compress(".debug_str", method, size, packed).open();
     assert!(binary.section(".debug_str").is_none() && binary.stream(".debug_str").is_none());
-    let section = binary.section_within(".debug_str", &Arc::new(Allowance::new(1 << 20)))?;
+    let section = binary.section_within(".debug_str", &Arc::new(MemoryBudget::new(1 << 20)))?;
     section.bytes().read_u8().ok()
 }
 
 #[test]
-fn a_section_is_inflated_only_within_an_allowance_and_the_limit() {
+fn a_section_is_inflated_only_within_a_budget_and_the_limit() {
     let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(&[7; 1 << 20]).unwrap();
     let packed = encoder.finish().unwrap();
@@ -57,7 +58,7 @@ fn huge_tables_are_not_read() {
 fn only_the_headers_of_useful_sections_are_kept() {
     let with = |prefix: &str| {
         let sections = (0..1000).map(|number| format!(".section {prefix}{number}\n.byte 0\n"));
-        Made::from_assembly(&sections.collect::<String>()).open()
+        Fixture::from_assembly(&sections.collect::<String>()).open()
     };
     assert!(with(".other").has_section(".symtab"));
     let binary = with(".debug_");
@@ -67,32 +68,36 @@ fn only_the_headers_of_useful_sections_are_kept() {
 
 #[test]
 fn a_huge_debug_file_is_not_read_for_its_checksum() {
-    let made = Made::from_c("int main(void) { return 0; }", "-g -Wl,--build-id=none");
-    made.shell(&format!(
+    let fixture = Fixture::from_c("int main(void) { return 0; }", "-g -Wl,--build-id=none");
+    fixture.shell(&format!(
         "cp app debug; truncate --size=+{MAX_CHECKSUMMED_UNWIND_BYTES} debug
          objcopy --strip-all --add-gnu-debuglink=debug app"
     ));
-    let (files, binary) = (DebugFiles::new(&[]).unwrap(), made.open());
+    let (files, binary) = (DebugFiles::new(&[]).unwrap(), fixture.open());
     assert!(files.find(&binary).is_some() && files.find_quickly(&binary).is_none());
-    made.shell("truncate --size=1T debug");
+    fixture.shell("truncate --size=1T debug");
     assert!(files.find(&binary).is_none());
 }
 
 #[test]
 fn mini_debug_info_is_inflated_only_up_to_the_limit() {
-    let made = program();
-    made.shell(&format!(
+    let fixture = program();
+    fixture.shell(&format!(
         "cp app mini; truncate --size=+{MAX_MINI_DEBUG_INFO_BYTES} mini; xz -0 mini
          objcopy --add-section .gnu_debugdata=mini.xz app"
     ));
-    assert_eq!(DebugFiles::mini_debug_info(&made.open()).unwrap().len(), MAX_MINI_DEBUG_INFO_BYTES);
+    assert_eq!(
+        DebugFiles::mini_debug_info(&fixture.open()).unwrap().len(),
+        MAX_MINI_DEBUG_INFO_BYTES
+    );
 }
 
 /// The names at the inlined call of a tiny Go program, once `old` in its source has become `new`.
 fn go_names(old: &str, new: &str) -> Vec<String> {
-    let made = Made::like_go(&[(old, new)]);
-    let frames =
-        GoTable::of(&made.open()).unwrap().frames_at(ElfAddress(made.address_of("second") + 4));
+    let fixture = Fixture::like_go(&[(old, new)]);
+    let frames = GoTable::of(&fixture.open())
+        .unwrap()
+        .frames_at(ElfAddress(fixture.address_of("second") + 4));
     frames.into_iter().map(|frame| frame.function).collect()
 }
 

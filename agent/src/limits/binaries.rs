@@ -72,7 +72,7 @@ pub const MAX_NAMING_BYTES: usize = 1 << 30;
 pub const SYMBOLS_SHARE_OF_NAMING: usize = 4;
 
 /// What a service remembers between windows: names, and the binaries that they belong to.
-pub const MAX_KEPT_ANSWER_BYTES: usize = 16 << 20;
+pub const MAX_SYMBOL_CACHE_BYTES: usize = 16 << 20;
 pub const MAX_KNOWN_BINARIES: usize = 4096;
 
 /// One download from debuginfod, and all that are kept.

@@ -161,7 +161,11 @@ impl Supply {
             let to = segment.offset.saturating_add(segment.size).min(end);
             let bias = segment.address.wrapping_sub(segment.offset);
             if from < to {
-                let found = index.rules(from.wrapping_add(bias)..to.wrapping_add(bias));
+                // Misses that were stored now would outlast the exhausted time budget.
+                let Some(found) = index.rules(from.wrapping_add(bias)..to.wrapping_add(bias))
+                else {
+                    return;
+                };
                 rules.extend(found.into_iter().map(|(at, rule)| (at.wrapping_sub(bias), rule)));
                 rules.push((to, Rule::MISS));
             }

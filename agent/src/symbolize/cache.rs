@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use lru::LruCache;
 
-use super::answers::Answers;
-use super::effort::Stop;
+use super::budgets::Stop;
+use super::symbol_cache::SymbolCache;
 use crate::binary::{Binary, BuildId};
 use crate::limits::binaries::MAX_KNOWN_BINARIES;
 
@@ -30,41 +30,41 @@ impl Key {
 }
 
 #[derive(Default)]
-pub struct Known {
-    pub answers: Answers,
-    /// Of the debug files that the answers came from.
-    pub richness: u8,
+pub struct BinaryState {
+    pub symbols: SymbolCache,
+    /// Of the debug files that the symbols came from.
+    pub completeness: u8,
     /// While debug files are lacking: when they were looked for, and the downloads until then.
     pub last_search: Option<(Instant, u64)>,
     /// Why its DWARF is no longer read.
     pub stop: Option<Stop>,
-    pub rests_until: Option<Instant>,
+    pub dwarf_paused_until: Option<Instant>,
 }
 
-pub struct Cache {
+pub struct BinaryCache {
     /// The weak pointer keeps a [`Key::Open`] from passing to another binary.
-    binaries: LruCache<Key, (Known, Weak<Binary>)>,
+    binaries: LruCache<Key, (BinaryState, Weak<Binary>)>,
     max_bytes: usize,
 }
 
-impl Cache {
+impl BinaryCache {
     pub fn new(max_bytes: usize) -> Self {
         let count = NonZeroUsize::new(MAX_KNOWN_BINARIES).expect("the limit is not zero");
         Self { binaries: LruCache::sparse(count), max_bytes }
     }
 
-    pub fn of(&mut self, binary: &Arc<Binary>) -> &mut Known {
-        let unknown = || (Known::default(), Arc::downgrade(binary));
+    pub fn of(&mut self, binary: &Arc<Binary>) -> &mut BinaryState {
+        let unknown = || (BinaryState::default(), Arc::downgrade(binary));
         &mut self.binaries.get_or_insert_mut(Key::of(binary), unknown).0
     }
 
-    /// Keeps the answers of the binaries that were used last, as far as they fit.
+    /// Keeps the symbols of the binaries that were used last, as far as they fit.
     pub fn trim(&mut self) {
         let mut room = self.max_bytes;
         for (_, (known, _)) in &mut self.binaries {
-            match room.checked_sub(known.answers.bytes()) {
+            match room.checked_sub(known.symbols.bytes()) {
                 Some(left) => room = left,
-                None => known.answers = Answers::default(),
+                None => known.symbols = SymbolCache::default(),
             }
         }
     }

@@ -1,13 +1,13 @@
 //! Addresses to inlined frames: DWARF, symbol tables, Go and JIT code.
 
-mod answers;
-mod budget;
+mod symbol_cache;
+
+mod budgets;
 mod cache;
 mod debuginfod;
 mod demangle;
+mod diagnostics;
 mod dwarf;
-mod effort;
-mod naming;
 mod options;
 mod perf_map;
 mod plt;
@@ -18,6 +18,6 @@ mod symbols;
 #[cfg(test)]
 mod tests;
 
-pub use naming::Naming;
+pub use diagnostics::Naming;
 pub use options::{Options, Server};
 pub use symbolizer::{Source, Symbolizer};

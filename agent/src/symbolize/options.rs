@@ -14,28 +14,28 @@ pub struct Options {
     pub debug_dirs: Vec<PathBuf>,
     pub(super) servers: Vec<Server>,
     pub(super) download_dir: PathBuf,
-    pub(super) patience: Duration,
+    pub(super) timeout: Duration,
     /// A service waits for no download, and spaces out its readings of large DWARF.
     pub(super) is_service: bool,
 }
 
 impl Options {
-    /// Uses the debuginfod servers of `DEBUGINFOD_URLS`, and waits for them for up to `patience`.
-    pub fn new(debug_dirs: Vec<PathBuf>, patience: Duration) -> Self {
+    /// Uses the debuginfod servers of `DEBUGINFOD_URLS`, and waits for them for up to `timeout`.
+    pub fn new(debug_dirs: Vec<PathBuf>, timeout: Duration) -> Self {
         let servers = parse_list(&env::var("DEBUGINFOD_URLS").unwrap_or_default());
         let given =
             env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
         // `home_dir` would ask the name service, whose modules crash a static binary.
         let cache = given.or_else(|| Some(PathBuf::from(env::var_os("HOME")?).join(".cache")));
         let download_dir = cache.unwrap_or("/var/cache".into()).join("rootward/debuginfod");
-        Self { debug_dirs, servers, download_dir, patience, is_service: false }
+        Self { debug_dirs, servers, download_dir, timeout, is_service: false }
     }
 
     /// `servers` replace those of the environment.
     pub fn for_service(self, state_dir: &Path, servers: Option<Vec<Server>>) -> Self {
         let (servers, download_dir) =
             (servers.unwrap_or(self.servers), state_dir.join("debuginfod"));
-        Self { servers, download_dir, patience: Duration::ZERO, is_service: true, ..self }
+        Self { servers, download_dir, timeout: Duration::ZERO, is_service: true, ..self }
     }
 
     /// Those that were asked for, and that of the downloads.

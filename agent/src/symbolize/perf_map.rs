@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
-use super::answers::{Answers, Detail, Spelling};
+use super::symbol_cache::{Detail, Mangling, SymbolCache};
 use crate::binary::Root;
 use crate::limits::binaries::{MAX_NAME_BYTES, MAX_PERF_MAP_BYTES};
 
@@ -12,8 +12,14 @@ const MIN_NAME_BYTES: usize = 64;
 
 /// The file is read afresh each time, since later lines give addresses to other code. Names are
 /// cut short where they could otherwise take more than `room` bytes together.
-pub fn find(root: &Root, pid: u32, user: Option<u32>, addresses: &[u64], room: usize) -> Answers {
-    let mut answers = Answers::default();
+pub fn find(
+    root: &Root,
+    pid: u32,
+    user: Option<u32>,
+    addresses: &[u64],
+    room: usize,
+) -> SymbolCache {
+    let mut answers = SymbolCache::default();
     let open = || {
         let mut file = root.open_in_shared_folder(format!("/tmp/perf-{pid}.map").as_ref())?;
         let status = file.metadata()?;
@@ -33,7 +39,7 @@ pub fn find(root: &Root, pid: u32, user: Option<u32>, addresses: &[u64], room: u
     let names = open().map(|map| latest_names(map, addresses, longest)).unwrap_or_default();
     for (&address, name) in addresses.iter().zip(names) {
         if let Some(name) = name {
-            answers.add_name(address, &name, Spelling::Source, Detail::Name);
+            answers.add_name(address, &name, Mangling::Plain, Detail::Name);
         }
     }
     answers

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use iced_x86::{Decoder, DecoderOptions};
 
-use super::answers::{Answers, Detail, Frame, Spelling};
+use super::budgets::Budgets;
 use super::demangle::demangle;
-use super::effort::Effort;
+use super::symbol_cache::{Detail, Frame, Mangling, SymbolCache};
 use super::symbols::{self, Table};
 use super::{dwarf, plt};
-use crate::binary::{Allowance, Binary, BuildId, DebugFiles, ElfAddress, GoTable};
+use crate::binary::{Binary, BuildId, DebugFiles, ElfAddress, GoTable};
+use crate::budget::MemoryBudget;
 use crate::limits::binaries::MAX_NAME_BYTES;
 use crate::unwind_info::FunctionBounds;
 
@@ -18,14 +19,14 @@ use crate::unwind_info::FunctionBounds;
 const KEPT_GO_BYTES: usize = 1 << 20;
 
 /// A binary with the files that describe it.
-pub struct Described {
+pub struct DebugInfo {
     binary: Arc<Binary>,
     /// The binary itself, if it was not stripped.
     debug: Option<Arc<Binary>>,
     supplement: Option<Binary>,
 }
 
-impl Described {
+impl DebugInfo {
     pub fn find(binary: &Arc<Binary>, files: Option<&DebugFiles>) -> Self {
         let debug = match binary.has_dwarf() {
             true => Some(binary.clone()),
@@ -36,7 +37,7 @@ impl Described {
     }
 
     /// Grows as debug files turn up.
-    pub fn richness(&self) -> u8 {
+    pub fn completeness(&self) -> u8 {
         [self.debug.is_some(), self.has_dwarf(), self.supplement.is_some()]
             .map(u8::from)
             .iter()
@@ -48,11 +49,11 @@ impl Described {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.has_dwarf() && self.lacking().is_none()
+        self.has_dwarf() && self.missing_id().is_none()
     }
 
     /// The id of a file that would tell more.
-    pub fn lacking(&self) -> Option<BuildId> {
+    pub fn missing_id(&self) -> Option<BuildId> {
         match &self.debug {
             Some(debug) if debug.has_dwarf() => {
                 DebugFiles::supplement_id(debug).filter(|_| self.supplement.is_none())
@@ -61,23 +62,23 @@ impl Described {
         }
     }
 
-    /// Answers for the sorted `addresses`. DWARF and Go's tables are read only with an `effort`.
-    /// Other names may take `room` bytes, past which addresses stay unanswered.
+    /// Names the sorted `addresses`. DWARF and Go's tables are read only with `budgets`.
+    /// Other names may take `room` bytes, past which addresses stay unnamed.
     pub fn resolve(
         &self,
         addresses: &[u64],
-        effort: Option<&Effort>,
+        budgets: Option<&Budgets>,
         room: usize,
-        answers: &mut Answers,
+        cache: &mut SymbolCache,
     ) {
         let (binary, debug) = (&*self.binary, self.debug.as_deref());
-        effort.and_then(|effort| from_go(binary, addresses, effort, answers));
-        from_stubs(binary, debug.unwrap_or(binary), &answers.lacking(addresses), room, answers);
+        budgets.and_then(|budgets| from_go(binary, addresses, budgets, cache));
+        from_stubs(binary, debug.unwrap_or(binary), &cache.lacking(addresses), room, cache);
 
-        let addresses = answers.lacking(addresses);
+        let addresses = cache.lacking(addresses);
         let bounds = LazyCell::new(|| FunctionBounds::of(binary));
         let function_start = |address| bounds.around(ElfAddress(address)).map(|code| code.start);
-        let held = Allowance::new(room);
+        let held = MemoryBudget::new(room);
         let symbols = self.symbols(&addresses, &function_start, &held);
         let name_of = |position: usize| match &symbols[position] {
             Some(symbol) => (String::from(&**symbol), Detail::Name),
@@ -87,11 +88,11 @@ impl Described {
             }
         };
 
-        if let Some((debug, effort)) =
-            debug.filter(|_| self.has_dwarf() && !addresses.is_empty()).zip(effort)
+        if let Some((debug, budgets)) =
+            debug.filter(|_| self.has_dwarf() && !addresses.is_empty()).zip(budgets)
         {
             let files = dwarf::Files { binary, debug, supplement: self.supplement.as_ref() };
-            dwarf::find(&files, &addresses, effort, &mut |position, frames| {
+            dwarf::find(&files, &addresses, budgets, &mut |position, frames| {
                 // The symbol is what callers know it by, and GCC gives local C++ functions their
                 // full name only there.
                 let (outer_name, detail) = name_of(position);
@@ -103,18 +104,18 @@ impl Described {
                 }
                 frames.retain(|frame| !frame.function.is_empty());
                 if is_named {
-                    add_lines(answers, addresses[position], &frames, Spelling::Linker, effort);
+                    add_lines(cache, addresses[position], &frames, Mangling::Mangled, budgets);
                 }
             });
         }
-        let full = answers.bytes() + room;
+        let full = cache.bytes() + room;
         for (position, &address) in addresses.iter().enumerate() {
             let was_left_out = symbols[position].is_none() && held.is_exceeded();
-            if !answers.has(address) && answers.bytes() < full && !was_left_out {
+            if !cache.has(address) && cache.bytes() < full && !was_left_out {
                 let (name, detail) = name_of(position);
-                let spelling =
-                    if detail == Detail::Name { Spelling::Linker } else { Spelling::Source };
-                answers.add_name(address, &name, spelling, detail);
+                let mangling =
+                    if detail == Detail::Name { Mangling::Mangled } else { Mangling::Plain };
+                cache.add_name(address, &name, mangling, detail);
             }
         }
     }
@@ -123,7 +124,7 @@ impl Described {
         &self,
         addresses: &[u64],
         function_start: &dyn Fn(u64) -> Option<u64>,
-        held: &Allowance,
+        held: &MemoryBudget,
     ) -> Vec<Option<Arc<str>>> {
         let mut names: Vec<Option<Arc<str>>> = vec![None; addresses.len()];
         let mut read = |file: &Binary, table| {
@@ -157,28 +158,28 @@ fn file_name(binary: &Binary) -> std::borrow::Cow<'_, str> {
 }
 
 fn add_lines(
-    answers: &mut Answers,
+    cache: &mut SymbolCache,
     address: u64,
     frames: &[Frame],
-    spelling: Spelling,
-    effort: &Effort,
+    mangling: Mangling,
+    budgets: &Budgets,
 ) {
-    let before = answers.bytes();
-    if !effort.memory.is_exceeded() {
-        answers.add(address, frames, spelling, Detail::Lines);
-        let _ = effort.memory.take(answers.bytes() - before);
+    let before = cache.bytes();
+    if !budgets.memory.is_exceeded() {
+        cache.add(address, frames, mangling, Detail::Lines);
+        let _ = budgets.memory.take(cache.bytes() - before);
     }
 }
 
 fn from_go(
     binary: &Binary,
     addresses: &[u64],
-    effort: &Effort,
-    answers: &mut Answers,
+    budgets: &Budgets,
+    cache: &mut SymbolCache,
 ) -> Option<()> {
     let mut table = GoTable::of(binary)?;
     for &address in addresses {
-        effort.check()?;
+        budgets.check()?;
         let found = table.frames_at(ElfAddress(address));
         let frames = found.iter().map(|frame| Frame {
             function: &frame.function,
@@ -189,7 +190,7 @@ fn from_go(
         });
         let frames: Vec<_> = frames.filter(|frame| !frame.function.is_empty()).collect();
         if !frames.is_empty() {
-            add_lines(answers, address, &frames, Spelling::Source, effort);
+            add_lines(cache, address, &frames, Mangling::Plain, budgets);
         }
         if table.releasable_bytes() > KEPT_GO_BYTES {
             table.release();
@@ -203,7 +204,7 @@ fn from_stubs(
     symbols: &Binary,
     addresses: &[u64],
     room: usize,
-    answers: &mut Answers,
+    cache: &mut SymbolCache,
 ) {
     let stubs = plt::stubs(binary);
     let is_in_stub = |address: &u64| stubs.iter().any(|stubs| stubs.contains(address));
@@ -212,7 +213,7 @@ fn from_stubs(
     for (&address, target) in addresses.iter().zip(plt::targets(binary, symbols, &addresses)) {
         let target =
             target.map_or_else(|| file_name(binary).into_owned(), |name| demangle(&name).into());
-        answers.add_name(address, &format!("{target}@plt"), Spelling::Source, Detail::Name);
+        cache.add_name(address, &format!("{target}@plt"), Mangling::Plain, Detail::Name);
     }
 }
 

@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::naming::Lack;
+use super::diagnostics::Missing;
 use super::{Naming, Source, Symbolizer};
 use crate::binary::{Binary, BuildId, Segment};
 use crate::profile::{FrameKind, Id, Line, LinesId, Mapping, Profile, StringId};
 
 const PAGE_BYTES: u64 = 4096;
 
-pub struct Renaming {
+pub struct Resymbolized {
     /// Locations that had no source lines.
     pub lacking: usize,
     pub improved: usize,
@@ -19,7 +19,11 @@ pub struct Renaming {
 
 impl Symbolizer {
     /// No location ends up with less than it had.
-    pub fn improve(&mut self, profile: &mut Profile, progress: &dyn Fn(usize, usize)) -> Renaming {
+    pub fn improve(
+        &mut self,
+        profile: &mut Profile,
+        progress: &dyn Fn(usize, usize),
+    ) -> Resymbolized {
         let lacking = profile.locations.iter().filter_map(|(id, location)| {
             let mapping = location.mapping?;
             let is_code = location.address != 0 && rank(profile, location.lines) < Rank::Lines;
@@ -52,7 +56,7 @@ impl Symbolizer {
         let sources: Vec<_> =
             (0..ids.len()).map(|at| find(self, at).unwrap_or(Source::Missing)).collect();
 
-        let mut claims: Vec<_> =
+        let mut unimproved: Vec<_> =
             profile.mappings.iter().map(|(id, &old)| Some((id, old))).collect();
         lacking.iter().for_each(|&(id, ..)| profile.locations[id].lines = LinesId::default());
         let mut naming = self.name_locations(profile, &sources, progress);
@@ -60,19 +64,20 @@ impl Symbolizer {
         for &(id, mapping, old) in &lacking {
             if rank(profile, profile.locations[id].lines) > rank(profile, old).max(Rank::Offset) {
                 improved += 1;
-                claims[mapping.index()] = None;
+                unimproved[mapping.index()] = None;
             } else {
                 profile.locations[id].lines = old;
             }
         }
         // pprof does not try to name a mapping that claims to have its functions.
-        claims.into_iter().flatten().for_each(|(id, old)| profile.mappings[id] = old);
+        unimproved.into_iter().flatten().for_each(|(id, old)| profile.mappings[id] = old);
         naming.revise(|id, _| {
             let location = &profile.locations[id];
             let is_generated = profile.mapping_kind(location.mapping?) == FrameKind::Generated;
-            (rank(profile, location.lines) < Rank::Name && !is_generated).then_some(Lack::DebugFile)
+            (rank(profile, location.lines) < Rank::Name && !is_generated)
+                .then_some(Missing::DebugFile)
         });
-        Renaming { lacking: lacking.len(), improved, naming }
+        Resymbolized { lacking: lacking.len(), improved, naming }
     }
 
     fn source_of(&self, mapping: &Mapping, path: &Path, id: &BuildId) -> Option<Source> {

@@ -6,24 +6,28 @@ use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
-use super::answers::{Answers, Detail, Scribe};
-use super::cache::{Cache, Key, Known};
+use super::budgets::{Budgets, Stop};
+use super::cache::{BinaryCache, BinaryState, Key};
 use super::debuginfod::Downloads;
-use super::effort::{Effort, Stop};
-use super::naming::{Lack, Naming};
-use super::resolve::Described;
-use super::{Options, budget, perf_map};
-use crate::binary::{Binary, DebugFiles, FileOffset, Root, thread_time};
-use crate::limits::binaries::{MAX_KEPT_ANSWER_BYTES, MAX_WINDOW_NAMING_TIME};
+use super::diagnostics::{Missing, Naming};
+use super::resolve::DebugInfo;
+use super::symbol_cache::{Detail, ProfileWriter, SymbolCache};
+use super::{Options, perf_map};
+use crate::binary::{Binary, DebugFiles, FileOffset, Root};
+use crate::budget::{TimeBudget, memory_limit, thread_time};
+use crate::limits::binaries::{
+    MAX_DWARF_TIME, MAX_NAMING_BYTES, MAX_SYMBOL_CACHE_BYTES, MAX_WINDOW_NAMING_TIME,
+    NAMING_SHARE_OF_MEMORY, SYMBOLS_SHARE_OF_NAMING,
+};
 use crate::profile::{Id, LinesId, Location, LocationId, Profile};
 
 /// How often a service looks again for debug files that were lacking.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(60);
 /// A service leaves DWARF alone for so many times as long as it took to read, if that was long.
-const REST_FACTOR: u32 = 100;
+const PAUSE_FACTOR: u32 = 100;
 const LONG_READING: Duration = Duration::from_millis(250);
 
-const PUT_OFF: &str = "naming put off";
+const DEFERRED: &str = "naming put off";
 
 /// Where the names of one mapping come from.
 #[derive(Clone, Debug)]
@@ -56,20 +60,20 @@ pub struct Symbolizer {
     pub(super) profile_budget: usize,
     /// CPU time for one profile, past which only what is remembered is used.
     pub(super) time: Option<Duration>,
-    cache: Cache,
+    cache: BinaryCache,
 }
 
 impl Symbolizer {
     pub fn new(options: Options) -> Self {
-        let budget = budget::of_this_process();
-        let kept = if options.is_service { MAX_KEPT_ANSWER_BYTES.min(budget / 4) } else { 0 };
+        let budget = (memory_limit() / NAMING_SHARE_OF_MEMORY).min(MAX_NAMING_BYTES);
+        let kept = if options.is_service { MAX_SYMBOL_CACHE_BYTES.min(budget / 4) } else { 0 };
         Self {
             files: DebugFiles::new(&options.folders()).ok(),
             downloads: Downloads::start(&options),
             budget,
             profile_budget: budget,
             time: options.is_service.then_some(MAX_WINDOW_NAMING_TIME),
-            cache: Cache::new(kept),
+            cache: BinaryCache::new(kept),
             options,
         }
     }
@@ -107,43 +111,37 @@ impl Symbolizer {
         }
         self.download_for(binaries.values().map(|(binary, _)| *binary), progress);
 
-        let (mut scribe, mut naming) =
-            (Scribe::new(profile, self.profile_budget), Naming::default());
-        let deadline = self.time.map(|time| thread_time() + time);
-        let is_late = || deadline.is_some_and(|deadline| thread_time() >= deadline);
+        let (mut writer, mut naming) =
+            (ProfileWriter::new(profile, self.profile_budget), Naming::default());
+        let time = self.time.map(TimeBudget::new);
+        let is_late = || time.as_ref().is_some_and(|time| time.check().is_none());
         let (mut done, all) = (0, binaries.values().map(|(_, batch)| batch.len()).sum());
         for (binary, batch) in binaries.into_values() {
             progress(done, all);
             done += batch.len();
-            self.name_in(binary, &batch, is_late(), &mut scribe, &mut naming);
+            self.name_in(binary, &batch, is_late(), &mut writer, &mut naming);
             self.cache.trim();
         }
         for (source, batch) in sources.iter().zip(generated).filter(|(_, batch)| !batch.is_empty())
         {
             let Source::PerfMap { root, pid, user } = source else { continue };
             progress(done, all);
-            let answers = if is_late() {
-                naming.count(PUT_OFF);
-                Answers::default()
+            let cache = if is_late() {
+                naming.count(DEFERRED);
+                SymbolCache::default()
             } else {
-                perf_map::find(
-                    root,
-                    *pid,
-                    *user,
-                    &addresses_of(&batch),
-                    budget::for_symbols(self.budget),
-                )
+                perf_map::find(root, *pid, *user, &addresses_of(&batch), for_symbols(self.budget))
             };
             for (address, id) in batch {
-                if scribe.copy(&answers, address, id).is_none() {
-                    scribe.name(id, "[jit]");
-                    naming.lacks(id, Lack::PerfMap);
+                if writer.copy(&cache, address, id).is_none() {
+                    writer.name(id, "[jit]");
+                    naming.lacks(id, Missing::PerfMap);
                 }
             }
         }
         for (offset, id) in unknown {
-            scribe.name_by_offset(id, offset);
-            naming.lacks(id, Lack::Binary);
+            writer.name_by_offset(id, offset);
+            naming.lacks(id, Missing::Binary);
         }
         naming.note_failures(self.downloads.iter().flat_map(Downloads::take_failures));
         naming
@@ -159,20 +157,19 @@ impl Symbolizer {
             return;
         };
         let lacking =
-            binaries.filter_map(|binary| Described::find(binary, self.files.as_ref()).lacking());
+            binaries.filter_map(|binary| DebugInfo::find(binary, self.files.as_ref()).missing_id());
         lacking.for_each(|id| downloads.ask(&id));
         self.wait_for_downloads(progress);
     }
 
-    /// The options' patience is for all waits together.
+    /// The options' timeout is for all waits together.
     pub(super) fn wait_for_downloads(&mut self, progress: &dyn Fn(usize, usize)) {
         let start = Instant::now();
-        if let Some(downloads) =
-            self.downloads.as_ref().filter(|_| !self.options.patience.is_zero())
+        if let Some(downloads) = self.downloads.as_ref().filter(|_| !self.options.timeout.is_zero())
         {
-            downloads.wait(self.options.patience, progress);
+            downloads.wait(self.options.timeout, progress);
         }
-        self.options.patience = self.options.patience.saturating_sub(start.elapsed());
+        self.options.timeout = self.options.timeout.saturating_sub(start.elapsed());
     }
 
     fn name_in(
@@ -180,75 +177,83 @@ impl Symbolizer {
         binary: &Arc<Binary>,
         batch: &Batch,
         is_late: bool,
-        scribe: &mut Scribe,
+        writer: &mut ProfileWriter,
         naming: &mut Naming,
     ) {
         let addresses = addresses_of(batch);
-        let learn =
-            AssertUnwindSafe(|| if is_late { None } else { self.learn(binary, &addresses) });
+        let update_cache =
+            AssertUnwindSafe(|| if is_late { None } else { self.update_cache(binary, &addresses) });
         // One file that trips a bug must not cost the others their names.
-        let passing = catch_unwind(learn).unwrap_or_else(|_| {
-            *self.cache.of(binary) = Known { stop: Some(Stop::Bug), ..Known::default() };
+        let uncached = catch_unwind(update_cache).unwrap_or_else(|_| {
+            *self.cache.of(binary) =
+                BinaryState { stop: Some(Stop::Bug), ..BinaryState::default() };
             None
         });
         let known = self.cache.of(binary);
         if let Some(stop) = known.stop {
             naming.note_stop(binary, stop, self.budget);
-        } else if passing.is_some() {
+        } else if uncached.is_some() {
             naming.count("DWARF put off");
         }
         let mut has_gaps = false;
         for &(address, id) in batch {
-            let mut sources = passing.iter().chain([&known.answers]);
-            let detail = sources.find_map(|answers| scribe.copy(answers, address, id));
+            let mut sources = uncached.iter().chain([&known.symbols]);
+            let detail = sources.find_map(|cache| writer.copy(cache, address, id));
             if detail.is_none() {
                 has_gaps = true;
-                scribe.name_by_offset(id, address);
+                writer.name_by_offset(id, address);
             }
             if detail <= Some(Detail::Offset) {
-                naming.lacks(id, Lack::DebugFile);
+                naming.lacks(id, Missing::DebugFile);
             }
         }
         if has_gaps && known.stop != Some(Stop::Bug) {
-            naming.count(if is_late { PUT_OFF } else { "names over the memory budget" });
+            naming.count(if is_late { DEFERRED } else { "names over the memory budget" });
         }
     }
 
-    /// Brings the cache up to date. While the binary's DWARF rests, gives answers for this once.
-    fn learn(&mut self, binary: &Arc<Binary>, addresses: &[u64]) -> Option<Answers> {
+    /// Brings the cache up to date. While the binary's DWARF is paused, gives names for this once.
+    fn update_cache(&mut self, binary: &Arc<Binary>, addresses: &[u64]) -> Option<SymbolCache> {
         let known = self.cache.of(binary);
         let arrivals = self.downloads.as_ref().map_or(0, Downloads::arrivals);
         let is_search_due = (known.last_search)
             .is_some_and(|(time, seen)| seen != arrivals || time.elapsed() > SEARCH_INTERVAL);
-        if !is_search_due && known.answers.lacking(addresses).is_empty() {
+        if !is_search_due && known.symbols.lacking(addresses).is_empty() {
             return None;
         }
-        let described = Described::find(binary, self.files.as_ref());
-        if described.richness() > known.richness {
-            *known = Known { richness: described.richness(), ..Known::default() };
+        let info = DebugInfo::find(binary, self.files.as_ref());
+        if info.completeness() > known.completeness {
+            *known = BinaryState { completeness: info.completeness(), ..BinaryState::default() };
         }
-        known.last_search = (!described.is_complete()).then(|| (Instant::now(), arrivals));
-        if let Some((downloads, id)) = self.downloads.as_mut().zip(described.lacking()) {
+        known.last_search = (!info.is_complete()).then(|| (Instant::now(), arrivals));
+        if let Some((downloads, id)) = self.downloads.as_mut().zip(info.missing_id()) {
             downloads.ask(&id);
         }
-        let lacking = known.answers.lacking(addresses);
+        let lacking = known.symbols.lacking(addresses);
         lacking.first()?;
-        let room = budget::for_symbols(self.budget);
-        if known.rests_until.is_some_and(|end| Instant::now() < end) {
-            let mut passing = Answers::default();
-            described.resolve(&lacking, None, room, &mut passing);
-            return Some(passing);
+        let room = for_symbols(self.budget);
+        if known.dwarf_paused_until.is_some_and(|end| Instant::now() < end) {
+            let mut uncached = SymbolCache::default();
+            info.resolve(&lacking, None, room, &mut uncached);
+            return Some(uncached);
         }
-        let (before, effort) =
-            (thread_time(), known.stop.is_none().then(|| Effort::new(self.budget)));
-        described.resolve(&lacking, effort.as_ref(), room, &mut known.answers);
-        known.stop = known.stop.or_else(|| effort?.outcome().err());
+        let (before, budgets) = (
+            thread_time(),
+            known.stop.is_none().then(|| Budgets::new(self.budget, MAX_DWARF_TIME)),
+        );
+        info.resolve(&lacking, budgets.as_ref(), room, &mut known.symbols);
+        known.stop = known.stop.or_else(|| budgets?.outcome().err());
         let spent = thread_time() - before;
-        let needs_rest = self.options.is_service && spent > LONG_READING && described.has_dwarf();
-        known.rests_until =
-            (needs_rest && known.stop.is_none()).then(|| Instant::now() + spent * REST_FACTOR);
+        let needs_pause = self.options.is_service && spent > LONG_READING && info.has_dwarf();
+        known.dwarf_paused_until =
+            (needs_pause && known.stop.is_none()).then(|| Instant::now() + spent * PAUSE_FACTOR);
         None
     }
+}
+
+/// The part of `budget` for the names from one symbol table or perf map.
+fn for_symbols(budget: usize) -> usize {
+    (budget / SYMBOLS_SHARE_OF_NAMING).max(1 << 20)
 }
 
 /// Sorted, and each once.

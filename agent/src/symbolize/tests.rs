@@ -7,12 +7,12 @@ use std::time::Duration;
 use object::{Object, ObjectSection};
 use proptest::prelude::*;
 
-use super::answers::{Answers, Detail, Spelling};
-use super::cache::Cache;
-use super::effort::{Effort, Stop};
-use super::resolve::Described;
+use super::budgets::{Budgets, Stop};
+use super::cache::BinaryCache;
+use super::resolve::DebugInfo;
+use super::symbol_cache::{Detail, Mangling, SymbolCache};
 use super::{Naming, Options, Source, Symbolizer};
-use crate::binary::{Binary, Made};
+use crate::binary::{Binary, Fixture};
 use crate::limits::binaries::{MAX_INLINE_DEPTH, MAX_KNOWN_BINARIES, MAX_NAME_BYTES};
 use crate::profile::{Location, Mapping, Profile};
 
@@ -22,7 +22,7 @@ const SOURCE: &str = "
     int main(void) { inner(); return 0; }";
 
 fn built(flags: &str) -> Vec<u8> {
-    Made::from_c(SOURCE, flags).bytes()
+    Fixture::from_c(SOURCE, flags).bytes()
 }
 
 static PROGRAMS: LazyLock<[Vec<u8>; 3]> =
@@ -79,14 +79,14 @@ fn dwarf_over_the_budget_leaves_symbols_and_a_count() {
 }
 
 #[test]
-fn a_service_keeps_its_answers_when_the_file_shrinks() {
-    let made = Made::from_c(SOURCE, "-g");
-    let binary = made.open();
+fn a_service_keeps_its_names_when_the_file_shrinks() {
+    let fixture = Fixture::from_c(SOURCE, "-g");
+    let binary = fixture.open();
     let options =
-        Options::new(Vec::new(), Duration::ZERO).for_service(&made.path(""), Some(Vec::new()));
+        Options::new(Vec::new(), Duration::ZERO).for_service(&fixture.path(""), Some(Vec::new()));
     let mut service = Symbolizer::new(options);
     let (before, _) = name_all(&mut service, &binary);
-    made.shell("truncate --size=100 app");
+    fixture.shell("truncate --size=100 app");
     assert!(has(&before, "inner in main"));
     assert_eq!(name_all(&mut service, &binary).0, before);
     assert!(!has(&name_all(&mut Symbolizer::new(Options::default()), &binary).0, "main"));
@@ -94,11 +94,11 @@ fn a_service_keeps_its_answers_when_the_file_shrinks() {
 
 #[test]
 fn dwarf_that_takes_too_long_leaves_symbols() {
-    let made = Made::from_c(SOURCE, "-g");
-    let (main, effort) = (made.address_of("main"), Effort::lasting(1 << 30, Duration::ZERO));
-    let mut answers = Answers::default();
-    Described::find(&made.open(), None).resolve(&[main], Some(&effort), 1 << 20, &mut answers);
-    assert!(answers.has(main) && effort.outcome() == Err(Stop::Time));
+    let fixture = Fixture::from_c(SOURCE, "-g");
+    let (main, budgets) = (fixture.address_of("main"), Budgets::new(1 << 30, Duration::ZERO));
+    let mut cache = SymbolCache::default();
+    DebugInfo::find(&fixture.open(), None).resolve(&[main], Some(&budgets), 1 << 20, &mut cache);
+    assert!(cache.has(main) && budgets.outcome() == Err(Stop::Time));
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_profile_that_is_out_of_time_or_memory_gets_offsets_and_a_count() {
 fn long_symbols_are_cut_and_many_of_them_stop_at_the_budget() {
     let long = "x".repeat(MAX_NAME_BYTES);
     let function = |number| format!(".globl f{number}{long}; f{number}{long}: ret\n");
-    let binary = Made::from_assembly(&(0..400).map(function).collect::<String>()).open();
+    let binary = Fixture::from_assembly(&(0..400).map(function).collect::<String>()).open();
     let mut symbolizer = Symbolizer::new(Options::default());
     symbolizer.budget = 0;
     let (names, naming) = name_all(&mut symbolizer, &binary);
@@ -134,24 +134,24 @@ fn inlining_is_followed_up_to_the_limit() {
     let chain = (1..depth).map(|n| format!("{inline} f{n}(void) {{ f{}(); }}\n", n - 1));
     let chain: String = chain.collect();
     let source = format!("void f0(void) {{}} {chain} int main(void) {{ f{}(); }}", depth - 1);
-    let binary = Made::from_c(&source, "-O0 -g").open();
+    let binary = Fixture::from_c(&source, "-O0 -g").open();
     let (names, _) = name_all(&mut Symbolizer::new(Options::default()), &binary);
     assert_eq!(names.iter().map(|name| name.split(" in ").count()).max(), Some(MAX_INLINE_DEPTH));
 }
 
 #[test]
 fn the_cache_forgets_what_was_used_longest_ago() {
-    let (program, mut cache) = (built("-Wl,--build-id=none"), Cache::new(1000));
+    let (program, mut cache) = (built("-Wl,--build-id=none"), BinaryCache::new(1000));
     let [old, new] = [(); 2].map(|()| open(&program).unwrap());
     for binary in [&old, &new] {
-        cache.of(binary).answers.add_name(1, &"x".repeat(400), Spelling::Source, Detail::Name);
+        cache.of(binary).symbols.add_name(1, &"x".repeat(400), Mangling::Plain, Detail::Name);
     }
     cache.trim();
-    assert!(!cache.of(&old).answers.has(1) && cache.of(&new).answers.has(1));
+    assert!(!cache.of(&old).symbols.has(1) && cache.of(&new).symbols.has(1));
     for _ in 0..MAX_KNOWN_BINARIES {
         cache.of(&open(&program).unwrap());
     }
-    assert!(!cache.of(&new).answers.has(1));
+    assert!(!cache.of(&new).symbols.has(1));
 }
 
 proptest! {
@@ -159,7 +159,7 @@ proptest! {
 
     /// Calls past the symbolizer's guard against panics.
     #[test]
-    fn no_damage_leaves_an_address_unanswered(
+    fn no_damage_leaves_an_address_unnamed(
         program in 0..3usize,
         part: prop::sample::Index,
         changes in prop::collection::vec((any::<prop::sample::Index>(), prop_oneof![Just(0), Just(0xff), any::<u8>()], 1..9usize), 1..6),
@@ -178,9 +178,9 @@ proptest! {
             part[at..].iter_mut().take(count).for_each(|old| *old = byte);
         }
         if let Some(binary) = open(&bytes) {
-            let mut answers = Answers::default();
-            Described::find(&binary, None).resolve(&addresses, Some(&Effort::new(16 << 20)), 1 << 20, &mut answers);
-            prop_assert!(answers.lacking(&addresses).is_empty());
+            let mut cache = SymbolCache::default();
+            DebugInfo::find(&binary, None).resolve(&addresses, Some(&Budgets::new(16 << 20, Duration::MAX)), 1 << 20, &mut cache);
+            prop_assert!(cache.lacking(&addresses).is_empty());
         }
     }
 }

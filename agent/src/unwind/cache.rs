@@ -1,9 +1,10 @@
 //! The frame descriptions of every binary that a stack has passed through.
 
+use std::collections::hash_map::Entry;
 use std::io;
 use std::path::PathBuf;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::binary::{DebugFiles, ElfAddress};
 use crate::process::{Mapping, Module};
@@ -14,25 +15,32 @@ const MAX_REMEMBERED: usize = 7 << 10;
 const MAX_LOADED: usize = 8;
 
 pub struct UnwindInfoCache {
+    infos: Infos,
+    remembered: HashMap<(u64, u64, bool), UnwindPlan>,
+}
+
+struct Infos {
     debug_files: DebugFiles,
     by_module: HashMap<u64, UnwindInfo>,
     /// The most recently used last.
     loaded: Vec<u64>,
-    remembered: HashMap<(u64, u64, bool), UnwindPlan>,
+    /// Those that were refused memory, of which some has been freed since.
+    to_reload: HashSet<u64>,
 }
 
 impl UnwindInfoCache {
     pub fn new(debug_dirs: &[PathBuf]) -> io::Result<Self> {
-        let (by_module, loaded, remembered) = Default::default();
-        Ok(Self { debug_files: DebugFiles::new(debug_dirs)?, by_module, loaded, remembered })
+        let (by_module, loaded, to_reload, remembered) = Default::default();
+        let debug_files = DebugFiles::new(debug_dirs)?;
+        Ok(Self { infos: Infos { debug_files, by_module, loaded, to_reload }, remembered })
     }
 
     pub fn of(&mut self, module: &Module) -> Option<&mut UnwindInfo> {
-        load(&mut self.by_module, &mut self.loaded, &self.debug_files, module)
+        self.infos.load(module)
     }
 
     pub fn revision(&self, module: &Module) -> u32 {
-        self.by_module.get(&module.id).map_or(0, UnwindInfo::revision)
+        self.infos.by_module.get(&module.id).map_or(0, UnwindInfo::revision)
     }
 
     pub fn describe(&mut self, mapping: &Mapping, address: u64, is_exact: bool) -> &UnwindPlan {
@@ -40,12 +48,17 @@ impl UnwindInfoCache {
             self.remembered.clear();
         }
         let key = (mapping.module.id, mapping.file_offset(address).0, is_exact);
-        self.remembered.entry(key).or_insert_with(|| {
-            let index =
-                load(&mut self.by_module, &mut self.loaded, &self.debug_files, &mapping.module);
-            let found = index.zip(elf_address(mapping, address));
-            found.map_or(UnwindPlan::Unknown, |(index, address)| index.describe(address, is_exact))
-        })
+        let vacant = match self.remembered.entry(key) {
+            Entry::Occupied(known) => return known.into_mut(),
+            Entry::Vacant(vacant) => vacant,
+        };
+        let index = self.infos.load(&mapping.module);
+        let plan = match index.zip(elf_address(mapping, address)) {
+            Some((index, address)) => index.describe(address, is_exact),
+            None => Some(UnwindPlan::Unknown),
+        };
+        // An exhausted time budget passes, so it is not remembered.
+        plan.map_or(&UnwindPlan::Unknown, |plan| vacant.insert(plan))
     }
 
     /// Whether a call could have left `address` as its return address.
@@ -60,27 +73,79 @@ impl UnwindInfoCache {
     }
 
     pub fn forget(&mut self, module: u64) {
-        self.by_module.remove(&module);
+        let Infos { by_module, to_reload, .. } = &mut self.infos;
+        to_reload.remove(&module);
+        if by_module.remove(&module).is_some_and(|info| info.memory.used() > 0) {
+            let refused = by_module.iter().filter(|(_, info)| info.memory.is_exceeded());
+            to_reload.extend(refused.map(|(id, _)| id));
+            self.remembered.retain(|(id, ..), _| !to_reload.contains(id));
+        }
     }
 }
 
-fn load<'a>(
-    by_module: &'a mut HashMap<u64, UnwindInfo>,
-    loaded: &mut Vec<u64>,
-    debug_files: &DebugFiles,
-    module: &Module,
-) -> Option<&'a mut UnwindInfo> {
-    let binary = module.binary()?;
-    loaded.retain(|&id| id != module.id);
-    loaded.push(module.id);
-    if loaded.len() > MAX_LOADED
-        && let Some(index) = by_module.get_mut(&loaded.remove(0))
-    {
-        index.release();
+impl Infos {
+    fn load(&mut self, module: &Module) -> Option<&mut UnwindInfo> {
+        let Self { debug_files, by_module, loaded, to_reload } = self;
+        let binary = module.binary()?;
+        loaded.retain(|&id| id != module.id);
+        loaded.push(module.id);
+        if loaded.len() > MAX_LOADED
+            && let Some(info) = by_module.get_mut(&loaded.remove(0))
+        {
+            info.release();
+        }
+        let new = || UnwindInfo::new(binary.clone(), debug_files);
+        let info = by_module.entry(module.id).or_insert_with(new);
+        if to_reload.remove(&module.id) {
+            info.reload(debug_files);
+        }
+        Some(info)
     }
-    Some(by_module.entry(module.id).or_insert_with(|| UnwindInfo::new(binary.clone(), debug_files)))
 }
 
 fn elf_address(mapping: &Mapping, address: u64) -> Option<ElfAddress> {
     mapping.module.binary()?.address_of(mapping.file_offset(address))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::time::{Duration, Instant};
+
+    use super::*;
+    use crate::binary::Fixture;
+    use crate::budget::TimeBudget;
+    use crate::process::Code;
+
+    /// A program whose unwind information has no search table, and an address that it describes.
+    fn mapped(id: u64) -> (Mapping, u64) {
+        let fixture = Fixture::from_assembly("f: .cfi_startproc; nop; hlt; .cfi_endproc");
+        let binary = fixture.open();
+        let code = binary.code().next().unwrap();
+        let (start, end, offset) = (code.address, code.address + code.size, code.offset);
+        let module = Arc::new(Module { id, path: PathBuf::new(), code: Code::Elf(binary) });
+        (Mapping { start, end, offset, module, serial: 0, replaced_at: 0 }, fixture.address_of("f"))
+    }
+
+    #[test]
+    fn an_exhausted_time_budget_is_not_remembered() {
+        let (mut cache, (mapping, f)) = (UnwindInfoCache::new(&[]).unwrap(), mapped(1));
+        cache.of(&mapping.module).unwrap().time.charge(Duration::from_secs(3600), Instant::now());
+        assert_eq!(*cache.describe(&mapping, f, true), UnwindPlan::Unknown);
+        cache.of(&mapping.module).unwrap().time = TimeBudget::new(Duration::MAX);
+        assert!(matches!(cache.describe(&mapping, f, true), UnwindPlan::Row(_)));
+    }
+
+    #[test]
+    fn a_binary_that_was_refused_memory_is_read_again_once_another_has_gone() {
+        let (mut cache, (one, _), (other, f)) =
+            (UnwindInfoCache::new(&[]).unwrap(), mapped(1), mapped(2));
+        cache.of(&one.module);
+        assert_eq!(cache.of(&other.module).unwrap().memory.take(usize::MAX), None);
+        cache.describe(&other, f, true);
+        cache.forget(1);
+        cache.describe(&other, f, true);
+        assert_eq!(cache.revision(&other.module), 1);
+        assert!(!cache.of(&other.module).unwrap().memory.is_exceeded());
+    }
 }

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use super::cfi::Cfi;
 use crate::binary::{Binary, ElfAddress};
+use crate::budget::MemoryBudget;
+use crate::limits::binaries::MAX_HELD_UNWIND_BYTES;
 
 const KEPT_BYTES: usize = 512 << 10;
 
@@ -12,7 +14,7 @@ pub struct FunctionBounds(RefCell<Option<Cfi>>);
 
 impl FunctionBounds {
     pub fn of(binary: &Binary) -> Self {
-        Self(RefCell::new(Cfi::eh_frame(binary)))
+        Self(RefCell::new(Cfi::eh_frame(binary, &MemoryBudget::new(MAX_HELD_UNWIND_BYTES))))
     }
 
     pub fn around(&self, ElfAddress(address): ElfAddress) -> Option<Range<u64>> {

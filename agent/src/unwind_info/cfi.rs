@@ -11,9 +11,9 @@ use gimli::{
 use rootward_ebpf::record::register;
 use rootward_ebpf::tables::last_where;
 
-use super::reservation::Reservation;
 use super::{Cfa, Expression, Recovery, Row, UnwindPlan};
-use crate::binary::{Allowance, Binary, Bytes, ElfAddress, Section};
+use crate::binary::{Binary, Bytes, ElfAddress, Section};
+use crate::budget::MemoryBudget;
 use crate::limits::binaries::{
     MAX_CIE_BYTES, MAX_EXPRESSION_BYTES, MAX_FDE_BYTES, MAX_UNINDEXED_FUNCTIONS,
 };
@@ -23,7 +23,6 @@ pub struct Cfi {
     is_eh_frame: bool,
     search: Search,
     bases: BaseAddresses,
-    _held: Reservation,
 }
 
 /// The first address of each function with the offset of its entry, sorted.
@@ -44,15 +43,16 @@ const INFLATER_BYTES: usize = 256 << 10;
 type Fde<'a> = FrameDescriptionEntry<Bytes<'a>>;
 
 impl Cfi {
-    pub fn eh_frame(binary: &Binary) -> Option<Self> {
+    /// What must stay in memory is taken from `held`.
+    pub fn eh_frame(binary: &Binary, held: &MemoryBudget) -> Option<Self> {
         Self::with_header(binary)
-            .or_else(|| Self::scanned(binary.section(".eh_frame")?, true, binary))
+            .or_else(|| Self::scanned(binary.section(".eh_frame")?, true, binary, held))
     }
 
     /// `code` is the binary that is described, which need not be the one that has the section.
-    pub fn debug_frame(holder: &Binary, code: &Binary) -> Option<Self> {
-        let allowance = Arc::new(Allowance::new(MAX_SCANNED_BYTES));
-        Self::scanned(holder.section_within(".debug_frame", &allowance)?, false, code)
+    pub fn debug_frame(holder: &Binary, code: &Binary, held: &MemoryBudget) -> Option<Self> {
+        let budget = Arc::new(MemoryBudget::new(MAX_SCANNED_BYTES));
+        Self::scanned(holder.section_within(".debug_frame", &budget)?, false, code, held)
     }
 
     fn with_header(binary: &Binary) -> Option<Self> {
@@ -69,17 +69,21 @@ impl Cfi {
             is_eh_frame: true,
             search: Search::Header { header, count },
             bases: bases.set_eh_frame(address),
-            _held: Reservation::default(),
         })
     }
 
-    fn scanned(mut entries: Section, is_eh_frame: bool, code: &Binary) -> Option<Self> {
+    fn scanned(
+        mut entries: Section,
+        is_eh_frame: bool,
+        code: &Binary,
+        held: &MemoryBudget,
+    ) -> Option<Self> {
         if entries.len() > MAX_SCANNED_BYTES {
             return None;
         }
-        let mut held = Reservation::default();
+
         if entries.is_compressed() {
-            held.grow(entries.len() + INFLATER_BYTES)?;
+            held.take(entries.len() + INFLATER_BYTES)?;
         }
         let bases = BaseAddresses::default().set_eh_frame(entries.address.0);
         let cies = Cies::new(&entries);
@@ -91,9 +95,9 @@ impl Cfi {
         starts.retain(|&(start, _)| start != 0 && code.is_code(start));
         starts.sort_unstable();
         starts.shrink_to_fit();
-        held.grow(size_of_val(&*starts))?;
+        held.take(size_of_val(&*starts))?;
         entries.release();
-        Some(Self { entries, is_eh_frame, search: Search::Built(starts), bases, _held: held })
+        Some(Self { entries, is_eh_frame, search: Search::Built(starts), bases })
     }
 
     pub fn releasable_bytes(&self) -> usize {

@@ -8,15 +8,20 @@ use std::time::{Duration, Instant};
 use rootward_ebpf::rule::Rule;
 
 use super::cfi::Cfi;
-use super::patience::Patience;
+
 use super::{UnwindPlan, go, scan};
-use crate::binary::{Binary, DebugFiles, ElfAddress, GoTable, thread_time};
+use crate::binary::{Binary, DebugFiles, ElfAddress, GoTable};
+use crate::budget::{MemoryBudget, TimeBudget, thread_time};
+use crate::limits::binaries::{MAX_HELD_UNWIND_BYTES, MAX_UNWIND_OVERTIME, UNWIND_OVERTIME_SHARE};
 
 const MAX_RECOGNIZED: usize = 256;
 /// More of a binary's tables than this are not kept between questions.
 const MAX_LOADED_BYTES: usize = 2 << 20;
 /// Real binaries answer well within this, and a microsecond more for each byte that is asked about.
 const USUAL_TIME: Duration = Duration::from_micros(500);
+
+/// What all open binaries hold together.
+static HELD: MemoryBudget = MemoryBudget::new(MAX_HELD_UNWIND_BYTES);
 
 enum Source {
     Go(GoTable),
@@ -31,21 +36,33 @@ pub struct UnwindInfo {
     /// Roots and signal frames that were known by their machine code.
     recognized: BTreeMap<u64, UnwindPlan>,
     revision: u32,
-    pub(super) patience: Patience,
+    /// For the time beyond [`USUAL_TIME`]. Each question is bounded, but one stack asks thousands.
+    pub time: TimeBudget,
+    pub memory: MemoryBudget,
 }
 
 impl UnwindInfo {
     pub fn new(binary: Arc<Binary>, debug_files: &DebugFiles) -> Self {
-        let sources =
-            [GoTable::of(&binary).map(Source::Go), Cfi::eh_frame(&binary).map(Source::Cfi)];
+        let memory = HELD.child();
+        let sources = [
+            GoTable::of(&binary).map(Source::Go),
+            Cfi::eh_frame(&binary, &memory).map(Source::Cfi),
+        ];
         Self {
             sources: sources.into_iter().flatten().collect(),
             binary,
             debug_files: Some(debug_files.clone()),
             recognized: BTreeMap::new(),
             revision: 0,
-            patience: Patience::default(),
+            time: TimeBudget::refilling(MAX_UNWIND_OVERTIME, UNWIND_OVERTIME_SHARE),
+            memory,
         }
+    }
+
+    /// Starts anew, for a binary that was refused memory which may be free now.
+    pub fn reload(&mut self, debug_files: &DebugFiles) {
+        self.memory = HELD.child();
+        *self = Self { revision: self.revision + 1, ..Self::new(self.binary.clone(), debug_files) };
     }
 
     /// Changes whenever [`Self::rules`] has more to give than before.
@@ -54,21 +71,25 @@ impl UnwindInfo {
     }
 
     /// `address` is an interrupted instruction if `is_exact`, else a return address less one.
-    pub fn describe(&mut self, ElfAddress(address): ElfAddress, is_exact: bool) -> UnwindPlan {
+    /// None while the time budget is exhausted, which says nothing of the address.
+    pub fn describe(
+        &mut self,
+        ElfAddress(address): ElfAddress,
+        is_exact: bool,
+    ) -> Option<UnwindPlan> {
         self.ask(1, |index| index.find_description(address, is_exact))
-            .unwrap_or(UnwindPlan::Unknown)
     }
 
     /// None while the binary has taken too much of our time.
     fn ask<T>(&mut self, bytes: u64, question: impl FnOnce(&mut Self) -> T) -> Option<T> {
         let (now, start) = (Instant::now(), thread_time());
-        if self.patience.is_exhausted(now) {
+        if self.time.is_exhausted(now) {
             return None;
         }
         let answer = question(self);
         self.trim();
         let usual = USUAL_TIME + Duration::from_micros(bytes);
-        self.patience.charge((thread_time() - start).saturating_sub(usual), now);
+        self.time.charge((thread_time() - start).saturating_sub(usual), now);
         Some(answer)
     }
 
@@ -101,9 +122,9 @@ impl UnwindInfo {
     }
 
     /// The kernel's rules for `addresses`: each holds until the next, and the first starts there.
-    pub fn rules(&mut self, addresses: Range<u64>) -> Vec<(u64, Rule)> {
+    /// None while the time budget is exhausted.
+    pub fn rules(&mut self, addresses: Range<u64>) -> Option<Vec<(u64, Rule)>> {
         self.ask(addresses.end - addresses.start, |index| index.find_rules(addresses.clone()))
-            .unwrap_or_else(|| vec![(addresses.start, Rule::MISS)])
     }
 
     fn find_rules(&self, addresses: Range<u64>) -> Vec<(u64, Rule)> {
@@ -178,9 +199,12 @@ impl UnwindInfo {
 
     fn load_debug_frames(&mut self) {
         let Some(debug_files) = self.debug_files.take() else { return };
-        let in_debug_file =
-            || Cfi::debug_frame(&debug_files.find_quickly(&self.binary)?, &self.binary);
-        if let Some(cfi) = Cfi::debug_frame(&self.binary, &self.binary).or_else(in_debug_file) {
+        let in_debug_file = || {
+            Cfi::debug_frame(&debug_files.find_quickly(&self.binary)?, &self.binary, &self.memory)
+        };
+        if let Some(cfi) =
+            Cfi::debug_frame(&self.binary, &self.binary, &self.memory).or_else(in_debug_file)
+        {
             self.sources.push(Source::Cfi(cfi));
             self.revision += 1;
         }

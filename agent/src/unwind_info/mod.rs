@@ -4,8 +4,7 @@ mod bounds;
 mod cfi;
 mod go;
 mod index;
-mod patience;
-mod reservation;
+
 mod row;
 mod rules;
 mod scan;

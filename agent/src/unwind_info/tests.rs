@@ -2,23 +2,24 @@
 
 use std::time::Instant;
 
-use rootward_ebpf::rule::Rule;
-
 use super::{UnwindInfo, UnwindPlan};
-use crate::binary::{DebugFiles, ElfAddress, Made};
+use crate::binary::{DebugFiles, ElfAddress, Fixture};
 use crate::limits::binaries::*;
 
-fn index(made: &Made) -> UnwindInfo {
-    UnwindInfo::new(made.open(), &DebugFiles::new(&[]).unwrap())
+fn index(fixture: &Fixture) -> UnwindInfo {
+    UnwindInfo::new(fixture.open(), &DebugFiles::new(&[]).unwrap())
 }
 
-fn is_stated(made: &Made) -> bool {
-    matches!(index(made).describe(ElfAddress(made.address_of("f")), true), UnwindPlan::Row(_))
+fn is_stated(fixture: &Fixture) -> bool {
+    matches!(
+        index(fixture).describe(ElfAddress(fixture.address_of("f")), true),
+        Some(UnwindPlan::Row(_))
+    )
 }
 
 /// A `.debug_frame` for `f`. Both of its entries end in the given instructions.
-fn described(in_cie: &str, in_fde: &str) -> Made {
-    Made::from_assembly(&format!(
+fn described(in_cie: &str, in_fde: &str) -> Fixture {
+    Fixture::from_assembly(&format!(
         "f: nop; nop; nop; hlt
          .section .debug_frame
          .long 2f - 1f; 1: .long -1; .byte 1, 0, 1, 0x78, 16, 0x0c, 7, 8, 0x90, 1; {in_cie}
@@ -55,25 +56,27 @@ fn a_huge_section_without_a_search_table_is_refused() {
 #[test]
 fn where_entries_overlap_the_kernel_gets_the_rule_that_we_would_use() {
     let inner = ".long 6f - 5f; 5: .long 0; .quad f + 2, 2; .byte 0x0e, 32; 6:";
-    let made = described("", "");
-    made.shell(&format!(
+    let fixture = described("", "");
+    fixture.shell(&format!(
         "echo '{inner}' >> source; gcc -nostdlib -static -xassembler source -o app"
     ));
-    let (mut index, f) = (index(&made), made.address_of("f"));
+    let (mut index, f) = (index(&fixture), fixture.address_of("f"));
     assert_ne!(index.describe(ElfAddress(f), true), index.describe(ElfAddress(f + 2), true));
-    let apart = [index.rules(f..f + 2), index.rules(f + 2..f + 4)].concat();
-    assert_eq!(index.rules(f..f + 4), apart);
+    let apart = [index.rules(f..f + 2), index.rules(f + 2..f + 4)].map(Option::unwrap).concat();
+    assert_eq!(index.rules(f..f + 4), Some(apart));
 }
 
 #[test]
 fn gos_stack_switch_is_left_by_frame_pointer_with_or_without_a_frame() {
     let describe = |sizes| {
-        let made = Made::like_go(&[
+        let fixture = Fixture::like_go(&[
             ("main.second", "runtime.systemstack"),
             ("second_name, 0, 0", "second_name, 2, 0"),
             ("2, 4, 48, 5, 47, 1, 0", sizes),
         ]);
-        [0, 4].map(|at| index(&made).describe(ElfAddress(made.address_of("second") + at), true))
+        [0, 4].map(|at| {
+            index(&fixture).describe(ElfAddress(fixture.address_of("second") + at), true).unwrap()
+        })
     };
     let framed = describe("2, 4, 48, 6, 0");
     assert!(matches!(framed, [UnwindPlan::Row(_), UnwindPlan::StackSwitch]), "{framed:?}");
@@ -82,10 +85,10 @@ fn gos_stack_switch_is_left_by_frame_pointer_with_or_without_a_frame() {
 
 #[test]
 fn a_binary_that_took_too_long_is_left_unread() {
-    let made = described("", "");
-    let (mut index, f) = (index(&made), made.address_of("f"));
-    assert!(matches!(index.describe(ElfAddress(f), true), UnwindPlan::Row(_)));
-    index.patience.charge(MAX_UNWIND_OVERTIME * 100, Instant::now());
-    assert_eq!(index.describe(ElfAddress(f), true), UnwindPlan::Unknown);
-    assert_eq!(index.rules(f..f + 4), [(f, Rule::MISS)]);
+    let fixture = described("", "");
+    let (mut index, f) = (index(&fixture), fixture.address_of("f"));
+    assert!(matches!(index.describe(ElfAddress(f), true), Some(UnwindPlan::Row(_))));
+    index.time.charge(MAX_UNWIND_OVERTIME * 100, Instant::now());
+    assert_eq!(index.describe(ElfAddress(f), true), None);
+    assert_eq!(index.rules(f..f + 4), None);
 }

@@ -78,11 +78,11 @@ impl Downloads {
     }
 
     /// `progress` is told the KiB that are done and due of the current file.
-    pub fn wait(&self, patience: Duration, progress: &dyn Fn(usize, usize)) {
+    pub fn wait(&self, timeout: Duration, progress: &dyn Fn(usize, usize)) {
         let (start, mut state) = (Instant::now(), self.shared.state());
         while state.unfinished > 0 {
-            if start.elapsed() >= patience {
-                let (count, time) = (state.unfinished, humantime::format_duration(patience));
+            if start.elapsed() >= timeout {
+                let (count, time) = (state.unfinished, humantime::format_duration(timeout));
                 state.failures.insert(format!(
                     "{count} debug files had not come after {time}; --debuginfod-timeout waits longer"
                 ));

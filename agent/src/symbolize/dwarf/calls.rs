@@ -6,7 +6,7 @@ use gimli::{
 
 use super::file::Part;
 use super::lines::Place;
-use super::{Findings, Wanted};
+use super::{Lookup, Query};
 use crate::binary::Bytes;
 use crate::limits::binaries::MAX_INLINE_DEPTH;
 
@@ -49,7 +49,7 @@ struct Walk<'a, 'd> {
     unit: UnitRef<'a, Bytes<'d>>,
     part: Part,
     /// This unit's addresses, and their positions among all.
-    wanted: Wanted<'a>,
+    query: Query<'a>,
     positions: &'a [usize],
     /// The enclosing calls that are hit, each with its depth in the tree of entries.
     open: Vec<(isize, usize)>,
@@ -57,16 +57,16 @@ struct Walk<'a, 'd> {
     entry: DebuggingInformationEntry<Bytes<'d>>,
 }
 
-impl Findings<'_> {
-    pub fn walk(&mut self, unit: UnitRef<Bytes>, part: Part, wanted: Wanted, positions: &[usize]) {
+impl Lookup<'_> {
+    pub fn walk(&mut self, unit: UnitRef<Bytes>, part: Part, query: Query, positions: &[usize]) {
         let (open, entry) = Default::default();
         let mut walk =
-            Walk { unit, part, wanted, positions, open, unplaced: positions.len(), entry };
+            Walk { unit, part, query, positions, open, unplaced: positions.len(), entry };
         // GCC nests a local class's methods in the class and function that declare them. That is
-        // rare, so the first pass leaps over both.
-        for is_leaping in [true, false] {
-            let has_leapt = walk.run(self, is_leaping);
-            if has_leapt != Some(true) || !self.calls.lacks_any(positions) {
+        // rare, so the first pass skips both.
+        for is_skipping in [true, false] {
+            let has_skipped = walk.run(self, is_skipping);
+            if has_skipped != Some(true) || !self.calls.lacks_any(positions) {
                 break;
             }
         }
@@ -74,11 +74,11 @@ impl Findings<'_> {
 }
 
 impl<'d> Walk<'_, 'd> {
-    /// Says whether it leapt over anything.
-    fn run(&mut self, findings: &mut Findings, is_leaping: bool) -> Option<bool> {
+    /// Says whether it skipped anything.
+    fn run(&mut self, lookup: &mut Lookup, is_skipping: bool) -> Option<bool> {
         let unit = self.unit.unit;
         let mut entries = unit.entries_raw(None).ok()?;
-        let (mut base_depth, mut has_leapt) = (0, false);
+        let (mut base_depth, mut has_skipped) = (0, false);
         self.open.clear();
         while !entries.is_empty() {
             let (offset, depth) = (entries.next_offset(), base_depth + entries.next_depth());
@@ -87,30 +87,30 @@ impl<'d> Walk<'_, 'd> {
                 break;
             }
             let Some(kind) = entries.read_abbreviation().ok()? else {
-                findings.effort.spend(1)?;
+                lookup.budgets.spend(1)?;
                 continue;
             };
-            findings.effort.spend(1 + kind.attributes().len())?;
+            lookup.budgets.spend(1 + kind.attributes().len())?;
             let sibling = if self.may_be_hit(kind) {
                 (self.entry.tag, self.entry.offset) = (kind.tag(), offset);
                 entries.read_attributes(kind.attributes(), &mut self.entry.attrs).ok()?;
-                let is_hit = self.place(findings, depth)?;
+                let is_hit = self.place(lookup, depth)?;
                 self.entry.attr_value(dw::DW_AT_sibling).filter(|_| !is_hit)
-            } else if is_leaping && kind.has_children() && !is_scope(kind) {
+            } else if is_skipping && kind.has_children() && !is_scope(kind) {
                 sibling(&mut entries, kind)?
             } else {
                 entries.skip_attributes(kind.attributes()).ok()?;
                 None
             };
             if let Some(AttributeValue::UnitRef(next)) = sibling
-                && is_leaping
+                && is_skipping
                 && next > offset
                 && let Ok(later) = unit.entries_raw(Some(next))
             {
-                (entries, base_depth, has_leapt) = (later, depth, true);
+                (entries, base_depth, has_skipped) = (later, depth, true);
             }
         }
-        Some(has_leapt)
+        Some(has_skipped)
     }
 
     fn may_be_hit(&self, kind: &Abbreviation) -> bool {
@@ -124,15 +124,15 @@ impl<'d> Walk<'_, 'd> {
     }
 
     /// Makes the current entry the innermost call of its addresses, and says whether it has any.
-    fn place(&mut self, findings: &mut Findings, depth: isize) -> Option<bool> {
-        let Findings { effort, calls, origins, texts } = findings;
+    fn place(&mut self, lookup: &mut Lookup, depth: isize) -> Option<bool> {
+        let Lookup { budgets, calls, origins, texts } = lookup;
         let is_inlined = self.entry.tag == dw::DW_TAG_inlined_subroutine;
         let caller = self.open.last().map(|&(_, call)| call).filter(|_| is_inlined);
         let owner = caller.map(|caller| calls.all[caller].outermost);
         let (index, mut is_hit) = (calls.all.len(), false);
         for range in self.unit.die_ranges(&self.entry).into_iter().flatten().map_while(Result::ok) {
-            let inside = self.wanted.positions_in(range);
-            effort.spend(1 + inside.len())?;
+            let inside = self.query.positions_in(range);
+            budgets.spend(1 + inside.len())?;
             for &position in &self.positions[inside] {
                 let innermost = &mut calls.innermost[position];
                 if *innermost != Some(index)
@@ -150,10 +150,10 @@ impl<'d> Walk<'_, 'd> {
                 line: number(dw::DW_AT_call_line).unwrap_or(0) as u32,
                 column: number(dw::DW_AT_call_column).unwrap_or(0) as u32,
             };
-            let origin = origins.add(self.unit, self.part, &self.entry, texts, effort);
+            let origin = origins.add(self.unit, self.part, &self.entry, texts, budgets);
             calls.all.push(Call { origin, site, caller, outermost: owner.unwrap_or(index) });
             self.open.push((depth, index));
-            effort.memory.take(4 * size_of::<Call>())?;
+            budgets.memory.take(4 * size_of::<Call>())?;
         }
         Some(is_hit)
     }

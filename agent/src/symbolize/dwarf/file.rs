@@ -9,7 +9,7 @@ use gimli::{
     constants as dw,
 };
 
-use super::Effort;
+use super::Budgets;
 use crate::binary::{Binary, Bytes, Section};
 
 /// gimli's parsed abbreviations and file tables take up to so many times their bytes in the file.
@@ -63,10 +63,10 @@ pub struct UnitRoot<'a> {
 }
 
 impl DwarfFile {
-    pub fn new(file: &Binary, part: Part, effort: &Effort) -> Self {
+    pub fn new(file: &Binary, part: Part, budgets: &Budgets) -> Self {
         let open = |id: SectionId| {
             let name = if part == Part::Split { id.dwo_name() } else { Some(id.name()) };
-            name.and_then(|name| file.section_within(name, &effort.memory)).unwrap_or_default()
+            name.and_then(|name| file.section_within(name, &budgets.memory)).unwrap_or_default()
         };
         Self {
             part,
@@ -74,7 +74,7 @@ impl DwarfFile {
             absent: Section::default(),
             starts: vec![0],
             last_abbreviations: RefCell::default(),
-            max_abbreviation_bytes: effort.budget / PARSED_GROWTH,
+            max_abbreviation_bytes: budgets.memory.limit() / PARSED_GROWTH,
         }
     }
 
@@ -107,11 +107,11 @@ impl DwarfFile {
     pub fn move_to_unit(
         &mut self,
         offset: usize,
-        effort: &Effort,
+        budgets: &Budgets,
     ) -> Option<std::ops::Range<usize>> {
         while let Some(&next) = self.starts.last().filter(|&&next| next <= offset) {
-            effort.spend(16)?;
-            effort.memory.take(2 * size_of::<usize>())?;
+            budgets.spend(16)?;
+            budgets.memory.take(2 * size_of::<usize>())?;
             self.move_to(SectionId::DebugInfo, next);
             let mut rest = self.bytes(SectionId::DebugInfo).from(next).ok()?;
             let (length, format) = rest.read_initial_length().ok()?;

@@ -10,7 +10,7 @@ use gimli::{
 use super::calls::Calls;
 use super::file::{DwarfFile, PARSED_GROWTH, Part};
 use super::texts::{Text, Texts};
-use super::{Effort, Wanted};
+use super::{Budgets, Query};
 use crate::binary::Bytes;
 
 #[derive(Clone, Copy, Default)]
@@ -41,20 +41,20 @@ impl Lines {
     pub fn read(
         file: &mut DwarfFile,
         mut tables: Vec<Table>,
-        wanted: Wanted,
+        query: Query,
         calls: &Calls,
         texts: &mut Texts,
-        effort: &Effort,
+        budgets: &Budgets,
     ) -> Self {
-        let places = vec![Default::default(); wanted.addresses.len()];
+        let places = vec![Default::default(); query.addresses.len()];
         let mut lines = Self { places, files: HashMap::default(), paths: Vec::new() };
         tables.sort_by_key(|table| table.offset);
-        for table in tables.iter().take_while(|_| effort.check().is_some()) {
+        for table in tables.iter().take_while(|_| budgets.check().is_some()) {
             file.move_to(SectionId::DebugLine, table.offset);
-            let Some(mut program) = open(file, table.offset, effort) else { continue };
-            let own: Vec<u64> = table.positions.iter().map(|&at| wanted.addresses[at]).collect();
+            let Some(mut program) = open(file, table.offset, budgets) else { continue };
+            let own: Vec<u64> = table.positions.iter().map(|&at| query.addresses[at]).collect();
             let mut unplaced = own.len();
-            run(&mut program, Wanted { addresses: &own, ..wanted }, effort, |inside, place| {
+            run(&mut program, Query { addresses: &own, ..query }, budgets, |inside, place| {
                 for &position in &table.positions[inside] {
                     let known = &mut lines.places[position].1;
                     if known.file.is_none() {
@@ -74,7 +74,7 @@ impl Lines {
                         // Folder 0 is the compiler's own.
                         let folder =
                             entry.directory(header).filter(|_| entry.directory_index() != 0);
-                        let mut note = |value| texts.note_value(&dwarf, Part::Main, value, effort);
+                        let mut note = |value| texts.note_value(&dwarf, Part::Main, value, budgets);
                         lines.paths.push([
                             table.folder,
                             note(folder),
@@ -97,12 +97,12 @@ impl Lines {
         self.files.get(&(self.places[position].0?, number?)).copied()
     }
 
-    pub fn paths(&self, texts: &Texts, effort: &Effort) -> Vec<String> {
+    pub fn paths(&self, texts: &Texts, budgets: &Budgets) -> Vec<String> {
         let join = |parts: &[Text; 3]| {
             let path: std::path::PathBuf = parts.iter().map(|&part| texts.get(part)).collect();
             // This drops each `.` but a first. A `..` stays, since it may follow a symlink.
             let path = path.components().collect::<std::path::PathBuf>().display().to_string();
-            effort.memory.take(path.len()).map(|()| path)
+            budgets.memory.take(path.len()).map(|()| path)
         };
         self.paths.iter().map_while(join).collect()
     }
@@ -111,7 +111,7 @@ impl Lines {
 fn open<'a>(
     file: &'a DwarfFile,
     offset: usize,
-    effort: &Effort,
+    budgets: &Budgets,
 ) -> Option<IncompleteLineProgram<Bytes<'a>>> {
     let mut header = file.bytes(SectionId::DebugLine).from(offset).ok()?;
     let (_, format) = header.read_initial_length().ok()?;
@@ -122,16 +122,16 @@ fn open<'a>(
     if parsed_bytes / PARSED_GROWTH > header.len() {
         return None;
     }
-    effort.memory.take(parsed_bytes)?;
-    effort.memory.give_back(parsed_bytes);
+    budgets.memory.take(parsed_bytes)?;
+    budgets.memory.give_back(parsed_bytes);
     file.dwarf().debug_line.program(DebugLineOffset(offset), 8, None, None).ok()
 }
 
 /// Calls `visit` for each row that holds wanted addresses, for as long as it wants more.
 fn run(
     program: &mut IncompleteLineProgram<Bytes>,
-    wanted: Wanted,
-    effort: &Effort,
+    query: Query,
+    budgets: &Budgets,
     mut visit: impl FnMut(Range<usize>, Place) -> bool,
 ) -> Option<()> {
     let mut instructions = program.header().instructions();
@@ -140,11 +140,11 @@ fn run(
     // The first wanted address that the sequence has not passed. None in a dropped function's.
     let mut next_wanted = None;
     let from = |address| {
-        let position = wanted.addresses.partition_point(|&wanted| wanted < address);
-        wanted.addresses.get(position).copied()
+        let position = query.addresses.partition_point(|&query| query < address);
+        query.addresses.get(position).copied()
     };
     while let Some(instruction) = instructions.next_instruction(program.header()).ok()? {
-        effort.spend(1)?;
+        budgets.spend(1)?;
         // No compiler defines files this way, and each would take memory.
         if matches!(instruction, LineInstruction::DefineFile(_))
             || !row.execute(instruction, program).ok()?
@@ -152,13 +152,11 @@ fn run(
             continue;
         }
         match previous {
-            None => {
-                next_wanted = from(row.address()).filter(|_| row.address() >= wanted.code_start)
-            }
+            None => next_wanted = from(row.address()).filter(|_| row.address() >= query.code_start),
             Some(previous) if next_wanted.is_some_and(|next| next < row.address()) => {
                 let range = gimli::Range { begin: previous.address(), end: row.address() };
-                let inside = wanted.positions_in(range);
-                effort.spend(inside.len())?;
+                let inside = query.positions_in(range);
+                budgets.spend(inside.len())?;
                 visit(inside, place_of(&previous)).then_some(())?;
                 next_wanted = from(row.address());
             }

@@ -20,8 +20,8 @@ use self::lines::{Lines, Table};
 use self::origins::Origins;
 use self::texts::Texts;
 use self::units::Units;
-use super::answers::Frame;
-use super::effort::Effort;
+use super::budgets::Budgets;
+use super::symbol_cache::Frame;
 use crate::binary::Binary;
 
 pub struct Files<'a> {
@@ -34,13 +34,13 @@ pub struct Files<'a> {
 
 /// The addresses that are asked about.
 #[derive(Clone, Copy)]
-struct Wanted<'a> {
+struct Query<'a> {
     addresses: &'a [u64],
     /// The entries of functions that the linker dropped point below this.
     code_start: u64,
 }
 
-impl Wanted<'_> {
+impl Query<'_> {
     fn positions_in(self, range: gimli::Range) -> Range<usize> {
         let (Some(&first), Some(&last)) = (self.addresses.first(), self.addresses.last()) else {
             return 0..0;
@@ -54,8 +54,8 @@ impl Wanted<'_> {
 }
 
 /// All that has been learnt so far.
-struct Findings<'a> {
-    effort: &'a Effort,
+struct Lookup<'a> {
+    budgets: &'a Budgets,
     calls: Calls,
     origins: Origins,
     texts: Texts,
@@ -66,49 +66,49 @@ struct Findings<'a> {
 pub fn find(
     files: &Files,
     addresses: &[u64],
-    effort: &Effort,
+    budgets: &Budgets,
     found: &mut dyn FnMut(usize, &[Frame]),
 ) -> Option<()> {
-    let wanted = Wanted { addresses, code_start: files.debug.code_start() };
-    let mut main = DwarfFile::new(files.debug, Part::Main, effort);
+    let query = Query { addresses, code_start: files.debug.code_start() };
+    let mut main = DwarfFile::new(files.debug, Part::Main, budgets);
     let mut supplement =
-        files.supplement.map(|file| DwarfFile::new(file, Part::Supplement, effort));
+        files.supplement.map(|file| DwarfFile::new(file, Part::Supplement, budgets));
     let (calls, origins, texts) =
         (Calls::new(addresses.len()), Origins::default(), Texts::default());
-    let mut findings = Findings { effort, calls, origins, texts };
+    let mut lookup = Lookup { budgets, calls, origins, texts };
 
     let (mut units, mut tables, mut skeletons) =
-        (Units::new(&main, wanted, effort), vec![], vec![]);
-    while let Some(hit) = units.next(&mut main, effort) {
+        (Units::new(&main, query, budgets), vec![], vec![]);
+    while let Some(hit) = units.next(&mut main, budgets) {
         let dwarf = main.dwarf();
         let Some((unit, root)) = main.unit(&dwarf, hit.offset) else { continue };
         let unit = unit.unit_ref(&dwarf);
         let own: Vec<u64> = hit.positions.iter().map(|&position| addresses[position]).collect();
-        let own_wanted = Wanted { addresses: &own, ..wanted };
-        findings.walk(unit, Part::Main, own_wanted, &hit.positions);
-        let folder = findings.texts.note(unit, Part::Main, root.folder, effort);
+        let own_query = Query { addresses: &own, ..query };
+        lookup.walk(unit, Part::Main, own_query, &hit.positions);
+        let folder = lookup.texts.note(unit, Part::Main, root.folder, budgets);
         if let Some(id) = unit.dwo_id {
-            let name = findings.texts.note(unit, Part::Main, root.split_name, effort);
+            let name = lookup.texts.note(unit, Part::Main, root.split_name, budgets);
             let path = [folder, name];
             skeletons.push(split::Skeleton::new(&unit, id, path, hit.positions.clone()));
         }
         tables.extend(root.lines.map(|offset| Table { offset, folder, positions: hit.positions }));
     }
     if !skeletons.is_empty() {
-        findings.texts.read(&mut main, effort);
-        split::walk(files, &main, &skeletons, wanted, &mut findings);
+        lookup.texts.read(&mut main, budgets);
+        split::walk(files, &main, &skeletons, query, &mut lookup);
     }
-    let Findings { calls, mut origins, mut texts, .. } = findings;
-    origins.follow(&mut main, &mut texts, effort);
-    let lines = Lines::read(&mut main, tables, wanted, &calls, &mut texts, effort);
-    texts.read(&mut main, effort);
+    let Lookup { calls, mut origins, mut texts, .. } = lookup;
+    origins.follow(&mut main, &mut texts, budgets);
+    let lines = Lines::read(&mut main, tables, query, &calls, &mut texts, budgets);
+    texts.read(&mut main, budgets);
     if let Some(supplement) = &mut supplement {
-        origins.follow(supplement, &mut texts, effort);
-        texts.read(supplement, effort);
+        origins.follow(supplement, &mut texts, budgets);
+        texts.read(supplement, budgets);
     }
     drop((main, supplement));
-    let paths = lines.paths(&texts, effort);
-    effort.outcome().ok()?;
+    let paths = lines.paths(&texts, budgets);
+    budgets.outcome().ok()?;
 
     let mut frames = Vec::new();
     for position in 0..addresses.len() {

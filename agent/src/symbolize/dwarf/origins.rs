@@ -2,7 +2,7 @@
 
 use gimli::{AttributeValue, DebuggingInformationEntry, UnitOffset, UnitRef, constants as dw};
 
-use super::Effort;
+use super::Budgets;
 use super::file::{DwarfFile, Part};
 use super::texts::{Text, Texts};
 use crate::binary::Bytes;
@@ -29,11 +29,11 @@ impl Origins {
         part: Part,
         entry: &DebuggingInformationEntry<Bytes>,
         texts: &mut Texts,
-        effort: &Effort,
+        budgets: &Budgets,
     ) -> usize {
         let mut origin = Origin::default();
-        if let Some(next) = origin.take_from(unit, part, entry, texts, effort) {
-            origin.follow_in_unit(unit, part, next, texts, effort);
+        if let Some(next) = origin.take_from(unit, part, entry, texts, budgets) {
+            origin.follow_in_unit(unit, part, next, texts, budgets);
         }
         self.0.push(origin);
         self.0.len() - 1
@@ -50,7 +50,7 @@ impl Origins {
         &mut self,
         file: &mut DwarfFile,
         texts: &mut Texts,
-        effort: &Effort,
+        budgets: &Budgets,
     ) -> Option<()> {
         let part = file.part;
         for _ in 0..MAX_REFERENCES {
@@ -60,9 +60,10 @@ impl Origins {
             let mut pending: Vec<_> = pending.collect();
             pending.sort_unstable_by_key(|(offset, _)| *offset);
             let mut rest = &mut pending[..];
-            while let Some(extent) = rest.first().and_then(|(at, _)| file.move_to_unit(*at, effort))
+            while let Some(extent) =
+                rest.first().and_then(|(at, _)| file.move_to_unit(*at, budgets))
             {
-                effort.check()?;
+                budgets.check()?;
                 let inside;
                 (inside, rest) =
                     rest.split_at_mut(rest.partition_point(|(at, _)| *at < extent.end));
@@ -70,7 +71,7 @@ impl Origins {
                 let Some((unit, _)) = file.unit(&dwarf, extent.start) else { continue };
                 for (offset, origin) in inside {
                     let offset = UnitOffset(*offset - extent.start);
-                    origin.follow_in_unit(unit.unit_ref(&dwarf), part, offset, texts, effort);
+                    origin.follow_in_unit(unit.unit_ref(&dwarf), part, offset, texts, budgets);
                 }
             }
         }
@@ -85,10 +86,10 @@ impl Origin {
         part: Part,
         mut offset: UnitOffset,
         texts: &mut Texts,
-        effort: &Effort,
+        budgets: &Budgets,
     ) -> Option<()> {
         for _ in 0..MAX_REFERENCES {
-            offset = self.take_from(unit, part, &unit.entry(offset).ok()?, texts, effort)?;
+            offset = self.take_from(unit, part, &unit.entry(offset).ok()?, texts, budgets)?;
         }
         None
     }
@@ -100,19 +101,19 @@ impl Origin {
         part: Part,
         entry: &DebuggingInformationEntry<Bytes>,
         texts: &mut Texts,
-        effort: &Effort,
+        budgets: &Budgets,
     ) -> Option<UnitOffset> {
-        effort.spend(entry.attrs().len())?;
+        budgets.spend(entry.attrs().len())?;
         let either = |one, other| entry.attr_value(one).or_else(|| entry.attr_value(other));
         if self.line == 0 {
             let line = entry.attr(dw::DW_AT_decl_line).and_then(|line| line.udata_value());
             self.line = line.unwrap_or(0) as u32;
         }
         if let Some(name) = either(dw::DW_AT_linkage_name, dw::DW_AT_MIPS_linkage_name) {
-            self.linkage_name = self.linkage_name.or(texts.note(unit, part, Some(name), effort));
+            self.linkage_name = self.linkage_name.or(texts.note(unit, part, Some(name), budgets));
         }
         if self.linkage_name.or(self.name) == Text::Absent {
-            self.name = texts.note(unit, part, entry.attr_value(dw::DW_AT_name), effort);
+            self.name = texts.note(unit, part, entry.attr_value(dw::DW_AT_name), budgets);
         }
         if self.linkage_name != Text::Absent && self.line != 0 {
             return None;

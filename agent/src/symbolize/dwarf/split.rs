@@ -6,7 +6,7 @@ use gimli::{DebugAddrBase, DebugRngListsBase, Dwarf, DwarfPackage, DwoId, Sectio
 
 use super::file::{DwarfFile, Part};
 use super::texts::Text;
-use super::{Files, Findings, Wanted};
+use super::{Files, Lookup, Query};
 use crate::binary::{Binary, Bytes};
 
 /// What stays of such a unit in the binary.
@@ -30,30 +30,30 @@ impl Skeleton {
         &self,
         package: &DwarfFile,
         main: &Dwarf<Bytes>,
-        wanted: Wanted,
-        findings: &mut Findings,
+        query: Query,
+        lookup: &mut Lookup,
     ) -> Option<()> {
         let section = |id| Ok::<_, gimli::Error>(package.bytes(id));
         let units = DwarfPackage::load(section, package.bytes(SectionId::DebugTypes)).ok()?;
-        self.walk(package, &units.find_cu(self.id, main).ok()??, wanted, findings)
+        self.walk(package, &units.find_cu(self.id, main).ok()??, query, lookup)
     }
 
     fn in_own_file(
         &self,
         binary: &Binary,
         main: &Dwarf<Bytes>,
-        wanted: Wanted,
-        findings: &mut Findings,
+        query: Query,
+        lookup: &mut Lookup,
     ) -> Option<()> {
-        let built: PathBuf = self.path.iter().map(|&part| findings.texts.get(part)).collect();
+        let built: PathBuf = self.path.iter().map(|&part| lookup.texts.get(part)).collect();
         let folder = binary.path().parent()?;
         let paths = [folder.join(&built), folder.join(built.file_name()?)];
         paths.iter().find_map(|path| {
             let file = Binary::open(binary.root()?, path).ok()?;
-            let file = DwarfFile::new(&file, Part::Split, findings.effort);
+            let file = DwarfFile::new(&file, Part::Split, lookup.budgets);
             let mut dwarf = file.dwarf();
             dwarf.make_dwo(main);
-            self.walk(&file, &dwarf, wanted, findings)
+            self.walk(&file, &dwarf, query, lookup)
         })
     }
 
@@ -62,21 +62,21 @@ impl Skeleton {
         &self,
         file: &DwarfFile,
         dwarf: &Dwarf<Bytes>,
-        wanted: Wanted,
-        findings: &mut Findings,
+        query: Query,
+        lookup: &mut Lookup,
     ) -> Option<()> {
         let headers = dwarf.units().map_while(Result::ok);
-        let mut unit = (headers.take_while(|_| findings.effort.check().is_some()))
+        let mut unit = (headers.take_while(|_| lookup.budgets.check().is_some()))
             .filter_map(|header| Some(file.unit(dwarf, header.offset().0)?.0))
             .find(|unit| unit.dwo_id == Some(self.id))?;
         (unit.low_pc, unit.addr_base) = (self.low_pc, self.addresses_base);
         if unit.header.version() < 5 {
             unit.rnglists_base = self.ranges_base;
         }
-        let own: Vec<u64> = self.positions.iter().map(|&at| wanted.addresses[at]).collect();
-        findings.calls.forget(&self.positions);
-        let wanted = Wanted { addresses: &own, ..wanted };
-        findings.walk(unit.unit_ref(dwarf), Part::Split, wanted, &self.positions);
+        let own: Vec<u64> = self.positions.iter().map(|&at| query.addresses[at]).collect();
+        lookup.calls.forget(&self.positions);
+        let query = Query { addresses: &own, ..query };
+        lookup.walk(unit.unit_ref(dwarf), Part::Split, query, &self.positions);
         Some(())
     }
 }
@@ -85,21 +85,21 @@ pub fn walk(
     files: &Files,
     main: &DwarfFile,
     skeletons: &[Skeleton],
-    wanted: Wanted,
-    findings: &mut Findings,
+    query: Query,
+    lookup: &mut Lookup,
 ) {
     let package = [files.binary, files.debug].into_iter().find_map(|file| {
         Binary::open(file.root()?, &Path::with_added_extension(file.path(), "dwp")).ok()
     });
-    let mut package = package.map(|file| DwarfFile::new(&file, Part::Split, findings.effort));
+    let mut package = package.map(|file| DwarfFile::new(&file, Part::Split, lookup.budgets));
     let main = main.dwarf();
     for skeleton in skeletons {
         let packaged = package.as_mut().and_then(|package| {
             package.release();
-            skeleton.in_package(package, &main, wanted, findings)
+            skeleton.in_package(package, &main, query, lookup)
         });
         if packaged.is_none() {
-            skeleton.in_own_file(files.binary, &main, wanted, findings);
+            skeleton.in_own_file(files.binary, &main, query, lookup);
         }
     }
 }

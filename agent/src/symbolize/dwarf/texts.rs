@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gimli::{AttributeValue, SectionId, UnitRef};
 
-use super::Effort;
+use super::Budgets;
 use super::file::{DwarfFile, Part};
 use crate::binary::Bytes;
 use crate::profile::{StringId, Strings};
@@ -13,7 +13,7 @@ use crate::profile::{StringId, Strings};
 pub enum Text {
     #[default]
     Absent,
-    Known(StringId),
+    Read(StringId),
     /// In the `.debug_str` of this file.
     At(Part, usize),
 }
@@ -36,7 +36,7 @@ impl Texts {
         unit: UnitRef<Bytes>,
         part: Part,
         value: Option<AttributeValue<Bytes>>,
-        effort: &Effort,
+        budgets: &Budgets,
     ) -> Text {
         let value = value.and_then(|value| match value {
             AttributeValue::DebugStrOffsetsIndex(index) => {
@@ -47,9 +47,9 @@ impl Texts {
         match value {
             // A split file is closed as soon as its unit has been read.
             Some(AttributeValue::DebugStrRef(offset)) if part == Part::Split => {
-                self.keep(*gimli::Section::reader(&unit.dwarf.debug_str), offset.0, effort)
+                self.keep(*gimli::Section::reader(&unit.dwarf.debug_str), offset.0, budgets)
             }
-            value => self.note_value(unit.dwarf, part, value, effort),
+            value => self.note_value(unit.dwarf, part, value, budgets),
         }
     }
 
@@ -59,14 +59,18 @@ impl Texts {
         dwarf: &gimli::Dwarf<Bytes>,
         part: Part,
         value: Option<AttributeValue<Bytes>>,
-        effort: &Effort,
+        budgets: &Budgets,
     ) -> Text {
         let place = match value {
             Some(AttributeValue::DebugStrRef(offset)) => (part, offset.0),
             Some(AttributeValue::DebugStrRefSup(offset)) => (Part::Supplement, offset.0),
-            Some(AttributeValue::String(bytes)) => return self.keep(bytes, 0, effort),
+            Some(AttributeValue::String(bytes)) => return self.keep(bytes, 0, budgets),
             Some(AttributeValue::DebugLineStrRef(offset)) => {
-                return self.keep(*gimli::Section::reader(&dwarf.debug_line_str), offset.0, effort);
+                return self.keep(
+                    *gimli::Section::reader(&dwarf.debug_line_str),
+                    offset.0,
+                    budgets,
+                );
             }
             _ => return Text::Absent,
         };
@@ -74,17 +78,17 @@ impl Texts {
         Text::At(place.0, place.1)
     }
 
-    fn keep(&mut self, bytes: Bytes, offset: usize, effort: &Effort) -> Text {
-        intern(&mut self.strings, bytes, offset, effort).map_or(Text::Absent, Text::Known)
+    fn keep(&mut self, bytes: Bytes, offset: usize, budgets: &Budgets) -> Text {
+        intern(&mut self.strings, bytes, offset, budgets).map_or(Text::Absent, Text::Read)
     }
 
     /// Reads those that lie in `file`.
-    pub fn read(&mut self, file: &mut DwarfFile, effort: &Effort) -> Option<()> {
+    pub fn read(&mut self, file: &mut DwarfFile, budgets: &Budgets) -> Option<()> {
         let in_file = self.noted.range_mut((file.part, 0)..=(file.part, usize::MAX));
         for (&(_, offset), text) in in_file.filter(|(_, text)| text.is_none()) {
-            effort.spend(64)?;
+            budgets.spend(64)?;
             file.move_to(SectionId::DebugStr, offset);
-            *text = intern(&mut self.strings, file.bytes(SectionId::DebugStr), offset, effort);
+            *text = intern(&mut self.strings, file.bytes(SectionId::DebugStr), offset, budgets);
         }
         Some(())
     }
@@ -93,18 +97,23 @@ impl Texts {
     pub fn get(&self, text: Text) -> &str {
         let id = match text {
             Text::Absent => None,
-            Text::Known(id) => Some(id),
+            Text::Read(id) => Some(id),
             Text::At(part, offset) => self.noted[&(part, offset)],
         };
         &self.strings[id.unwrap_or_default()]
     }
 }
 
-fn intern(strings: &mut Strings, bytes: Bytes, offset: usize, effort: &Effort) -> Option<StringId> {
+fn intern(
+    strings: &mut Strings,
+    bytes: Bytes,
+    offset: usize,
+    budgets: &Budgets,
+) -> Option<StringId> {
     let text = bytes.text_at(offset).ok()?;
     strings.find(&text).or_else(|| {
         // Twice, for the room that the table grows into.
-        effort.memory.take(2 * text.len())?;
+        budgets.memory.take(2 * text.len())?;
         Some(strings.intern(&text))
     })
 }

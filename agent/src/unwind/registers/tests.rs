@@ -42,7 +42,7 @@ fn assert_same_caller(index: &mut UnwindInfo, address: u64, rule: Rule) {
     let (bp, bx, known) = (values[register::BP], values[register::BX], KNOWS_BP | KNOWS_BX);
     let mut cursor = Cursor { ip: address, sp: frame.sp(), bp, bx, known, is_exact: 1 };
     let outcome = cursor.step(rule, &mut Noise);
-    let caller = match index.describe(ElfAddress(address), true) {
+    let caller = match index.describe(ElfAddress(address), true).unwrap() {
         _ if outcome == Err(Stop::Miss) => return,
         UnwindPlan::Root => return assert_eq!(outcome, Err(Stop::Root), "{address:#x}"),
         UnwindPlan::Signal => frame.leave_signal_frame(&mut Noise).unwrap(),
@@ -66,7 +66,7 @@ fn assert_rules_agree(path: PathBuf, least_rows: usize) {
         let end = segment.address + segment.size;
         for start in (segment.address..end).step_by(1 << 16) {
             let stop = end.min(start + (1 << 16));
-            let rules = index.rules(start..stop);
+            let rules = index.rules(start..stop).unwrap();
             let ends = rules.iter().skip(1).map(|&(next, _)| next).chain([stop]);
             for (&(first, rule), next) in
                 rules.iter().zip(ends).filter(|((_, r), _)| *r != Rule::MISS)

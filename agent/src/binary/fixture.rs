@@ -13,15 +13,15 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use super::Binary;
 
 /// A folder that holds `app`.
-pub struct Made(tempfile::TempDir);
+pub struct Fixture(tempfile::TempDir);
 
-impl Made {
+impl Fixture {
     /// `script` finds `text` in the file `source`.
     pub fn new(text: &str, script: &str) -> Self {
-        let made = Self(tempfile::tempdir().unwrap());
-        fs::write(made.path("source"), text).unwrap();
-        made.shell(script);
-        made
+        let fixture = Self(tempfile::tempdir().unwrap());
+        fs::write(fixture.path("source"), text).unwrap();
+        fixture.shell(script);
+        fixture
     }
 
     pub fn from_c(text: &str, flags: &str) -> Self {

@@ -27,13 +27,13 @@ pub enum Detail {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Spelling {
-    Linker,
-    Source,
+pub enum Mangling {
+    Mangled,
+    Plain,
 }
 
 #[derive(Default)]
-pub struct Answers {
+pub struct SymbolCache {
     by_address: HashMap<u64, (LinesId, Detail)>,
     lines: Slices<LinesId, Line>,
     functions: IndexSet<Function, RandomState>,
@@ -42,7 +42,7 @@ pub struct Answers {
     text_bytes: usize,
 }
 
-impl Answers {
+impl SymbolCache {
     pub fn has(&self, address: u64) -> bool {
         self.by_address.contains_key(&address)
     }
@@ -57,18 +57,18 @@ impl Answers {
         (self.text_bytes + 32 * (rows + self.strings.len())) * 3 / 2
     }
 
-    pub fn add_name(&mut self, address: u64, function: &str, spelling: Spelling, detail: Detail) {
-        self.add(address, &[Frame { function, ..Frame::default() }], spelling, detail);
+    pub fn add_name(&mut self, address: u64, function: &str, mangling: Mangling, detail: Detail) {
+        self.add(address, &[Frame { function, ..Frame::default() }], mangling, detail);
     }
 
     /// `frames` are innermost first.
-    pub fn add(&mut self, address: u64, frames: &[Frame], spelling: Spelling, detail: Detail) {
+    pub fn add(&mut self, address: u64, frames: &[Frame], mangling: Mangling, detail: Detail) {
         let lines = frames.iter().map(|frame| {
             let linked = self.text(frame.function);
-            let name = match (spelling, self.demangled.get(&linked)) {
-                (Spelling::Source, _) => linked,
-                (Spelling::Linker, Some(&name)) => name,
-                (Spelling::Linker, None) => {
+            let name = match (mangling, self.demangled.get(&linked)) {
+                (Mangling::Plain, _) => linked,
+                (Mangling::Mangled, Some(&name)) => name,
+                (Mangling::Mangled, None) => {
                     let name = self.text(&demangle(frame.function));
                     *self.demangled.entry(linked).or_insert(name)
                 }
@@ -95,26 +95,26 @@ impl Answers {
     }
 }
 
-/// Copies answers into a profile.
-pub struct Scribe<'a> {
+/// Copies cached names into a profile.
+pub struct ProfileWriter<'a> {
     profile: &'a mut Profile,
     functions: HashMap<Function, FunctionId>,
     /// Bytes that may still be added. Each binary has a budget, but a profile has many binaries.
     room: usize,
 }
 
-impl<'a> Scribe<'a> {
+impl<'a> ProfileWriter<'a> {
     pub fn new(profile: &'a mut Profile, room: usize) -> Self {
         Self { profile, functions: HashMap::default(), room }
     }
 
-    /// None if there is no answer, or no room for it.
-    pub fn copy(&mut self, answers: &Answers, address: u64, to: LocationId) -> Option<Detail> {
-        let &(lines, detail) = answers.by_address.get(&address).filter(|_| self.room > 0)?;
-        let lines = answers.lines[lines].iter().map(|line| {
-            let known = answers.functions[line.function.index()];
+    /// None if the address is not cached, or no room for it.
+    pub fn copy(&mut self, cache: &SymbolCache, address: u64, to: LocationId) -> Option<Detail> {
+        let &(lines, detail) = cache.by_address.get(&address).filter(|_| self.room > 0)?;
+        let lines = cache.lines[lines].iter().map(|line| {
+            let known = cache.functions[line.function.index()];
             let [name, system_name, file] = [known.name, known.system_name, known.file]
-                .map(|text| self.text(&answers.strings[text]));
+                .map(|text| self.text(&cache.strings[text]));
             Line { function: self.function(Function { name, system_name, file, ..known }), ..*line }
         });
         let lines: smallvec::SmallVec<[Line; 8]> = lines.collect();

@@ -1,23 +1,16 @@
-//! How much memory naming may take.
+//! How much memory this process may have.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use procfs::process::Process;
 
-use crate::limits::binaries::{MAX_NAMING_BYTES, NAMING_SHARE_OF_MEMORY, SYMBOLS_SHARE_OF_NAMING};
-
-/// The part of `budget` for the names from one symbol table or perf map.
-pub fn for_symbols(budget: usize) -> usize {
-    (budget / SYMBOLS_SHARE_OF_NAMING).max(1 << 20)
-}
-
-/// A share of the host's memory, or of the tightest limit of our cgroup and those above it.
-pub fn of_this_process() -> usize {
+/// The host's memory, or the tightest limit of our cgroup and those above it.
+pub fn memory_limit() -> usize {
     let host = rustix::system::sysinfo();
     let host = (host.totalram as usize).saturating_mul(host.mem_unit as usize);
     let limits = cgroups().into_iter().flatten().filter_map(|(mount, own)| limit(&mount, &own));
-    (limits.fold(host, usize::min) / NAMING_SHARE_OF_MEMORY).min(MAX_NAMING_BYTES)
+    limits.fold(host, usize::min)
 }
 
 /// The mount points of the hierarchies that can limit memory, each with our folder in it.

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use bytesize::ByteSize;
 use foldhash::HashMap;
 
-use super::effort::Stop;
+use super::budgets::Stop;
 use crate::binary::Binary;
 use crate::profile::FrameKind;
 use crate::profile::{LocationId, MappingId, Profile};
@@ -19,13 +19,13 @@ const MAX_LISTED: usize = 5;
 const NOTABLE_CALLERS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Lack {
+pub(super) enum Missing {
     DebugFile,
     PerfMap,
     Binary,
 }
 
-impl Lack {
+impl Missing {
     fn remedy(self) -> &'static str {
         match self {
             Self::DebugFile => {
@@ -43,19 +43,19 @@ impl Lack {
 
 #[derive(Debug, Default)]
 pub struct Naming {
-    unnamed: HashMap<LocationId, Lack>,
+    unnamed: HashMap<LocationId, Missing>,
     notes: BTreeSet<String>,
     /// Counts by kind, for the stats.
     pub incidents: BTreeMap<&'static str, u64>,
 }
 
 impl Naming {
-    pub(super) fn lacks(&mut self, location: LocationId, lack: Lack) {
+    pub(super) fn lacks(&mut self, location: LocationId, lack: Missing) {
         self.unnamed.insert(location, lack);
     }
 
     /// Keeps the entries of the locations for which `lack` has one, with that.
-    pub(super) fn revise(&mut self, lack: impl Fn(LocationId, Lack) -> Option<Lack>) {
+    pub(super) fn revise(&mut self, lack: impl Fn(LocationId, Missing) -> Option<Missing>) {
         self.unnamed.retain(|&id, known| lack(id, *known).map(|new| *known = new).is_some());
     }
 
@@ -98,7 +98,9 @@ impl Naming {
             }
             let mapping = &profile.mappings[mapping];
             let id = match &profile.strings[mapping.build_id] {
-                "" if lack == Lack::DebugFile => " (no build id: link it with --build-id)".into(),
+                "" if lack == Missing::DebugFile => {
+                    " (no build id: link it with --build-id)".into()
+                }
                 "" => String::new(),
                 id => format!(" (build id {})", printable(id)),
             };
@@ -114,7 +116,7 @@ impl Naming {
     }
 
     /// For each mapping, the weight of the stacks that it leaves hard to read, heaviest first.
-    fn shares(&self, profile: &Profile) -> (Vec<(i64, MappingId, Lack)>, i64) {
+    fn shares(&self, profile: &Profile) -> (Vec<(i64, MappingId, Missing)>, i64) {
         if self.unnamed.is_empty() || profile.sample_types.is_empty() {
             return (Vec::new(), 0);
         }
