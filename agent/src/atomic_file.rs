@@ -2,77 +2,71 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
 
 /// Starts the name of a file that is still being written. Only a killed process leaves one behind.
 pub const UNFINISHED_PREFIX: &str = ".rootward-unfinished-";
 
-/// A file that is yet to be written, and will be readable by its owner alone.
-pub struct AtomicFile {
-    /// It has no name, so that Ctrl-C during the work leaves nothing behind.
-    stand_in: File,
-    path: PathBuf,
-}
-
-impl AtomicFile {
-    /// Fails now, rather than after the work, if `path` cannot be written.
-    pub fn create(path: &Path) -> Result<Self> {
-        let replaceable = path.metadata().map_or(true, |old| old.is_file());
-        ensure!(replaceable, "cannot write {}: it is not a regular file", path.display());
-        Ok(Self { stand_in: unfinished_beside(path)?.into_file(), path: path.to_owned() })
-    }
-
-    /// Whoever owns this will own the finished file.
-    pub fn file(&self) -> &File {
-        &self.stand_in
-    }
-
-    pub fn commit(self, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-        let (file, owner) = (unfinished_beside(&self.path)?, self.stand_in.metadata()?);
-        fchown(&file, Some(owner.uid()), Some(owner.gid()))
-            .with_context(|| format!("cannot set the owner of {}", self.path.display()))?;
-        finish(file, &self.path, fill)
-    }
-}
-
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    finish(unfinished_beside(path)?, path, |out| Ok(out.write_all(bytes)?))
-}
-
-fn unfinished_beside(path: &Path) -> Result<NamedTempFile> {
-    let folder = folder_of(path);
-    tempfile::Builder::new()
-        .prefix(UNFINISHED_PREFIX)
-        .tempfile_in(folder)
-        // tempfile's own message names the temporary file, which would only puzzle.
-        .map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => io::Error::new(error.kind(), "there is no such folder"),
-            kind => kind.into(),
-        })
-        .with_context(|| format!("cannot write {} in folder {}", path.display(), folder.display()))
-}
-
-/// Fills the file, flushes it to the disk and gives it its name.
-fn finish(
-    file: NamedTempFile,
-    path: &Path,
-    fill: impl FnOnce(&mut dyn Write) -> Result<()>,
-) -> Result<()> {
-    let steps = || -> Result<()> {
-        let mut out = BufWriter::new(file.as_file());
-        fill(&mut out)?;
-        out.into_inner().map_err(io::IntoInnerError::into_error)?.sync_all()?;
-        file.persist(path).map_err(|failure| failure.error)?;
-        Ok(File::open(folder_of(path))?.sync_all()?)
+    let steps = || {
+        let file = Unfinished::create_in(folder_of(path))?;
+        file.fill(|out| Ok(out.write_all(bytes)?))?;
+        file.rename_to(path, None)
     };
     steps().with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn folder_of(path: &Path) -> &Path {
+/// A hidden file that only its owner can read. It is removed unless it gets a name.
+pub struct Unfinished(NamedTempFile);
+
+impl Unfinished {
+    pub fn create_in(folder: &Path) -> Result<Self> {
+        let file = tempfile::Builder::new().prefix(UNFINISHED_PREFIX).tempfile_in(folder);
+        // tempfile's own message names the temporary file, which would only puzzle.
+        let file = file.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => io::Error::new(error.kind(), "there is no such folder"),
+            kind => kind.into(),
+        });
+        file.map(Self).with_context(|| format!("cannot create a file in {}", folder.display()))
+    }
+
+    pub fn fill(&self, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        let mut out = BufWriter::new(self.0.as_file());
+        fill(&mut out)?;
+        Ok(out.into_inner().map_err(io::IntoInnerError::into_error)?.sync_all()?)
+    }
+
+    /// Fails on a full disk, where an empty file can still be created.
+    pub fn try_one_block(&self) -> io::Result<()> {
+        self.0.as_file().write_all(&[0])
+    }
+
+    /// A file that has the name already is moved to `backup`, or else replaced.
+    pub fn rename_to(self, path: &Path, backup: Option<&Path>) -> Result<()> {
+        let backup = backup.filter(|_| path.symlink_metadata().is_ok());
+        if let Some(backup) = backup {
+            fs::rename(path, backup)
+                .with_context(|| format!("cannot keep the earlier one as {}", backup.display()))?;
+        }
+        if let Err(failure) = self.0.persist(path) {
+            let _ = backup.map(|backup| fs::rename(backup, path));
+            return Err(failure.error.into());
+        }
+        // A folder may let us write and not read.
+        Ok(File::open(folder_of(path)).map_or(Ok(()), |folder| folder.sync_all())?)
+    }
+
+    /// Gives it a name in the same folder that nothing else has.
+    pub fn rename_to_new(self, path: &Path) -> io::Result<()> {
+        self.0.persist_noclobber(path).map(drop).map_err(|failure| failure.error)
+    }
+}
+
+pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -110,6 +104,8 @@ pub fn finished_files(folder: &Path) -> io::Result<Vec<FinishedFile>> {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::MetadataExt;
+
     use super::*;
 
     #[test]
@@ -118,13 +114,22 @@ mod tests {
         let path = folder.path().join("file");
         let state = || (fs::read_dir(&folder).unwrap().count(), fs::read_to_string(&path).unwrap());
         write(&path, b"old").unwrap();
-        let file = AtomicFile::create(&path).unwrap();
-        assert_eq!(state(), (1, "old".into()));
         let half =
             |out: &mut dyn Write| out.write_all(&[0; 100_000]).ok().and(None).context("full");
-        file.commit(half).unwrap_err();
+        Unfinished::create_in(folder.path()).unwrap().fill(half).unwrap_err();
         assert_eq!(state(), (1, "old".into()));
-        AtomicFile::create(&path).unwrap().commit(|out| Ok(out.write_all(b"new")?)).unwrap();
+        write(&path, b"new").unwrap();
         assert_eq!((state(), path.metadata().unwrap().mode() & 0o777), ((1, "new".into()), 0o600));
+    }
+
+    #[test]
+    fn the_earlier_file_gets_its_name_back_if_the_new_one_cannot_take_it() {
+        let (folder, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let [path, backup] = ["file", "file.old"].map(|name| folder.path().join(name));
+        write(&path, b"old").unwrap();
+        let file = Unfinished::create_in(elsewhere.path()).unwrap();
+        drop(elsewhere);
+        file.rename_to(&path, Some(&backup)).unwrap_err();
+        assert_eq!((fs::read_to_string(path).unwrap(), backup.exists()), ("old".into(), false));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -42,6 +43,9 @@ impl Record {
     /// Runs it through `command`, which ends in the path of the binary: `unshare … rootward`, say.
     pub fn through(mut command: Command, frequency: u32) -> Self {
         let folder = scratch();
+        // Where a test plays sudo, the files are written as its user.
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o733))
+            .expect("cannot open the folder to others");
         command.args(["record", "-F", &frequency.to_string()]);
         command
             .arg("-o")

@@ -44,6 +44,9 @@ enum Task {
 }
 
 fn main() -> anyhow::Result<()> {
+    // Tasks that are started with sudo work in root's folders, where Rootward must write as root.
+    // SAFETY: no other thread runs yet.
+    unsafe { std::env::remove_var("SUDO_UID") };
     match Task::parse() {
         Task::Test(args) => test::run(args),
         Task::Lint(args) => lint::run(args),

@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let outputs = args.output.create(None)?;
+    let outputs = args.output.create()?;
     let profile = if args.binary.is_some() || is_xray_log(&args.input) {
         narrow(read_xray_log(&args)?, &args.selection.conditions)?
     } else {

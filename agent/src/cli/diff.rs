@@ -54,7 +54,7 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let outputs = args.output.create(None)?;
+    let outputs = args.output.create()?;
     if args.cumulative { subtract(&args, outputs) } else { compare(&args, outputs) }
 }
 

@@ -19,7 +19,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let outputs = args.output.create(None)?;
+    let outputs = args.output.create()?;
     let sum = args.selection.sum(&args.inputs)?;
     outputs.into_iter().try_for_each(|output| output.write(&sum))?;
     Ok(ExitCode::SUCCESS)

@@ -4,6 +4,7 @@ mod agent;
 mod annotate;
 mod check;
 mod convert;
+mod destination;
 mod diff;
 mod input;
 mod manual;

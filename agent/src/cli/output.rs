@@ -1,22 +1,24 @@
 //! `-o FILE`, for every subcommand that writes a profile. The extension picks the format.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 
-use crate::atomic_file::AtomicFile;
+use super::destination::{Destination, Destinations, Earlier, STDOUT};
 use crate::format::{folded, pprof};
 use crate::profile::Profile;
 use crate::profile::contract::sample_type::{CPU, SAMPLES};
 use crate::report::{SourceMap, page, svg};
-use crate::sudo_user::SudoUser;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct OutputArgs {
-    /// Write a file; the extension picks the format: .pb.gz, .folded, .svg or .html (repeatable)
+    /// Write a file; the extension picks the format: .pb.gz, .folded, .svg or .html. `-` is standard output (repeatable)
     #[arg(short = 'o', long = "output", value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     pub paths: Vec<PathBuf>,
+    /// The format of `-o -`, and of a file whose extension names none [default for `-`: pprof]
+    #[arg(long, value_name = "NAME", ignore_case = true, requires = "paths")]
+    format: Option<Format>,
     /// The sample type to show, such as cpu or off_cpu; pprof and the page keep the others too
     #[arg(long = "type", value_name = "NAME")]
     pub sample_type: Option<String>,
@@ -29,32 +31,57 @@ pub struct OutputArgs {
 }
 
 impl OutputArgs {
-    /// Fails now, rather than after the work, if a file cannot be written. Without `-o` the result
-    /// is `default`, or nothing.
-    pub fn create(&self, default: Option<&str>) -> Result<Vec<Output>> {
-        let default = default.filter(|_| self.paths.is_empty()).map(Path::new);
-        let create = |path: &Path| {
-            let (format, file) = (Format::of(path)?, create_for_caller(path)?);
-            Ok(Output { path: path.to_owned(), format, file, args: self.clone() })
+    /// For a command that reads profiles. Fails now, rather than after the work, if a file cannot
+    /// be written.
+    pub fn create(&self) -> Result<Vec<Output>> {
+        // A profile may be this run's input, or the only copy of a recording.
+        let earlier = |format| match format {
+            Format::Pprof | Format::Folded => Earlier::Keep,
+            Format::Svg | Format::Page => Earlier::Replace,
         };
-        self.paths.iter().map(PathBuf::as_path).chain(default).map(create).collect()
+        self.create_among(&mut Destinations::default(), earlier)
+    }
+
+    pub fn create_among(
+        &self,
+        destinations: &mut Destinations,
+        earlier: impl Fn(Format) -> Earlier,
+    ) -> Result<Vec<Output>> {
+        let create = |path: &PathBuf| {
+            let format = self.format_of(path)?;
+            ensure!(
+                !(path == STDOUT && format == Format::Pprof && io::stdout().is_terminal()),
+                "pprof is not for a terminal: redirect it, or give --format folded"
+            );
+            let destination = destinations.add(path, earlier(format))?;
+            Ok(Output { destination, format, args: self.clone() })
+        };
+        let outputs: Vec<_> = self.paths.iter().map(create).collect::<Result<_>>()?;
+        ensure!(
+            self.format.is_none_or(|asked| outputs.iter().any(|output| output.format == asked)),
+            "--format applies to no output: the extension of each names another"
+        );
+        Ok(outputs)
+    }
+
+    fn format_of(&self, path: &Path) -> Result<Format> {
+        let for_stdout = (path == STDOUT).then_some(Format::Pprof);
+        Format::of(path).or(self.format).or(for_stdout).with_context(|| {
+            format!(
+                "cannot tell which format to write to {}: end its name in .pb.gz, .folded, .svg or \
+                 .html, or give --format",
+                path.display()
+            )
+        })
     }
 }
 
-/// Under sudo, the file belongs to the user who called it.
-pub fn create_for_caller(path: &Path) -> Result<AtomicFile> {
-    let file = AtomicFile::create(path)?;
-    if let Some(caller) = SudoUser::find() {
-        caller.give(file.file()).context("cannot give the output to the user who called sudo")?;
-    }
-    Ok(file)
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Pprof,
     Folded,
     Svg,
+    #[value(name = "html")]
     Page,
 }
 
@@ -68,40 +95,35 @@ impl Format {
         (".html", Self::Page),
     ];
 
-    fn of(path: &Path) -> Result<Self> {
+    fn of(path: &Path) -> Option<Self> {
         let name = path.to_string_lossy().to_ascii_lowercase();
-        match Self::EXTENSIONS.iter().find(|(extension, _)| name.ends_with(extension)) {
-            Some(&(_, format)) => Ok(format),
-            None => bail!(
-                "cannot tell which format to write to {}: end its name in .pb.gz, .folded, .svg or .html",
-                path.display()
-            ),
-        }
+        let found = Self::EXTENSIONS.iter().find(|(extension, _)| name.ends_with(extension));
+        found.map(|&(_, format)| format)
     }
 }
 
-/// A file that is ready to be written. Nothing appears under its name until it is whole.
+/// A file that is ready to be written, or standard output.
 pub struct Output {
-    path: PathBuf,
+    destination: Destination,
     format: Format,
-    file: AtomicFile,
     args: OutputArgs,
 }
 
 impl Output {
-    pub fn path(&self) -> &Path {
-        &self.path
+    pub fn path(&self) -> Option<&Path> {
+        self.destination.path()
     }
 
     pub fn format(&self) -> Format {
         self.format
     }
 
-    pub fn write(self, profile: &Profile) -> Result<()> {
-        let Self { path, format, file, args } = self;
+    pub fn write(&self, profile: &Profile) -> Result<()> {
+        let Self { destination, format, args } = self;
         let asked = args.sample_type.as_deref();
+        let path = self.path().unwrap_or("the profile".as_ref());
         let title = path.file_stem().context("a file has a name")?.to_string_lossy().into_owned();
-        file.commit(|out| match format {
+        destination.write(|out| match format {
             Format::Pprof if asked.is_none() => Ok(out.write_all(&pprof::encode_gzipped(profile))?),
             Format::Pprof => {
                 let default_sample_type = profile.sample_types[profile.choose_column(asked)?].name;

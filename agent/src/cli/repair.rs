@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let outputs = args.output.create(None)?;
+    let outputs = args.output.create()?;
     let mut profile = format::read_file(&args.file)?;
     let Repairs { limit, cut, to_root, extended } =
         repair(&mut profile, args.cut_at.map(NonZeroUsize::get))?;

@@ -46,7 +46,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let outputs = args.output.create(None)?;
+    let outputs = args.output.create()?;
     let mut profile = format::read_file(&args.file)?;
     ensure!(
         profile.mappings.len() > 0 || profile.samples.is_empty(),

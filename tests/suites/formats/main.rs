@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod convert;
+mod destinations;
 mod repair;
 mod stored;
 mod xray;

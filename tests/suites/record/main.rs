@@ -2,6 +2,7 @@
 //! lists, apart from the tests named `host_…`.
 
 mod command_line;
+mod destinations;
 mod exact;
 mod frames;
 mod kernel;

@@ -1,5 +1,7 @@
 //! `rootward record`: one window of the pipeline, written to files.
 
+mod files;
+
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -11,9 +13,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use rustix::process::{Pid, Signal};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-use super::output::{OutputArgs, create_for_caller};
+use self::files::Files;
+use super::output::OutputArgs;
 use super::push::{LabelArgs, PushArgs, or_usage_error};
 use super::summary;
 use super::symbolize::SymbolArgs;
@@ -26,8 +29,6 @@ use crate::profile::ops::COMMAND_RUN;
 use crate::report::printable;
 use crate::ship::{self, Client, Labeling};
 use crate::symbolize::Symbolizer;
-
-const DEFAULT_OUTPUT: &str = "rootward.pb.gz";
 
 #[derive(clap::Args)]
 #[command(
@@ -118,8 +119,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     options.require_sample_type(args.output.sample_type.as_deref())?;
     let (clients, labeling) =
         (or_usage_error(args.push.clients()), or_usage_error(args.labels.labeling()));
-    let outputs = args.output.create(Some(DEFAULT_OUTPUT))?;
-    let stats_file = args.summary_json.as_deref().map(create_for_caller).transpose()?;
+    // Past `ulimit -f`, a write must fail rather than end us.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    let files = Files::create(&args.output, args.summary_json.as_deref())?;
     let is_interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup()).then_some(SIGHUP)) {
         signal_hook::flag::register(signal, is_interrupted.clone())?;
@@ -150,17 +152,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
         window.profile.add_comment(COMMAND_RUN);
     }
     labeling.stamp(&mut window.profile);
-    let written: Vec<_> =
-        outputs.iter().map(|output| (output.path().to_owned(), output.format())).collect();
-    // One file that fails must not cost the others.
-    let results: Vec<_> = outputs.into_iter().map(|output| output.write(&window.profile)).collect();
-    results.into_iter().collect::<Result<()>>()?;
-    if let Some(file) = stats_file {
-        file.commit(|out| Ok(serde_json::to_writer_pretty(out, &window.stats)?))?;
-    }
-    note(&summary::of(&window, &options, args.output.sample_type.as_deref(), &written)?);
+    let outcome = files.write(&window)?;
+    let summary =
+        summary::of(&window, &options, args.output.sample_type.as_deref(), &outcome.written);
+    note(&summary.unwrap_or_else(|error| format!("rootward: {error:#}")));
+    outcome.failures.iter().for_each(|failure| note(&format!("rootward: {failure}")));
     let code = child.map_or(Ok(ExitCode::SUCCESS), |child| exit_code(child, has_ended))?;
     let is_pushed = clients.is_empty() || push(&clients, &window.profile, &labeling)?;
+    if !outcome.failures.is_empty() {
+        return Ok(ExitCode::FAILURE);
+    }
     Ok(if is_pushed || code != ExitCode::SUCCESS { code } else { ExitCode::FAILURE })
 }
 
