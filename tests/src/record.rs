@@ -1,5 +1,6 @@
 //! Running `rootward record`, and judging what it wrote.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::PermissionsExt as _;
@@ -9,10 +10,17 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{CommandExt as _, Finished, Profile, Running, Truth, in_guest, rootward, scratch};
+use crate::{
+    CommandExt as _, Finished, Profile, Running, Sample, Truth, in_guest, rootward, scratch,
+};
 
 /// In the message of a test whose samples were right, and only too few.
 pub const TOO_FEW_TAKEN: &str = ": too few were taken";
+
+/// The share of the samples due that must be there.
+const LEAST_SHARE: f64 = 0.97;
+/// An emulated timer skips beats whenever the host is busy.
+const LEAST_SHARE_IN_GUEST: f64 = 0.3;
 
 const PROFILE: &str = "profile.pb.gz";
 const SUMMARY: &str = "summary.json";
@@ -167,25 +175,72 @@ impl Recording {
         cpu_seconds * f64::from(self.frequency)
     }
 
-    /// Asserts that 97% of the samples due for `cpu_seconds` are whole and have exactly this stack.
-    ///
-    /// An emulated timer skips beats whenever the host is busy, so in a guest far fewer must do.
+    /// Asserts that no stack is wrong, and that few of the samples due for `cpu_seconds` are missing.
     #[track_caller]
     pub fn assert_exact(&self, truth: &Truth, cpu_seconds: f64) {
-        let exact = self.profile.count(|sample| sample.is_whole() && truth.matches(sample));
-        let due = self.due(cpu_seconds);
-        let least = due * if in_guest() { 0.3 } else { 0.97 };
-        let is_timer_at_fault = exact as f64 >= 0.97 * self.counted("taken") as f64;
+        self.assert_each_exact(&[truth], cpu_seconds);
+    }
+
+    /// The same for a workload that spends `cpu_seconds` under each of several stacks.
+    #[track_caller]
+    pub fn assert_each_exact(&self, truths: &[&Truth], cpu_seconds: f64) {
+        self.assert_shares(&truths.iter().map(|&truth| (truth, cpu_seconds)).collect::<Vec<_>>());
+    }
+
+    /// The same, with the CPU seconds of each stack.
+    #[track_caller]
+    pub fn assert_shares(&self, shares: &[(&Truth, f64)]) {
+        let truths: Vec<_> = shares.iter().map(|&(truth, _)| truth).collect();
+        self.assert_never_wrong(&truths);
+        let exact_and_due = |&(truth, seconds): &(&Truth, f64)| {
+            (self.profile.count(|it| it.is_whole() && truth.matches(it)), self.due(seconds))
+        };
+        let counts: Vec<_> = shares.iter().map(exact_and_due).collect();
+        let is_timer_at_fault = is_timer_at_fault(&counts, self.counted("taken"));
         let cause = if is_timer_at_fault { TOO_FEW_TAKEN } else { "" };
         assert!(
-            exact as f64 >= least,
-            "{exact} of {due:.0} samples due have {truth:?}{cause}\n{}",
+            all_reach(&counts, if in_guest() { LEAST_SHARE_IN_GUEST } else { LEAST_SHARE }),
+            "samples are missing: exact and due are {counts:.0?} for {truths:?}{cause}\n{}",
             self.describe()
         );
+    }
+
+    /// Asserts that not one stack that is labelled whole or repaired contradicts `truths`.
+    #[track_caller]
+    pub fn assert_never_wrong(&self, truths: &[&Truth]) {
+        let wrong = self.profile.samples.iter().filter(|it| Truth::is_contradicted(truths, it));
+        let wrong: BTreeSet<_> = wrong.map(Sample::describe).collect();
+        assert!(wrong.is_empty(), "wrong stacks: {wrong:#?}\nof {truths:?}\n{}", self.describe());
     }
 
     /// The heaviest stacks and the summary, for the message of a failed assertion.
     pub fn describe(&self) -> String {
         format!("{}{}\n{}", self.profile.describe(), self.summary, self.output.stderr)
+    }
+}
+
+fn all_reach(exact_and_due: &[(i64, f64)], share: f64) -> bool {
+    exact_and_due.iter().all(|&(exact, due)| exact > 0 && exact as f64 >= share * due)
+}
+
+/// Whether nearly all that was taken is right, and no more is missing than a timer can explain.
+fn is_timer_at_fault(exact_and_due: &[(i64, f64)], taken: i64) -> bool {
+    let exact: i64 = exact_and_due.iter().map(|(exact, _)| exact).sum();
+    all_reach(exact_and_due, LEAST_SHARE_IN_GUEST) && exact as f64 >= LEAST_SHARE * taken as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_recording_that_is_right_and_somewhat_short_is_tried_again() {
+        let is_retried = |exact: &[i64], taken| {
+            is_timer_at_fault(&exact.iter().map(|&it| (it, 1000.0)).collect::<Vec<_>>(), taken)
+        };
+        assert!(is_retried(&[900], 905) && is_retried(&[900, 950], 1860));
+        for (exact, taken) in [(&[0][..], 0), (&[3], 3), (&[900], 1000), (&[1000, 0], 1000)] {
+            assert!(!is_retried(exact, taken), "{exact:?} of {taken}");
+        }
     }
 }

@@ -48,6 +48,7 @@ fn the_whole_host_with_old_and_new_processes_and_kernel_threads() {
     // Each of these makes work for the kernel's own threads.
     Command::new("sh").args(["-c", "for n in $(seq 40); do unshare -n true; done"]).succeeds();
     let recording = recorder.stop();
+    recording.assert_never_wrong(&[&deep(5), &deep(9)]);
     let (profile, pid) = (&recording.profile, old.pid().to_string());
     assert!(
         profile.count(|s| deep(5).matches(s) && s.label("pid") == pid) > 0,
@@ -73,8 +74,7 @@ fn a_cpu_that_comes_online_later_or_again_is_sampled() {
     drop(Setting::new(ONLINE, "0"));
     burn("9");
     let recording = recorder.stop();
-    recording.assert_exact(&deep(5), 2.0);
-    recording.assert_exact(&deep(9), 2.0);
+    recording.assert_each_exact(&[&deep(5), &deep(9)], 2.0);
 }
 
 #[test]

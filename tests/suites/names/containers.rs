@@ -73,10 +73,8 @@ fn two_overlays_with_different_files_at_one_path() {
         script += &format!("mkdir {name}; {} & ", contained("root", &mount));
     }
     let recording = record_script(record(), &shipped, &(script + "wait"));
-    for name in ["first", "second"] {
-        recording
-            .assert_exact(&Truth::main().then(["entry", "outer", "middle", name, "burn"]), SECONDS);
-    }
+    let truth = |name| Truth::main().then(["entry", "outer", "middle", name, "burn"]);
+    recording.assert_each_exact(&[&truth("first"), &truth("second")], SECONDS);
 }
 
 #[test]
@@ -88,6 +86,7 @@ fn a_program_that_was_replaced_before_we_attached() {
     let recording = record().args(["-d", "1s"]).pid(process.pid()).run();
     let (all, truth) = (recording.profile.count(|_| true), with_inlined_frames());
     let exact = recording.profile.count(|sample| sample.is_whole() && truth.matches(sample));
+    recording.assert_never_wrong(&[&truth]);
     assert!(all > 20 && exact * 100 >= all * 97, "{}", recording.describe());
 }
 
@@ -101,9 +100,8 @@ fn a_program_that_is_replaced_while_it_runs_and_its_successor() {
         newer.display()
     );
     let recording = record_script(record(), &shipped, &script);
-    recording.assert_exact(&with_inlined_frames(), SECONDS);
-    recording
-        .assert_exact(&Truth::main().then(["entry", "outer", "middle", "newer", "burn"]), SECONDS);
+    let newer = Truth::main().then(["entry", "outer", "middle", "newer", "burn"]);
+    recording.assert_each_exact(&[&with_inlined_frames(), &newer], SECONDS);
 }
 
 #[test]

@@ -62,9 +62,8 @@ fn another_users_file_with_the_same_build_id_lends_no_names() {
     shipped.shell("sed s/outer/OUTER/g app > forged; chmod +x forged; chown 65534 forged");
     let recording =
         record_script(record(), &shipped, &format!("./forged {SECONDS}; ./app {SECONDS}"));
-    for name in ["outer", "OUTER"] {
-        recording.assert_exact(&Truth::main().then(["entry", name, "middle"]), SECONDS);
-    }
+    let truth = |name| Truth::main().then(["entry", name, "middle"]);
+    recording.assert_each_exact(&[&truth("outer"), &truth("OUTER")], SECONDS);
 }
 
 #[test]

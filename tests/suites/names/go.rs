@@ -24,6 +24,7 @@ fn with_c() -> Workload {
 #[track_caller]
 fn assert_across_stacks(mode: &str, truth: &Truth) {
     let recording = run(&with_c(), mode);
+    recording.assert_never_wrong(&[truth]);
     let exact = recording.profile.count(|sample| truth.matches(sample));
     let whole = recording.profile.count(|sample| truth.matches(sample) && sample.is_whole());
     assert!(

@@ -12,9 +12,8 @@ fn the_map_is_read_in_the_containers_root_under_its_own_pid() {
     let shipped = image(&Workload::new("jit.c"), "image/usr/lib/debug");
     let recording = record_script(record(), &shipped, &contained("image", ""));
     assert!(shipped.path("image/tmp/perf-1.map").exists());
-    for name in ["generated_first", "generated_second"] {
-        recording.assert_exact(&Truth::main().then([name, "burn"]), SECONDS / 2.0);
-    }
+    let truths = ["generated_first", "generated_second"].map(|it| Truth::main().then([it, "burn"]));
+    recording.assert_each_exact(&truths.each_ref(), SECONDS / 2.0);
 }
 
 #[test]

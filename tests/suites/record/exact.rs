@@ -1,5 +1,6 @@
 //! Programs whose true stack is known, from a cold start.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use rootward_tests::{Record, Truth, Workload, in_guest};
@@ -15,10 +16,11 @@ fn assert_deep(program: &Path, depth: usize, flags: &[&str]) {
 fn host_split_shows_each_share_and_the_inlined_frame() {
     let recording = Record::new().command(Workload::new("split.c").build(), &["2"]).run();
     let all = recording.profile.count(|_| true) as f64;
-    for (function, percent) in [("half", 50.0), ("third", 30.0), ("fifth", 20.0)] {
-        let truth = Truth::main().then([function, "burn"]);
+    let truths = ["half", "third", "fifth"].map(|function| Truth::main().then([function, "burn"]));
+    recording.assert_never_wrong(&truths.each_ref());
+    for (truth, percent) in truths.iter().zip([50.0, 30.0, 20.0]) {
         let found = recording.profile.count(|sample| truth.matches(sample)) as f64 / all * 100.0;
-        assert!((found - percent).abs() <= 3.0, "{function}: {found}\n{}", recording.describe());
+        assert!((found - percent).abs() <= 3.0, "{truth:?}: {found}\n{}", recording.describe());
     }
     let frames = recording.profile.samples.iter().flat_map(|sample| &sample.frames);
     let fifth = frames.into_iter().find(|frame| frame.name == "fifth").unwrap();
@@ -62,6 +64,7 @@ fn four_thousand_frames_of_512_bytes() {
 fn host_a_walk_of_over_a_thousand_pages_goes_on_as_a_copy() {
     let program = Workload::new("deep.c").flags(["-DFRAME_BYTES=4096"]).build();
     let recording = Record::at(199).command(program, &["1100", "1"]).run();
+    recording.assert_never_wrong(&[&deep(1100)]);
     let (whole, taken) = (recording.profile.count(|s| deep(1100).matches(s)), recording.due(1.0));
     assert!(whole as f64 >= 0.8 * taken, "{}", recording.describe());
     assert!(recording.counted("finished_in_kernel") < whole / 10, "{}", recording.describe());
@@ -116,8 +119,13 @@ fn host_rust() {
 fn many_threads_each_under_its_name() {
     let recording = Record::new().command(Workload::new("threads.c").build(), &["40", "3"]).run();
     recording.assert_exact(&Truth::thread().then(["work", "burn"]), 3.0);
-    let last = recording.profile.count(|sample| sample.label("thread") == "worker-39");
-    assert!(last > 0 || in_guest(), "{}", recording.describe());
+    let working = recording.profile.samples.iter().filter(|sample| sample.has("burn"));
+    let threads: BTreeSet<_> = working.map(|it| (it.label("thread"), it.label("tid"))).collect();
+    let (names, tids): (BTreeSet<_>, BTreeSet<_>) = threads.iter().copied().unzip();
+    assert!(names.iter().all(|name| name.starts_with("worker-")), "{threads:?}");
+    assert!(names.len() == threads.len() && tids.len() == threads.len(), "{threads:?}");
+    // The samples that a guest must take are the share of a quarter of the threads at least.
+    assert!(threads.len() >= if in_guest() { 10 } else { 40 }, "{threads:?}");
 }
 
 #[test]

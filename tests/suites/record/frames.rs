@@ -66,7 +66,6 @@ fn a_fiber_on_a_dirty_stack_gets_no_invented_caller() {
     let recording = record("fiber");
     let truth = Truth::default().library(1..=1).then(["fiber_body", "payload", "burn"]);
     recording.assert_exact(&truth, SECONDS);
-    crate::assert_never_wrong(&recording, "fiber_body", &truth);
 }
 
 #[test]

@@ -5,8 +5,6 @@ use std::fs;
 
 use rootward_tests::{Record, Recording, Truth, Workload, scratch};
 
-use crate::assert_never_wrong;
-
 fn truth(user: &str, work: &str) -> Truth {
     Truth::main().then([user, "entry", work, "burn"])
 }
@@ -23,16 +21,12 @@ fn take_turns(rounds: &str, seconds: &str, flags: &[&str]) -> Recording {
     let pages: BTreeSet<_> =
         recording.output.stdout.lines().map(|at| &at[..at.len() - 3]).collect();
     assert_eq!(pages.len(), 1, "the libraries must share an address");
-    for (user, work) in [("use_first", "first_work"), ("use_second", "second_work")] {
-        assert_never_wrong(&recording, user, &truth(user, work));
-        assert_never_wrong(&recording, work, &truth(user, work));
-    }
     recording
 }
 
 fn assert_both_exact(recording: &Recording, seconds: f64) {
-    recording.assert_exact(&truth("use_first", "first_work"), seconds);
-    recording.assert_exact(&truth("use_second", "second_work"), seconds);
+    let truths = [&truth("use_first", "first_work"), &truth("use_second", "second_work")];
+    recording.assert_each_exact(&truths, seconds);
 }
 
 #[test]
@@ -60,7 +54,9 @@ fn host_a_thousand_libraries() {
     let args: Vec<_> =
         ["0", "0.002"].into_iter().chain(copies.iter().map(String::as_str)).collect();
     let recording = Record::new().command(Workload::new("plugins.c").build(), &args).run();
-    recording.assert_exact(&truth("use_first", "plugin_work"), 2.0);
+    // The second library is called through a function of its own.
+    let truth = Truth::main().library(1..=1).then(["entry", "plugin_work", "burn"]);
+    recording.assert_exact(&truth, 2.0);
 }
 
 #[test]

@@ -5,11 +5,15 @@ use std::process::Command;
 
 use rootward_tests::{CommandExt, Record, Recording, Truth, Workload, in_guest, rootward_path};
 
-use crate::{assert_never_wrong, deep};
+use crate::deep;
 
 fn record(mode: &str, seconds: &str) -> Recording {
     let (program, other) = (Workload::new("lives.c").build(), Workload::new("deep.c").build());
     Record::new().command(program, &[mode, seconds, other.to_str().unwrap()]).run()
+}
+
+fn under(function: &str) -> Truth {
+    Truth::main().then([function, "burn"])
 }
 
 fn labels<'a>(recording: &'a Recording, key: &str, function: &str) -> Vec<&'a str> {
@@ -26,14 +30,13 @@ fn a_hundred_processes_of_ten_milliseconds() {
 #[test]
 fn host_fork_without_exec() {
     let recording = record("fork", "1");
-    recording.assert_exact(&Truth::main().then(["forked", "burn"]), 1.0);
+    recording.assert_each_exact(&[&under("before"), &under("forked")], 1.0);
     assert_ne!(labels(&recording, "pid", "forked"), labels(&recording, "pid", "before"));
 }
 
 fn assert_exec(mode: &str) {
     let recording = record(mode, "1");
-    recording.assert_exact(&Truth::main().then(["before", "burn"]), 1.0);
-    recording.assert_exact(&deep(7), 1.0);
+    recording.assert_each_exact(&[&under("before"), &deep(7)], 1.0);
     assert_eq!(labels(&recording, "process", "before"), ["lives"]);
     assert_eq!(labels(&recording, "process", "descend"), ["deep"]);
     assert_eq!(labels(&recording, "pid", "before"), labels(&recording, "pid", "descend"));
@@ -53,11 +56,7 @@ fn exec_from_a_second_thread() {
 #[test]
 fn one_pid_for_ten_processes() {
     let recording = record("reuse", "0.2");
-    let forked = Truth::main().then(["forked", "burn"]);
-    for (function, truth) in [("forked", &forked), ("descend", &deep(7))] {
-        recording.assert_exact(truth, 1.0);
-        assert_never_wrong(&recording, function, truth);
-    }
+    recording.assert_shares(&[(&under("before"), 0.2), (&under("forked"), 1.0), (&deep(7), 1.0)]);
     assert_eq!(labels(&recording, "pid", "forked"), labels(&recording, "pid", "descend"));
     assert_eq!(labels(&recording, "process", "forked"), ["lives"]);
 }

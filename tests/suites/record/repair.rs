@@ -11,9 +11,14 @@ fn deep(caller: &str, leaf: &str) -> Truth {
     Truth::main().then([caller]).times("descend", 40).then([leaf, "burn"])
 }
 
+fn shallow() -> Truth {
+    Truth::main().then(["left"]).times("descend", 2).then(["shallow_leaf", "burn"])
+}
+
 #[test]
 fn cut_stacks_are_completed_from_the_threads_others() {
     let (recording, truth) = (record("one", &[]), deep("left", "deep_leaf"));
+    recording.assert_never_wrong(&[&truth, &shallow()]);
     let cut = recording.profile.count(|sample| sample.has("deep_leaf"));
     let right = recording.profile.count(|s| s.label("stack") == "repaired" && truth.matches(s));
     assert!(cut > 500 && right * 10 >= cut * 9, "{}", recording.describe());
@@ -25,10 +30,9 @@ fn cut_stacks_are_completed_from_the_threads_others() {
 fn a_look_alike_that_is_never_seen_whole_is_not_mistaken() {
     let recording = record("two", &[]);
     let is_cut = |sample: &Sample| sample.has("deep_leaf") || sample.has("right_leaf");
-    let is_wrong =
-        |s: &Sample| s.has("right_leaf") && s.has("left") || s.has("deep_leaf") && s.has("right");
-    let (cut, wrong) = (recording.profile.count(is_cut), recording.profile.count(is_wrong));
-    assert!(cut > 500 && wrong * 100 < cut, "{}", recording.describe());
+    assert!(recording.profile.count(is_cut) > 500, "{}", recording.describe());
+    let truths = [&deep("left", "deep_leaf"), &deep("right", "right_leaf"), &shallow()];
+    recording.assert_never_wrong(&truths);
 }
 
 #[test]

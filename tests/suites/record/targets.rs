@@ -14,6 +14,7 @@ fn assert_only_depth(recording: &Recording, depth: usize) {
     let truth = deep(depth);
     let right = recording.profile.count(|sample| truth.matches(sample));
     let other = recording.profile.count(|sample| sample.has("burn") && !truth.matches(sample));
+    recording.assert_never_wrong(&[&truth]);
     assert!(right > 0 && other == 0, "{}", recording.describe());
 }
 

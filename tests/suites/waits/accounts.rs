@@ -27,6 +27,9 @@ fn total(recording: &Recording, column: &str, tid: &str) -> i64 {
 #[test]
 fn cpu_time_waits_and_delay_add_up_to_a_lifetime() {
     let (recording, threads) = crowd("mixed");
+    let sampled: i64 = threads.iter().map(|(tid, _)| total(&recording, "cpu", tid)).sum();
+    let share = sampled as f64 / 1e9 / threads.iter().map(|(_, times)| times[1]).sum::<f64>();
+    assert!((0.3..1.3).contains(&share), "{share} of the CPU time\n{}", recording.describe());
     for (tid, [lifetime, on_cpu, _]) in threads {
         let parts = ["cpu", "off_cpu", "sched_delay"].map(|column| total(&recording, column, &tid));
         assert!(parts.iter().all(|&nanos| nanos > 0), "{parts:?}");

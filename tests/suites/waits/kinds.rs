@@ -6,6 +6,7 @@ use crate::assert_near;
 
 fn waited(recording: &Recording, column: &str, function: &str, kind: &str, syscall: &str) -> i64 {
     let truth = Truth::main().then([function]);
+    recording.assert_never_wrong(&[&truth]);
     let has_labels = |s: &Sample| (s.label("wait"), s.label("syscall")) == (kind, syscall);
     recording.profile.sum(column, |sample| truth.matches(sample) && has_labels(sample))
 }

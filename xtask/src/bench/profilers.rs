@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use rootward_tests::{CommandExt, Profile, Running, scratch};
+use rootward_tests::{CommandExt, Profile, Running, Sample, scratch};
 use serde_json::Value;
 
 use super::measure::measure;
@@ -120,13 +120,19 @@ fn read_rootward(folder: &Path, outcome: &mut Outcome) -> Result<()> {
     let summary: Value = serde_json::from_slice(&fs::read(folder.join("summary.json"))?)?;
     let number =
         |path: &str| summary.pointer(path).and_then(Value::as_f64).context(path.to_owned());
-    let rooted = Profile::read(folder.join("out.pb.gz")).count(|s| s.truncation().is_none());
+    let rooted = Profile::read(folder.join("out.pb.gz")).count(has_root_frame);
     outcome.rooted_percent = rooted as f64 / number("/taken")? * 100.0;
     outcome.warm_in_kernel_percent =
         number("/finished_in_kernel_warm")? / number("/taken_warm")? * 100.0;
     let correction = number("/usage/unmapped_map_bytes")? - number("/usage/ring_bytes")?;
     outcome.peak_mib += correction / f64::from(1 << 20);
     Ok(())
+}
+
+/// By its symbols, as the peers' are. Those list neither inlined calls nor a note of a cut.
+fn has_root_frame(sample: &Sample) -> bool {
+    let frames = sample.frames.iter().skip(sample.truncation().is_some().into());
+    frames.filter(|frame| !frame.inlined).take(ROOT_WITHIN).any(|frame| is_root_frame(&frame.name))
 }
 
 fn is_root_frame(name: &str) -> bool {
@@ -184,4 +190,27 @@ fn rooted_in_samply(folder: &Path) -> Result<f64> {
         }
     }
     Ok(f64::from(rooted) / f64::from(all) * 100.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use rootward_tests::Frame;
+
+    use super::*;
+
+    #[test]
+    fn a_stack_is_rooted_by_its_symbols_whatever_its_label() {
+        for (stack, is_rooted) in [
+            ("app+0x1040;__libc_start_main;main", true),
+            ("clone3;start_thread;work", true),
+            ("main;work", false),
+            ("[exit];do_exit", false),
+            ("a;b;c;start_thread", false),
+        ] {
+            let frame = |name: &str| Frame { name: name.into(), ..Frame::default() }.into();
+            let frames = stack.split(';').map(frame).collect();
+            let labels = [("stack".into(), "whole".into())].into();
+            assert_eq!(has_root_frame(&Sample { frames, values: vec![1], labels }), is_rooted);
+        }
+    }
 }

@@ -59,7 +59,8 @@ Each profiler records the program once at {FREQUENCY} Hz, from its first instruc
 `record -s --unstable-presymbolicate`. rustc compiles the crate iced-x86.
 
 The share of stacks that reach their thread's root, and the share of Rootward's samples after the
-first second that needed no copy of the stack:
+first second that needed no copy of the stack. Every profiler is judged by its symbols: one of the three
+outermost frames must be `_start`, `__libc_start_*`, `start_thread` or `clone*`.
 
 {stacks}
 The profiler's own CPU time to a symbolized result, and its peak resident memory. Rootward's includes
