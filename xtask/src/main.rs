@@ -6,6 +6,7 @@ mod fuzz;
 mod guest;
 mod install;
 mod lint;
+mod matrix;
 mod package;
 mod setup;
 mod sink;
@@ -27,6 +28,8 @@ enum Task {
     Lint(lint::Args),
     /// Run the kernel tests on Debian's 6.1 and 6.12 kernels, in QEMU
     Vm(vm::Args),
+    /// Run the tests on every toolchain and kernel, of which CI tries one each
+    Matrix(matrix::Args),
     /// Check that `cargo install` works from a git URL and from the packaged crates
     CheckInstall,
     /// Compile the eBPF programs to agent/bpf/rootward.bpf.o
@@ -51,6 +54,7 @@ fn main() -> anyhow::Result<()> {
         Task::Test(args) => test::run(args),
         Task::Lint(args) => lint::run(args),
         Task::Vm(args) => vm::run(args),
+        Task::Matrix(args) => matrix::run(args),
         Task::CheckInstall => install::run(),
         Task::BuildEbpf(args) => ebpf::run(args),
         Task::Bench(args) => bench::run(args),

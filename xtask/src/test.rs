@@ -7,10 +7,10 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use rootward_tests::{BINARY_VARIABLE, TOO_FEW_TAKEN};
 use serde_json::Value;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::setup;
-use crate::workspace::{as_root, release_binary, root, shell};
+use crate::workspace::{as_root, is_root, release_binary, root, shell};
 
 /// Compilers for the workloads, and the real counterparts that tests compare with.
 const PACKAGES: &[&str] = &[
@@ -37,20 +37,26 @@ const PACKAGES: &[&str] = &[
     "xz-utils",
 ];
 
+/// The suites that plain `cargo test` runs. Their tests that need more are marked `#[ignore]`.
+const QUICK_SUITES: &[&str] = &["formats", "reports"];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only this end-to-end suite, a folder of tests/suites
-    suite: Option<String>,
+    pub suite: Option<String>,
     /// Run only the tests whose name contains one of these
-    names: Vec<String>,
+    pub names: Vec<String>,
 }
 
 pub fn run(args: Args) -> Result<()> {
+    run_in(&shell()?, args)
+}
+
+pub fn run_in(shell: &Shell, args: Args) -> Result<()> {
     setup::debian_packages(PACKAGES)?;
     setup::program_or_package("go", "golang-go")?;
     setup::browser()?;
     setup::program_or_package("node", "nodejs")?;
-    let shell = shell()?;
     // Go builds this tool on its first use, which takes longer than a test may.
     cmd!(shell, "go tool -n pprof").quiet().ignore_stdout().run()?;
     let mut failed = Vec::new();
@@ -60,7 +66,7 @@ pub fn run(args: Args) -> Result<()> {
         failed.push("the unit tests".to_owned());
     }
 
-    let mut suites = build_suites()?;
+    let (mut suites, mut matched) = (build_suites()?, 0);
     suites.retain(|name, _| {
         args.suite.as_ref().map_or(name != crate::vm::SUITE, |chosen| chosen == name)
     });
@@ -70,19 +76,39 @@ pub fn run(args: Args) -> Result<()> {
     shell.change_dir("tests");
     for (name, executable) in suites {
         let start = Instant::now();
-        let has_passed = run_suite(&shell, &executable, &args.names)?;
+        let names = &args.names;
+        matched += cmd!(shell, "{executable} --list {names...}").read()?.matches(": test").count();
+        let has_passed = if QUICK_SUITES.contains(&name.as_str()) {
+            without_privilege(shell, &executable).args(names).run().is_ok()
+                & run_suite(shell, &executable, &["--ignored"], names)?
+        } else {
+            run_suite(shell, &executable, &[], names)?
+        };
         eprintln!("Suite {name} took {:.0?}", start.elapsed());
         failed.extend((!has_passed).then_some(name));
     }
+    ensure!(matched > 0, "no test has such a name");
     ensure!(failed.is_empty(), "these failed: {}", failed.join(", "));
     Ok(())
 }
 
+/// So that a test fails here if it needs privilege and does not say so.
+fn without_privilege<'a>(shell: &'a Shell, executable: &Path) -> Cmd<'a> {
+    if is_root() {
+        // The checkout may be another user's.
+        cmd!(shell, "setpriv --bounding-set=-all,+dac_override --inh-caps=-all {executable}")
+    } else {
+        shell.cmd(executable)
+    }
+}
+
 /// The timer of a virtual machine skips beats while its host is busy. So tests that failed only by
 /// getting too few of the samples due have one more try, alone.
-fn run_suite(shell: &Shell, executable: &Path, names: &[String]) -> Result<bool> {
+fn run_suite(shell: &Shell, executable: &Path, flags: &[&str], names: &[String]) -> Result<bool> {
+    // What Rootward writes belongs to the tests, which run as root, whoever called sudo.
+    let tests = || as_root(shell, ["env", "--unset=SUDO_UID"]).arg(executable).args(flags);
     // Each test keeps a core busy with a workload.
-    let suite = as_root(shell, [executable]).arg("--test-threads=2").args(names);
+    let suite = tests().arg("--test-threads=2").args(names);
     let output = suite.ignore_status().output()?;
     let printed = String::from_utf8_lossy(&output.stdout);
     print!("{printed}{}", String::from_utf8_lossy(&output.stderr));
@@ -92,7 +118,7 @@ fn run_suite(shell: &Shell, executable: &Path, names: &[String]) -> Result<bool>
     let Some(starved) = starved.filter(|starved| !starved.is_empty()) else {
         return Ok(output.status.success());
     };
-    let again = as_root(shell, [executable]).args(["--test-threads=1", "--exact"]).args(starved);
+    let again = tests().args(["--test-threads=1", "--exact"]).args(starved);
     Ok(again.run().is_ok())
 }
 

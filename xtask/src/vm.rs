@@ -26,7 +26,7 @@ const SELECTION: &[(&str, &[&str])] = &[
 const PASSED: &str = "Every suite passed";
 const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Args {
     /// Boot only this kernel
     #[arg(long)]

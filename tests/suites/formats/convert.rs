@@ -17,6 +17,7 @@ fn as_go_reads(path: &Path) -> String {
 }
 
 #[test]
+#[ignore = "needs Go"]
 fn go_reads_the_same_from_our_copy_of_its_profile() {
     let (folder, original) = (scratch(), data("go-types-heap.pb.gz"));
     let copy = folder.path().join("copy.pb.gz");

@@ -48,6 +48,7 @@ fn a_profile_that_is_not_cut_is_unchanged() {
 }
 
 #[test]
+#[ignore = "needs Go"]
 fn stacks_that_go_itself_cut_come_back_whole() {
     let program = Workload::new("allocates.go").build();
     let folder = scratch();

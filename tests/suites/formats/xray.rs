@@ -30,6 +30,7 @@ fn account(log: &Path, program: &Path) -> BTreeMap<String, (i64, f64)> {
 }
 
 #[test]
+#[ignore = "needs clang and XRay"]
 fn counts_and_times_agree_with_llvm_xray() {
     for flags in [&[][..], &["-no-pie"], &["-g0", "-fuse-ld=lld-22"]] {
         let (program, folder) = (xray::instrumented("calls.c").flags(flags).build(), scratch());
@@ -53,6 +54,7 @@ fn counts_and_times_agree_with_llvm_xray() {
 }
 
 #[test]
+#[ignore = "needs clang and XRay"]
 fn each_thread_has_its_exact_calls_by_stack() {
     let (program, folder) = (xray::instrumented("calls.c").build(), scratch());
     let log = xray::basic_log(&program, 1000, 2, folder.path());
@@ -73,6 +75,7 @@ fn each_thread_has_its_exact_calls_by_stack() {
 }
 
 #[test]
+#[ignore = "needs clang and XRay"]
 fn a_log_that_is_cut_off_keeps_its_calls_and_says_so() {
     let (program, folder) = (xray::instrumented("calls.c").build(), scratch());
     let log = xray::basic_log(&program, 1000, 1, folder.path());
@@ -84,6 +87,7 @@ fn a_log_that_is_cut_off_keeps_its_calls_and_says_so() {
 }
 
 #[test]
+#[ignore = "needs clang and XRay"]
 fn without_the_program_functions_have_numbers_and_the_wrong_one_is_refused() {
     let (program, folder) = (xray::instrumented("calls.c").build(), scratch());
     let log = xray::basic_log(&program, 10, 1, folder.path());
@@ -96,6 +100,7 @@ fn without_the_program_functions_have_numbers_and_the_wrong_one_is_refused() {
 }
 
 #[test]
+#[ignore = "needs clang and XRay"]
 fn other_modes_are_refused_by_name() {
     let program =
         xray::instrumented("xray_mode.c").flags(["-fxray-modes=all,xray-profiling"]).build();

@@ -1,8 +1,10 @@
 //! Every compiler, linker and C library gives the same stack.
 
-use rootward_tests::{Truth, Workload};
+use rootward_tests::{Truth, Workload, variants};
 
 use crate::shipped::{SECONDS, Shipped, layers, record, run, with_inlined_frames};
+
+const COMPILERS: [&str; 2] = ["gcc", "clang-22"];
 
 #[track_caller]
 fn assert_true_stack(workload: &Workload) {
@@ -16,41 +18,43 @@ fn assert_true_stack(workload: &Workload) {
     }
 }
 
+/// Each linker puts another kind first, so that CI, too, sees every kind.
 fn assert_linker(linker: &str, kinds: &[&str]) {
     let chosen = ["-B/usr/lib/llvm-22/bin".to_owned(), format!("-fuse-ld={linker}")];
-    let linked = layers().flags(chosen).flags(["-ffunction-sections", "-Wl,--gc-sections"]);
-    for kind in kinds {
-        assert_true_stack(&linked.clone().flags([kind]));
+    for compiler in variants(COMPILERS) {
+        let linked = layers().compiler(compiler).flags(&chosen);
+        let linked = linked.flags(["-ffunction-sections", "-Wl,--gc-sections"]);
+        for kind in variants(kinds) {
+            assert_true_stack(&linked.clone().flags([kind]));
+        }
+        let library = linked.clone().flags(["-DLIBRARY"]).library("layers").build();
+        assert_true_stack(&linked.flags(["-DCALLER"]).flags([library]));
     }
-    let library = linked.clone().flags(["-DLIBRARY"]).library("layers").build();
-    assert_true_stack(&linked.flags(["-DCALLER"]).flags([library]));
 }
-
-const KINDS: [&str; 4] = ["-pie", "-no-pie", "-static", "-static-pie"];
 
 #[test]
 fn bfd() {
-    assert_linker("bfd", &KINDS);
+    assert_linker("bfd", &["-static-pie", "-pie", "-no-pie", "-static"]);
 }
 
 #[test]
 fn gold_which_links_no_static_pie() {
-    assert_linker("gold", &KINDS[..3]);
+    assert_linker("gold", &["-no-pie", "-pie", "-static"]);
 }
 
 #[test]
 fn lld() {
-    assert_linker("lld", &KINDS);
+    assert_linker("lld", &["-pie", "-no-pie", "-static", "-static-pie"]);
 }
 
 #[test]
 fn mold() {
-    assert_linker("mold", &KINDS);
+    assert_linker("mold", &["-static", "-pie", "-no-pie", "-static-pie"]);
 }
 
 #[test]
 fn gcc_and_clang_with_dwarf_4_and_5() {
-    for compiler in ["gcc", "clang-22"] {
+    for compiler in COMPILERS {
         for version in ["-gdwarf-4", "-gdwarf-5"] {
             assert_true_stack(&layers().compiler(compiler).flags([version]));
         }

@@ -94,6 +94,7 @@ fn instructions(annotation: &Value) -> Vec<(&Value, &str)> {
 }
 
 #[test]
+#[ignore = "needs the kernel"]
 fn instructions_are_objdumps_and_hold_all_of_the_functions_cost() {
     let (recording, program) = (record_split(), Workload::new("split.c").build());
     let dump = Command::new("objdump")
@@ -118,6 +119,7 @@ fn instructions_are_objdumps_and_hold_all_of_the_functions_cost() {
 }
 
 #[test]
+#[ignore = "needs the kernel"]
 fn an_inlined_function_has_just_its_own_instructions_of_its_host() {
     let recording = record_split();
     let [fifth, main] =
@@ -131,6 +133,7 @@ fn an_inlined_function_has_just_its_own_instructions_of_its_host() {
 }
 
 #[test]
+#[ignore = "needs the kernel"]
 fn the_instructions_of_another_build_are_refused_and_the_right_one_can_be_named() {
     let (folder, built) = (scratch(), Workload::new("split.c").build());
     let other = Workload::new("split.c").flags(["-O1"]).build();
@@ -146,6 +149,7 @@ fn the_instructions_of_another_build_are_refused_and_the_right_one_can_be_named(
 }
 
 #[test]
+#[ignore = "needs Go"]
 fn a_profile_that_go_took_has_instructions_too() {
     let (_, folder) = go_profiles();
     let descend = json("annotate", &[&folder.path().join("cpu.pb.gz")], &["descend", "--asm"]);

@@ -19,6 +19,7 @@ fn runs(program: &Path, count: usize, seconds: &str) -> TempDir {
 }
 
 #[test]
+#[ignore = "needs the kernel"]
 fn a_regression_of_five_percent_ranks_first_and_fails_a_gate_of_two() {
     let workload = Workload::new("stages.c");
     let builds = [workload.build(), workload.flags(["-DSLOWER"]).build()];
@@ -40,6 +41,7 @@ fn a_regression_of_five_percent_ranks_first_and_fails_a_gate_of_two() {
 }
 
 #[test]
+#[ignore = "needs the kernel"]
 fn twenty_comparisons_of_a_build_with_itself_fail_at_most_once() {
     let folder = runs(&Workload::new("stages.c").build(), 40, "0.15");
     let file = |run: usize| folder.path().join(format!("{run:02}.pb.gz"));

@@ -63,6 +63,7 @@ fn assert_same_lines(profile: &Path, function: &str) {
 }
 
 #[test]
+#[ignore = "needs Go"]
 fn on_our_profile() {
     let recording = record_split();
     let path = recording.path();
@@ -73,6 +74,7 @@ fn on_our_profile() {
 }
 
 #[test]
+#[ignore = "needs Go"]
 fn on_a_cpu_profile_of_go_with_recursion_and_inlining() {
     let (_, folder) = go_profiles();
     let path = folder.path().join("cpu.pb.gz");
@@ -83,6 +85,7 @@ fn on_a_cpu_profile_of_go_with_recursion_and_inlining() {
 }
 
 #[test]
+#[ignore = "needs Go"]
 fn on_a_large_heap_profile_of_go_with_focus_and_ignore() {
     let path = data("go-types-heap.pb.gz");
     for flags in [&[][..], &["--focus=go.build", "--ignore=matchFile"]] {
@@ -94,6 +97,7 @@ fn on_a_large_heap_profile_of_go_with_focus_and_ignore() {
 }
 
 #[test]
+#[ignore = "needs Go"]
 fn a_merge_is_pprofs() {
     let (recordings, folder) = ([record_split(), record_split()], scratch());
     let ([first, second], sum) =
@@ -104,6 +108,7 @@ fn a_merge_is_pprofs() {
 }
 
 #[test]
+#[ignore = "needs Go"]
 fn a_diff_is_pprofs_diff_base() {
     let (recordings, folder) = ([record_split(), record_split()], scratch());
     let ([base, new], delta) =
@@ -130,6 +135,7 @@ fn a_diff_is_pprofs_diff_base() {
 }
 
 #[test]
+#[ignore = "needs Go"]
 fn the_delta_of_cumulative_profiles_is_pprofs_base() {
     let (_, folder) = go_profiles();
     let [earlier, later, delta] =

@@ -13,6 +13,7 @@ use rootward_tests::{CommandExt as _, Crafted, repository, scratch};
 use crate::{HOSTILE, numbered_source, record_split, run};
 
 #[test]
+#[ignore = "needs the kernel and Chromium"]
 fn in_chromium() {
     let folder = scratch();
     let at = |name| folder.path().join(name);
@@ -58,6 +59,7 @@ fn contents(profile: &Path, flags: &[&str]) -> String {
 }
 
 #[test]
+#[ignore = "needs the kernel"]
 fn no_source_leaves_out_text_and_code() {
     let recording = record_split();
     let [with, without] =

@@ -1,0 +1,46 @@
+//! `cargo xtask matrix`: every version of what CI tries one version of.
+
+use anyhow::{Result, ensure};
+use clap::builder::PossibleValuesParser;
+use rootward_tests::MATRIX_VARIABLE;
+
+use crate::workspace::shell;
+use crate::{setup, test, vm};
+
+type Row = fn() -> Result<()>;
+
+/// A runtime adds its row here: the packages of its other versions, and the tests that go through
+/// them with `rootward_tests::variants`.
+const ROWS: &[(&str, Row)] = &[
+    ("toolchains", || all_variants(&[], "names", "toolchains::")),
+    ("kernels", || vm::run(vm::Args::default())),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The rows to run [default: all]
+    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|(name, _)| name)))]
+    rows: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mut failed = Vec::new();
+    for (name, row) in ROWS {
+        if (args.rows.is_empty() || args.rows.iter().any(|chosen| chosen == name))
+            && let Err(error) = row()
+        {
+            eprintln!("{name}: {error:#}");
+            failed.push(*name);
+        }
+    }
+    ensure!(failed.is_empty(), "these rows failed: {}", failed.join(", "));
+    Ok(())
+}
+
+/// `packages` are those beyond what `cargo xtask test` installs.
+fn all_variants(packages: &[&str], suite: &str, tests: &str) -> Result<()> {
+    setup::debian_packages(packages)?;
+    let shell = shell()?;
+    shell.set_var(MATRIX_VARIABLE, "1");
+    test::run_in(&shell, test::Args { suite: Some(suite.into()), names: vec![tests.into()] })
+}
