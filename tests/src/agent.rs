@@ -127,7 +127,14 @@ impl Agent {
     /// The profile of the next so many seconds.
     #[track_caller]
     pub fn capture(&self, seconds: u32) -> Profile {
-        let (status, body) = self.get(&format!("/debug/pprof/profile?seconds={seconds}"), &[]);
+        // A process with other sockets could be a proxy, so being root is not enough.
+        let log = self.log();
+        let path =
+            log.lines().find_map(|line| Some(line.split_once("the token for profiles is in ")?.1));
+        let token = path.and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default();
+        let login = format!("Authorization: Bearer {}", token.trim());
+        let (status, body) =
+            self.get(&format!("/debug/pprof/profile?seconds={seconds}"), &[&login]);
         assert_eq!(status, 200, "{}", String::from_utf8_lossy(&body));
         Profile::decode(&body)
     }

@@ -151,16 +151,19 @@ impl<'a> Encoder<'a> {
                 attribute_indices: Vec::from_iter(build_id),
             }
         }));
-        let function_table = table(profile.functions.iter().map(|(_, function)| otlp::Function {
+        let functions = profile.functions.iter().map(|(_, function)| otlp::Function {
             name_strindex: self.string(&strings[function.name]),
             system_name_strindex: self.string(&strings[function.system_name]),
             filename_strindex: self.string(&strings[function.file]),
             start_line: function.start_line,
-        }));
+        });
+        // Parca 0.28 reads the entry before the one that a line names. So each function stands
+        // twice, and lines name the second.
+        let function_table = table(functions.flat_map(|function| [function; 2]));
         let location_table = table(profile.locations.iter().map(|(id, location)| {
             let kind = profile.frame_kind(id).otlp_type();
             let lines = profile.lines_of(id).iter().map(|line| otlp::Line {
-                function_index: position(line.function),
+                function_index: 2 * position(line.function),
                 line: line.line,
                 column: line.column,
             });

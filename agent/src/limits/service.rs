@@ -19,7 +19,7 @@ pub const WINDOWS_WAITING: u64 = 4;
 /// The largest binaries are symbolized in under a minute. After this long on one window the agent exits.
 pub const STALL: Duration = Duration::from_secs(5 * 60);
 
-/// Further clients wait in the listen queue, where they cost us no descriptor.
+/// One more closes the oldest that is not taking a profile, so nobody can hold them all.
 pub const HTTP_CONNECTIONS: usize = 64;
 
 /// A request's line and headers, with room for the longest token.

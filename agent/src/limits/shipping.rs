@@ -37,3 +37,12 @@ pub const SPOOL_FILE_BYTES: u64 = 256 << 20;
 
 /// Windows that the disk would not take wait in this much memory, for each destination.
 pub const UNSPOOLED_BYTES: u64 = 4 << 20;
+
+/// By default a spool keeps what the history does, and at least this. It keeps no more bytes than
+/// this while less than one part in so many of the disk is free.
+pub const SPOOL_LEAST_AGE: Duration = Duration::from_secs(3600);
+pub const SPOOL_LEAST_BYTES: u64 = 256 << 20;
+pub const FREE_DISK_DIVISOR: u64 = 10;
+
+/// By default Pyroscope refuses what is an hour old. The minute is for clocks that differ.
+pub const RECENT_WINDOW_AGE: Duration = Duration::from_secs(59 * 60);

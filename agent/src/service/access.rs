@@ -1,5 +1,7 @@
 //! Who may read what over HTTP.
 
+use std::fs::File;
+use std::io::Read;
 use std::net::SocketAddr;
 use std::path::Path;
 
@@ -9,7 +11,7 @@ use http::HeaderMap;
 use subtle::ConstantTimeEq;
 
 use crate::limits::service::TOKEN_BYTES;
-use crate::text_file;
+use crate::{atomic_file, text_file};
 
 /// Has no `Debug`, so that the token cannot reach a log.
 #[derive(Clone)]
@@ -43,8 +45,22 @@ impl Access {
     /// Whether the request carries the token, if one is needed.
     pub fn admits(&self, headers: &HeaderMap) -> bool {
         let Self::Token(token) = self else { return true };
-        offered_token(headers).is_some_and(|offered| offered.ct_eq(token.as_bytes()).into())
+        carries_token(headers, token)
     }
+}
+
+pub fn carries_token(headers: &HeaderMap, token: &str) -> bool {
+    offered_token(headers).is_some_and(|offered| offered.ct_eq(token.as_bytes()).into())
+}
+
+/// The token by which a program shows that it can read the state folder. It lasts across restarts.
+pub fn local_token(path: &Path) -> Result<String> {
+    read_token(path).or_else(|_| {
+        let mut random = [0; 24];
+        File::open("/dev/urandom")?.read_exact(&mut random)?;
+        let token = hex::encode(random);
+        atomic_file::write(path, format!("{token}\n").as_bytes()).map(|()| token)
+    })
 }
 
 fn read_token(path: &Path) -> Result<String> {

@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::access::Access;
+use super::access::{self, Access};
 use super::config::{Config, Listen, Sources};
 use super::control::{self, CaptureSender, Control};
 use super::history::History;
@@ -54,12 +54,19 @@ pub fn run(sources: &Sources, config: Config) -> Result<()> {
 
     let (access, current_access) = watch::channel(config.access.clone());
     if let Listen::On(address) = config.listen {
-        let listener = network.block_on(http::bind(address))?;
-        info!("listening on http://{}", listener.local_addr()?);
-        network.spawn(http::serve(
-            listener,
-            RouteState { access: current_access, metrics: metrics.clone(), controls },
-        ));
+        let token_path = std::path::absolute(state.http_token())?;
+        let local_token = access::local_token(&token_path)
+            .inspect(|_| {
+                info!(
+                    "without http.token_file, the token for profiles is in {}",
+                    token_path.display()
+                )
+            })
+            .inspect_err(|cause| warn!("{cause:#}; sampling and pushing go on"));
+        let local_token = local_token.ok().map(Into::into);
+        let routes =
+            RouteState { access: current_access, local_token, metrics: metrics.clone(), controls };
+        http::start(&network, address, config.listen != Listen::default(), routes)?;
     }
 
     systemd::warn_of_tight_sandbox();

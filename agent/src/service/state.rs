@@ -55,6 +55,10 @@ impl StateFolder {
         self.path.join("history")
     }
 
+    pub fn http_token(&self) -> PathBuf {
+        self.path.join("http-token")
+    }
+
     pub fn spool(&self) -> PathBuf {
         self.path.join("spool")
     }

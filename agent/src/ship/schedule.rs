@@ -39,6 +39,10 @@ impl SendSchedule {
         }
     }
 
+    pub fn interval(&self) -> Duration {
+        self.interval
+    }
+
     /// Long enough for a slow link, and short enough for a hung connection to be noticed.
     pub fn timeout(&self) -> Duration {
         (3 * self.interval).clamp(Duration::from_secs(3), Duration::from_secs(30))
@@ -55,9 +59,14 @@ impl SendSchedule {
         self.live.front().filter(|_| self.failures == 0).map(|&(window, _)| window)
     }
 
-    /// The window to send next, and when. `oldest` is the oldest in the spool.
-    pub fn next(&self, oldest: Option<u64>, now: Instant) -> Option<(u64, Instant)> {
-        let replay = oldest.filter(|&oldest| self.live.iter().all(|&(live, _)| live != oldest));
+    /// The window to send next, and when. `spooled` are those to replay, the most urgent first.
+    pub fn next(
+        &self,
+        spooled: impl IntoIterator<Item = u64>,
+        now: Instant,
+    ) -> Option<(u64, Instant)> {
+        let replay =
+            spooled.into_iter().find(|&window| self.live.iter().all(|&(live, _)| live != window));
         let mut choices =
             [replay.map(|window| (window, self.next_replay)), self.live.front().copied()];
         // When both are due they take turns, so that neither can starve the other.

@@ -30,7 +30,7 @@ pub struct Sender {
     spool: Arc<Spool>,
     client: Option<Arc<Client>>,
     schedule: SendSchedule,
-    /// For each window that met a server error: its errors, and the windows sent by its last.
+    /// For each window that met a server error: how many, and the windows sent by the last.
     server_errors: HashMap<u64, (u32, u64)>,
     /// A lasting failure is logged once.
     last_failure: Option<FailureClass>,
@@ -55,7 +55,8 @@ impl Sender {
                 Ok(message) => self.handle(message),
                 Err(TryRecvError::Disconnected) => break,
                 Err(TryRecvError::Empty) => {
-                    let next = self.schedule.next(self.spool.oldest(), Instant::now());
+                    let replay = self.spool.replay_candidates(self.schedule.interval());
+                    let next = self.schedule.next(replay, Instant::now());
                     let next = next.filter(|_| self.client.is_some());
                     let (window, due) = next.unwrap_or((0, Instant::now()));
                     tokio::select! {

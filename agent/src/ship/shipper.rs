@@ -25,7 +25,8 @@ pub struct Shipper {
     folder: PathBuf,
     runtime: Handle,
     metrics: PushMetrics,
-    limits: SpoolLimits,
+    /// Nothing expires before the limits are known.
+    limits: Option<SpoolLimits>,
     queues: BTreeMap<String, Queue>,
 }
 
@@ -59,7 +60,7 @@ impl Shipper {
     }
 
     pub fn configure(&mut self, clients: &[Arc<Client>], limits: SpoolLimits, interval: Duration) {
-        self.limits = limits;
+        self.limits = Some(limits);
         clients.iter().for_each(|client| self.open_queue(&client.destination.name.0));
         for (name, queue) in &mut self.queues {
             let client = clients.iter().find(|client| client.destination.name.0 == *name).cloned();
@@ -81,7 +82,8 @@ impl Shipper {
     }
 
     pub fn prune(&self) {
-        self.queues.values().for_each(|queue| queue.spool.prune(self.limits));
+        let Some(limits) = self.limits else { return };
+        self.queues.values().for_each(|queue| queue.spool.prune(limits));
     }
 
     /// How many windows the worst off destination would miss if this process ended now.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -14,24 +14,19 @@ use bytesize::ByteSize;
 use super::metrics::{DestinationMetrics, Dropped};
 use super::spool_file::{Progress, SpoolFile, SpooledWindow};
 use crate::atomic_file::{self, BLOCK_BYTES, create_private_folder};
-use crate::limits::shipping::{SPOOL_FILE_BYTES, UNSPOOLED_BYTES};
+use crate::limits::shipping::{
+    FREE_DISK_DIVISOR, RECENT_WINDOW_AGE, SPOOL_FILE_BYTES, UNSPOOLED_BYTES,
+};
 
 const EXTENSION: &str = ".window";
 
-/// The `[spool]` table. It holds for each destination.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
-#[serde(default, deny_unknown_fields)]
+/// They hold for each destination.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SpoolLimits {
-    #[serde(with = "humantime_serde")]
     pub max_age: Duration,
     pub max_size: ByteSize,
-}
-
-impl Default for SpoolLimits {
-    /// Pyroscope refuses what is older than an hour.
-    fn default() -> Self {
-        Self { max_age: Duration::from_secs(3600), max_size: ByteSize::mib(256) }
-    }
+    /// Takes the place of `max_size` while the disk is nearly full.
+    pub max_size_on_full_disk: ByteSize,
 }
 
 /// One thread adds and prunes while another sends. No file is written under the lock.
@@ -59,6 +54,12 @@ struct Entry {
     /// The window itself, if the disk did not take it.
     unspooled: Option<SpoolFile>,
     progress: Option<Progress>,
+}
+
+impl Entry {
+    fn age(&self) -> Duration {
+        self.age_when_indexed + self.indexed_at.elapsed()
+    }
 }
 
 impl Spool {
@@ -122,7 +123,11 @@ impl Spool {
 
     /// Drops the oldest windows until the rest are within `limits`. The newest is spared for its
     /// size, so that a small spool still lets live windows through.
-    pub fn prune(&self, limits: SpoolLimits) {
+    pub fn prune(&self, mut limits: SpoolLimits) {
+        let is_large = self.index().bytes > limits.max_size_on_full_disk.as_u64();
+        if is_large && is_nearly_full(&self.folder) {
+            limits.max_size = limits.max_size_on_full_disk;
+        }
         while let Some((number, why)) = self.first_past(limits) {
             self.discard(number, why, "");
         }
@@ -131,7 +136,7 @@ impl Spool {
     fn first_past(&self, limits: SpoolLimits) -> Option<(u64, Dropped)> {
         let index = self.index();
         let (&oldest, entry) = index.windows.first_key_value()?;
-        if entry.age_when_indexed + entry.indexed_at.elapsed() > limits.max_age {
+        if entry.age() > limits.max_age {
             Some((oldest, Dropped::Expired))
         } else if index.bytes > limits.max_size.as_u64() && index.windows.len() > 1 {
             Some((oldest, Dropped::SpoolFull))
@@ -145,6 +150,19 @@ impl Spool {
 
     pub fn oldest(&self) -> Option<u64> {
         self.index().windows.keys().next().copied()
+    }
+
+    /// The windows to replay, in order of preference: the oldest that Pyroscope still takes, and the
+    /// oldest of all. The first must not grow too old while a collector refuses the second.
+    pub fn replay_candidates(&self, interval: Duration) -> impl Iterator<Item = u64> + use<> {
+        // Pyroscope counts from a window's start, and the spool from its end.
+        let is_recent = |entry: &Entry| entry.age() + interval < RECENT_WINDOW_AGE;
+        let index = self.index();
+        let recent = index.windows.iter().rev().take_while(|(_, entry)| is_recent(entry)).last();
+        [recent, index.windows.first_key_value()]
+            .map(|found| found.map(|(&number, _)| number))
+            .into_iter()
+            .flatten()
     }
 
     /// The windows that would not outlive this process.
@@ -238,13 +256,16 @@ impl Spool {
     }
 }
 
+fn is_nearly_full(folder: &Path) -> bool {
+    rustix::fs::statvfs(folder).is_ok_and(|disk| disk.f_bavail < disk.f_blocks / FREE_DISK_DIVISOR)
+}
+
 fn file_name(number: u64) -> String {
     format!("{number:012}{EXTENSION}")
 }
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
     use std::time::SystemTime;
 
     use super::*;
@@ -256,8 +277,25 @@ mod tests {
         Spool::open("test", folder.to_owned(), PushMetrics::new(&mut Default::default()).of("test"))
     }
 
+    const LIMITS: SpoolLimits = SpoolLimits {
+        max_age: Duration::from_secs(3600),
+        max_size: ByteSize::mib(256),
+        max_size_on_full_disk: ByteSize::mib(256),
+    };
+
     fn spool_file() -> SpoolFile {
         SpoolFile::new(&pprof::encode_gzipped(&Profile::default()), &[])
+    }
+
+    #[test]
+    fn windows_that_pyroscope_still_takes_are_replayed_before_older_ones() {
+        let spool = open(tempfile::tempdir().unwrap().path());
+        for (number, minutes) in (0..).zip([180, 61, 50, 20, 0]) {
+            spool.insert(number, 1, Duration::from_secs(60 * minutes), None);
+        }
+        let candidates =
+            |seconds| Vec::from_iter(spool.replay_candidates(Duration::from_secs(seconds)));
+        assert_eq!([candidates(10), candidates(1800)], [[2, 0], [3, 0]]);
     }
 
     #[test]
@@ -271,7 +309,7 @@ mod tests {
         [old, new].into_iter().for_each(|number| spool.note_progress(number, progress));
 
         let spool = open(folder.path());
-        spool.prune(SpoolLimits::default());
+        spool.prune(LIMITS);
         assert_eq!((spool.oldest(), spool.metrics.dropped(Dropped::Expired).get()), (Some(new), 1));
         assert_eq!(spool.read(new).unwrap().unwrap().progress, progress);
         assert_eq!(spool.add(&spool_file()).0, new + 1);
@@ -283,7 +321,7 @@ mod tests {
         let spool = open(folder.path());
         (0..5).for_each(|_| spool.add(&spool_file()).1.unwrap());
         for (kib, oldest) in [(8, 3), (0, 4)] {
-            spool.prune(SpoolLimits { max_size: ByteSize::kib(kib), ..SpoolLimits::default() });
+            spool.prune(SpoolLimits { max_size: ByteSize::kib(kib), ..LIMITS });
             assert_eq!(spool.oldest(), Some(oldest));
             assert_eq!(spool.metrics.dropped(Dropped::SpoolFull).get(), oldest);
         }
@@ -296,7 +334,7 @@ mod tests {
         let (spool, spool_file, room) =
             (open(not_a_folder.path()), spool_file(), UNSPOOLED_BYTES / BLOCK_BYTES);
         (0..room + 3).for_each(|_| assert!(spool.add(&spool_file).1.is_err()));
-        spool.prune(SpoolLimits::default());
+        spool.prune(LIMITS);
         assert_eq!((spool.unspooled(), spool.metrics.dropped(Dropped::Disk).get()), (room, 3));
         assert!(spool.read(3).unwrap().is_some());
     }

@@ -136,3 +136,18 @@ fn record_keeps_its_file_when_a_push_fails() {
     let file = Profile::read(folder.path().join("out.pb.gz"));
     assert_eq!(collector.folded("parca", "samples"), file.folded("samples"));
 }
+
+#[test]
+fn time_that_was_served_over_http_is_stored_pushed_and_counted_once() {
+    let collector = Collector::start();
+    let deployment = Deployment::new(&format!("{BRISK}{}", all_kinds(&collector.url(), "")));
+    let (agent, load) = (deployment.start(), pulse(&deployment));
+    std::thread::scope(|scope| {
+        scope.spawn(|| agent.capture(2));
+        assert!(agent.capture(1).count(|_| true) > 0);
+    });
+    drain(&agent, load);
+    assert_all_arrived(&deployment, &collector, &KINDS);
+    let pushed: i64 = collector.windows("pyroscope").values().sum();
+    assert_eq!(pushed as u64, agent.metrics().get("rootward_samples_taken_total"));
+}

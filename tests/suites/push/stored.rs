@@ -1,8 +1,9 @@
 //! A spool that version 0.1 wrote is still sent.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
 
-use rootward_tests::{Deployment, Profile, data};
+use rootward_tests::{Deployment, Profile, data, wait_until};
 
 use crate::stand_in::Collector;
 use crate::{BRISK, table};
@@ -51,4 +52,19 @@ fn a_damaged_spool_file_costs_that_window_alone() {
     assert_eq!(agent.metrics().get("rootward_push_windows_dropped_total{reason=\"damaged\"}"), 4);
     assert!(agent.stop().stderr.contains("000000000002.window: its checksum is wrong"));
     assert_eq!(deployment.files("spool/pyroscope"), [notes]);
+}
+
+#[test]
+fn by_default_a_window_outlasts_an_outage_for_as_long_as_the_history_keeps_it() {
+    let collector = Collector::start();
+    let deployment = deploy(&collector, &[window(), window(), window()]);
+    for (path, hours) in deployment.files("spool/pyroscope").iter().zip([73, 71, 2]) {
+        let written = SystemTime::now() - Duration::from_secs(3600 * hours);
+        fs::File::open(path).unwrap().set_modified(written).unwrap();
+    }
+    let agent = deployment.start();
+    wait_until("an empty spool", || deployment.files("spool/pyroscope").is_empty());
+    let metrics = agent.metrics();
+    assert_eq!(metrics.get("rootward_push_windows_sent_total"), 2);
+    assert_eq!(metrics.get("rootward_push_windows_dropped_total{reason=\"expired\"}"), 1);
 }

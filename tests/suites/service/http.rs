@@ -1,12 +1,14 @@
 //! The routes, and who may use them.
 
-use std::net::TcpStream;
+use std::io::{self, Read as _};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::unix::process::CommandExt as _;
 use std::process::Command;
+use std::{fs, thread};
 
-use rootward_tests::{Agent, CommandExt, Deployment, scratch};
+use rootward_tests::{Agent, CommandExt, Deployment, rootward_path, scratch, wait_until};
 
-use crate::{BRISK, pulse};
+use crate::{BRISK, count, pulse};
 
 #[test]
 fn go_tool_pprof_takes_a_profile_without_waiting_for_the_interval() {
@@ -63,6 +65,109 @@ fn another_user_gets_metrics_but_no_profile() {
     };
     assert!(as_nobody("/metrics").ends_with("200"));
     assert!(as_nobody("/debug/pprof/profile?seconds=1").ends_with("403"));
+}
+
+/// Forwards one connection, byte for byte, as `ssh -L` or a container engine does.
+fn tunnel(to: SocketAddr) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    thread::spawn(move || {
+        let (client, server) = (listener.accept().unwrap().0, TcpStream::connect(to).unwrap());
+        thread::scope(|scope| {
+            scope.spawn(|| io::copy(&mut &client, &mut &server));
+            let _ = io::copy(&mut &server, &mut &client);
+            let _ = client.shutdown(Shutdown::Both);
+        });
+    });
+    address
+}
+
+/// The status with which curl, run as `user`, is answered for a profile.
+fn curl_status(user: u32, address: SocketAddr, flags: &[&str]) -> String {
+    let mut curl = Command::new("curl");
+    curl.uid(user).gid(user).args([
+        "-s",
+        "--noproxy",
+        "*",
+        "-o",
+        "/dev/null",
+        "-w",
+        "%{http_code}",
+    ]);
+    curl.args(flags)
+        .arg(format!("http://{address}/debug/pprof/profile?seconds=1"))
+        .succeeds()
+        .stdout
+}
+
+#[test]
+fn a_tunnel_that_runs_as_root_makes_nobody_root() {
+    let deployment = Deployment::new("");
+    let agent = deployment.start();
+    assert_eq!(curl_status(65534, tunnel(agent.address), &[]), "403");
+    assert_eq!(curl_status(65534, tunnel(agent.address), &["--oauth2-bearer", "guess"]), "403");
+    assert_eq!(curl_status(0, agent.address, &[]), "200");
+
+    let token = fs::read_to_string(deployment.state().join("http-token")).unwrap();
+    agent.stop();
+    let agent = deployment.start();
+    assert_eq!(
+        curl_status(65534, tunnel(agent.address), &["--oauth2-bearer", token.trim()]),
+        "200"
+    );
+}
+
+#[test]
+fn a_script_of_roots_needs_no_token_unless_others_can_write_to_it() {
+    let deployment = Deployment::new("");
+    let agent = deployment.start();
+    let status = |input: &str| {
+        let script = format!(
+            r"for fd in $(ls /proc/$$/fd); do ((fd < 3)) || exec {{fd}}<&-; done
+            {input}; exec 3<>/dev/tcp/127.0.0.1/{}
+            printf 'GET /debug/pprof/profile?seconds=1 HTTP/1.0\r\n\r\n' >&3; read -r line <&3; echo $line",
+            agent.address.port()
+        );
+        Command::new("bash").args(["-c", &script]).succeeds().stdout
+    };
+    assert!(status("exec </dev/null").contains(" 200 "));
+    assert!(status("exec < <(true)").contains(" 403 "));
+}
+
+#[test]
+fn more_idle_connections_than_the_limit_lose_their_place_and_a_capture_keeps_its_own() {
+    let deployment = Deployment::new("interval = '20m'");
+    let agent = deployment.start();
+    thread::scope(|scope| {
+        let capture = scope.spawn(|| agent.capture(3));
+        agent.wait_for("rootward_windows_total", 1);
+        let idle: Vec<_> = (0..100).map(|_| TcpStream::connect(agent.address).unwrap()).collect();
+        assert_eq!(agent.get("/healthz", &[]).0, 200);
+        // Had the answer waited for their time to run out, these would be closed alike.
+        let is_open = |mut stream: &TcpStream| {
+            stream.set_nonblocking(true).unwrap();
+            stream.read(&mut [0]).is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock)
+        };
+        assert_eq!([&idle[0], &idle[50], &idle[99]].map(is_open), [false, true, true]);
+        capture.join().unwrap();
+    });
+}
+
+#[test]
+fn a_taken_default_port_does_not_stop_the_sampling() {
+    let deployment = Deployment::new(BRISK);
+    // A network namespace of its own keeps the test off this machine's port.
+    let script = r#"ip link set lo up; ROOTWARD_LISTEN=127.0.0.1:7411 "$1" agent --state-dir first -p $$ 2>first.log &
+        until grep -q listening first.log; do sleep 0.1; done
+        echo $! >first.pid; unset ROOTWARD_LISTEN; exec "$@""#;
+    let mut isolated = Command::new("unshare");
+    isolated.args(["--net", "sh", "-c", script, "sh"]).arg(rootward_path());
+    let (agent, _load) = (deployment.aim(isolated).start(), pulse(&deployment));
+    agent.wait_for_output("cannot listen on 127.0.0.1:7411");
+    wait_until("a stored sample", || count(&deployment, |_| true) > 0);
+    let first = fs::read_to_string(deployment.path("first.pid")).unwrap();
+    Command::new("sh").args(["-c", "kill $0", first.trim()]).succeeds();
+    agent.wait_for_output("listening on http://127.0.0.1:7411");
 }
 
 #[test]

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bytesize::ByteSize;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -19,6 +20,7 @@ use super::history::Retention;
 use super::rules::Rule;
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
 use crate::limits::service::CONFIG_BYTES;
+use crate::limits::shipping::{SPOOL_LEAST_AGE, SPOOL_LEAST_BYTES};
 use crate::pipeline::{self, Target};
 use crate::profile::Event;
 use crate::ship::{
@@ -49,8 +51,29 @@ struct File {
     keep: Vec<Rule>,
     drop: Vec<Rule>,
     history: Retention,
-    spool: SpoolLimits,
+    spool: Spool,
     http: Http,
+}
+
+/// The `[spool]` table.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Spool {
+    #[serde(with = "humantime_serde")]
+    max_age: Option<Duration>,
+    max_size: Option<ByteSize>,
+}
+
+impl Spool {
+    /// What the history still has can still be pushed, unless the operator says otherwise.
+    fn limits(self, history: Retention) -> SpoolLimits {
+        let least = ByteSize(SPOOL_LEAST_BYTES);
+        SpoolLimits {
+            max_age: self.max_age.unwrap_or(history.max_age.max(SPOOL_LEAST_AGE)),
+            max_size: self.max_size.unwrap_or(history.max_size.max(least)),
+            max_size_on_full_disk: self.max_size.unwrap_or(least),
+        }
+    }
 }
 
 /// The `[http]` table.
@@ -144,7 +167,7 @@ impl Sources {
             keep: file.keep,
             drop: file.drop,
             history: file.history,
-            spool: file.spool,
+            spool: file.spool.limits(file.history),
             listen: http.listen,
             access: match http.listen {
                 Listen::On(address) => {
@@ -216,6 +239,22 @@ mod tests {
         ] {
             assert!(refusal(text).contains(form), "{}", refusal(text));
         }
+    }
+
+    #[test]
+    fn the_spool_keeps_what_the_history_does_unless_it_is_told_otherwise() {
+        let limits = |text| {
+            let spool = Sources::default().apply_to(text).unwrap().spool;
+            [
+                spool.max_age.as_secs() / 3600,
+                spool.max_size.0 >> 20,
+                spool.max_size_on_full_disk.0 >> 20,
+            ]
+        };
+        assert_eq!(limits(""), [72, 1024, 256]);
+        assert_eq!(limits("history = { max_age = '7d', max_size = '4 GiB' }"), [168, 4096, 256]);
+        assert_eq!(limits("history = { max_age = '0s', max_size = 0 }"), [1, 256, 256]);
+        assert_eq!(limits("spool = { max_age = '2h', max_size = '512 MiB' }"), [2, 512, 512]);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The routes. Probes, scrapers and scripts rely on them, so none of them may change.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
-use http::{StatusCode, header};
+use http::{HeaderMap, StatusCode, header};
 use prometheus_client::encoding::prometheus_text;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_blocking;
@@ -17,7 +18,7 @@ use super::peer::Endpoints;
 use crate::format::pprof;
 use crate::limits::service::{CAPTURE_SECONDS, CAPTURES};
 use crate::profile::ops::Merger;
-use crate::service::access::Access;
+use crate::service::access::{Access, carries_token};
 use crate::service::control::Control;
 use crate::service::metrics::Metrics;
 
@@ -25,8 +26,25 @@ use crate::service::metrics::Metrics;
 #[derive(Clone)]
 pub struct RouteState {
     pub access: watch::Receiver<Access>,
+    /// Opens profiles where no other token is set. None if the disk did not take it.
+    pub local_token: Option<Arc<str>>,
     pub metrics: Arc<Metrics>,
     pub controls: mpsc::Sender<Control>,
+}
+
+/// What the routes see of a connection.
+#[derive(Clone)]
+pub struct Connection {
+    pub ends: Endpoints,
+    /// Set once it waits for a profile that it may have. Then it is not closed to make room.
+    pub is_capturing: Arc<AtomicBool>,
+}
+
+#[derive(Clone)]
+struct Permits {
+    captures: Arc<Semaphore>,
+    /// A check reads all of `/proc`, and anyone can ask for one.
+    peer_checks: Arc<Semaphore>,
 }
 
 type Refusal = (StatusCode, String);
@@ -37,12 +55,13 @@ const INDEX: &str = "rootward agent\n\n/healthz\n/metrics\n/debug/pprof/profile?
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn router(state: RouteState) -> Router {
-    let captures = Extension(Arc::new(Semaphore::new(CAPTURES)));
+    let [captures, peer_checks] = [CAPTURES, 1].map(|count| Arc::new(Semaphore::new(count)));
+    let permits = Extension(Permits { captures, peer_checks });
     Router::new()
         .route("/metrics", get(metrics))
         .route(
             "/debug/pprof/profile",
-            get(profile).layer(captures).layer(middleware::map_response(mark_for_pprof)),
+            get(profile).layer(permits).layer(middleware::map_response(mark_for_pprof)),
         )
         .route_layer(middleware::from_fn_with_state(state.clone(), require_token))
         .route("/healthz", get(health))
@@ -84,8 +103,9 @@ struct Span {
 /// The next so many seconds, as Go's `net/http/pprof` gives them.
 async fn profile(
     State(state): State<RouteState>,
-    Extension(ends): Extension<Endpoints>,
-    Extension(captures): Extension<Arc<Semaphore>>,
+    Extension(Connection { ends, is_capturing }): Extension<Connection>,
+    Extension(permits): Extension<Permits>,
+    headers: HeaderMap,
     Query(span): Query<Span>,
 ) -> Result<impl IntoResponse, Refusal> {
     let seconds = span.seconds.unwrap_or(30);
@@ -102,15 +122,20 @@ async fn profile(
             format!("{CAPTURES} profiles are being taken already"),
         )
     };
-    let place = captures.try_acquire_owned().map_err(too_many)?;
-    let by_user = matches!(*state.access.borrow(), Access::Loopback);
-    // The place goes along, or a client that hangs up could start any number of these.
-    let check = spawn_blocking(move || (!by_user || ends.client_is_trusted(), place));
-    let (trusted, _place) = check.await.map_err(failure)?;
-    if !trusted {
-        let advice = "profiles show other users' programs: ask as root, or set http.token_file or http.allow_anonymous";
-        return Err(refusal(StatusCode::FORBIDDEN, advice));
+    let has_token = state.local_token.as_ref().is_some_and(|token| carries_token(&headers, token));
+    if !has_token && matches!(*state.access.borrow(), Access::Loopback) {
+        let permit = permits.peer_checks.acquire_owned().await.map_err(failure)?;
+        // The permit goes along, or a client that hangs up could start any number of these.
+        let (is_trusted, _) =
+            spawn_blocking(move || (ends.client_is_trusted(), permit)).await.map_err(failure)?;
+        if !is_trusted {
+            let advice = "profiles show other users' programs: ask as root with curl, wget or pprof, \
+                or send the content of `http-token` in the state folder as a bearer token";
+            return Err(refusal(StatusCode::FORBIDDEN, advice));
+        }
     }
+    let _permit = permits.captures.try_acquire_owned().map_err(too_many)?;
+    is_capturing.store(true, Ordering::Relaxed);
 
     let (capture, mut windows) = tokio::sync::mpsc::unbounded_channel();
     state

@@ -76,6 +76,8 @@ fn stack(tables: &ProfilesDictionary, sample: &Sample) -> Result<String> {
         at(&tables.mapping_table, location.mapping_index)?;
         for line in &location.lines {
             let function = at(&tables.function_table, line.function_index)?;
+            let in_parca = at(&tables.function_table, line.function_index - 1)?;
+            ensure!(in_parca == function, "Parca 0.28 would show the function before this one");
             names.push(at(&tables.string_table, function.name_strindex)?.as_str());
         }
     }
