@@ -10,6 +10,7 @@ mod format;
 
 #[cfg(any(test, fuzzing))]
 mod fuzz;
+mod inherited;
 mod limits;
 mod pipeline;
 mod process;

@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", env = "ROOTWARD_INTERVAL")]
     interval: Option<Interval>,
     /// What to measure [default: cpu]
-    #[arg(long, value_delimiter = ',', ignore_case = true, env = "ROOTWARD_EVENTS")]
+    #[arg(short = 'e', long, value_delimiter = ',', ignore_case = true, env = "ROOTWARD_EVENTS")]
     events: Option<Vec<Event>>,
     /// Cut stacks after this many frames [default: 4096]
     #[arg(long, value_name = "N", env = "ROOTWARD_MAX_DEPTH")]
@@ -81,7 +81,7 @@ impl Args {
             interval: self.interval,
             events: self.events,
             max_depth: self.max_depth,
-            target: self.target.target().or(command),
+            target: self.target.target()?.or(command),
             state_dir: self.state_dir,
             symbols: self.symbols.options(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,

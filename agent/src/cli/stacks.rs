@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use syscalls::Sysno;
 
 use super::symbolize::SymbolArgs;
+use super::target::{Children, pids_of};
 use crate::pipeline::{Options, Pipeline, RawWindow, Target, ThreadNow};
 use crate::process::live_threads;
 use crate::profile::Event;
@@ -19,9 +20,15 @@ use crate::symbolize::Symbolizer;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The processes to look at
-    #[arg(short = 'p', long = "pid", value_name = "PID", value_delimiter = ',', required = true)]
-    pids: Vec<u32>,
+    /// The processes to look at, by pid or by name
+    #[arg(
+        short = 'p',
+        long = "pid",
+        value_name = "PID|NAME",
+        value_delimiter = ',',
+        required = true
+    )]
+    processes: Vec<String>,
     /// Show the kernel's frames too
     #[arg(long)]
     kernel: bool,
@@ -33,18 +40,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let pids = pids_of(&args.processes, Children::Listed)?;
     let pipeline = Pipeline::start(Options {
         events: vec![Event::Cpu, Event::Wait, Event::Sched],
         repair: false,
         notes_threads: true,
         debug_dirs: args.symbols.options().folders(),
         allow_unsafe_kernel: args.allow_unsafe_kernel,
-        ..Options::new(Target::Processes(args.pids.clone()), 999)
+        ..Options::new(Target::Processes(pids.clone()), 999)
     })?;
-    let (raw, unseen) = look(&pipeline, &args.pids)?;
+    let (raw, unseen) = look(&pipeline, &pids)?;
     drop(pipeline);
     let mut window = raw.finish(&mut Symbolizer::new(args.symbols.options()), &|_, _| {});
-    window.threads.retain(|thread| args.pids.contains(&thread.pid));
+    window.threads.retain(|thread| pids.contains(&thread.pid));
     ensure!(!window.threads.is_empty(), "no thread was found: the process may have exited");
     window.threads.sort_by_key(|thread| (thread.pid, thread.tid));
 

@@ -43,6 +43,26 @@ pub fn of(
     Ok(text)
 }
 
+/// Names those of a command's children that have outlived it.
+pub fn left_running(children: impl Iterator<Item = u32>) -> Option<String> {
+    const NAMED: usize = 5;
+    let status = |pid| procfs::process::Process::new(pid as i32).ok()?.stat().ok();
+    let running: Vec<_> =
+        children.filter_map(status).filter(|it| it.state != 'Z' || it.num_threads > 1).collect();
+    let first = running.first()?.pid;
+    let named = running.iter().take(NAMED);
+    let mut names: Vec<_> =
+        named.map(|it| format!("{} (pid {})", printable(&it.comm), it.pid)).collect();
+    if running.len() > NAMED {
+        names.push(format!("{} more", running.len() - NAMED));
+    }
+    Some(format!(
+        "\nThe command left running in the background: {}. The profile lacks what they do from here \
+         on. Have the command wait for them, or use `rootward record -p {first}`.",
+        names.join(", ")
+    ))
+}
+
 fn total(profile: &Profile, column: usize) -> i64 {
     profile.rows().map(|(_, values)| values[column]).sum()
 }
@@ -84,7 +104,7 @@ fn write_counts(text: &mut String, profile: &Profile, stats: &SampleStats) -> Re
         writeln!(text, "Threads spent {}.", times.join(", "))?;
     }
     if stats.filtered > 0 {
-        writeln!(text, "--thread left out {} samples.", stats.filtered)?;
+        writeln!(text, "Samples of other threads, left out: {}.", stats.filtered)?;
     }
     if !stats.incidents.is_empty() {
         writeln!(text, "Warnings: {}.", reasons(&stats.incidents))?;

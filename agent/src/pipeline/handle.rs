@@ -73,6 +73,10 @@ impl Pipeline {
         self.target.child.take()
     }
 
+    pub fn processes_of_command(&self) -> Vec<u32> {
+        self.target.processes_of_command()
+    }
+
     pub fn has_target_ended(&self) -> bool {
         self.wait_for_target(Duration::ZERO)
     }

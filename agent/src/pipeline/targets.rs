@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
 
 use super::Target;
+use crate::inherited;
 use crate::process::{Processes, descendants, members_of_cgroup};
 use crate::sampler::{Scope, TargetPids};
 use crate::sudo_user::SudoUser;
@@ -22,6 +23,17 @@ pub struct Started {
     pub child: Option<Child>,
     /// Each becomes readable when its process exits. Empty for a target that never ends.
     pub exits: Vec<OwnedFd>,
+    /// Only for a command.
+    offspring: Option<TargetPids>,
+}
+
+impl Started {
+    /// The command and its descendants, those too whose parent has exited.
+    pub fn processes_of_command(&self) -> Vec<u32> {
+        let Some(offspring) = &self.offspring else { return Vec::new() };
+        let all = procfs::process::all_processes().into_iter().flatten().flatten();
+        all.map(|process| process.pid as u32).filter(|&pid| offspring.contains(pid)).collect()
+    }
 }
 
 /// Fails if there is no such target.
@@ -47,7 +59,11 @@ pub fn start(
         Target::Command(words) => {
             let child = spawn(words, marks.clone(), files)?;
             processes.await_exec(child.id());
-            Ok(Started { exits: vec![watch(child.id())?], child: Some(child) })
+            Ok(Started {
+                exits: vec![watch(child.id())?],
+                child: Some(child),
+                offspring: Some(marks.clone()),
+            })
         }
         Target::Processes(pids) => {
             // The kernel marks the children that are born from here on.
@@ -58,6 +74,7 @@ pub fn start(
             }
             Ok(Started {
                 child: None,
+                offspring: None,
                 exits: pids.iter().map(|&pid| watch(pid)).collect::<Result<_>>()?,
             })
         }
@@ -107,6 +124,7 @@ fn spawn(words: &[OsString], marks: TargetPids, files: Rlimit) -> Result<Child> 
     let (program, arguments) = words.split_first().context("the command is empty")?;
     let mut command = Command::new(program);
     command.args(arguments);
+    inherited::pass_on_to(&mut command);
     // SAFETY: this stores one byte and makes bare system calls.
     unsafe {
         command.pre_exec(move || {

@@ -68,6 +68,10 @@ pub struct Programs {
 pub struct TargetPids(Arc<Shared>);
 
 impl TargetPids {
+    pub fn contains(&self, pid: u32) -> bool {
+        self.0.bytes().get(pid as usize).is_some_and(|flag| flag.load(Relaxed) != 0)
+    }
+
     /// Safe to call between `fork` and `exec`.
     pub fn set(&self, pid: u32, is_marked: bool) {
         if let Some(mark) = self.0.bytes().get(pid as usize) {

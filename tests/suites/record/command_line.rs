@@ -4,11 +4,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt as _;
 use std::{fs, process};
 
-use rootward_tests::{CommandExt, rootward, rootward_path, scratch};
+use rootward_tests::{CommandExt, Record, rootward, rootward_path, scratch};
 
 #[test]
 fn a_mistake_is_named_and_leaves_nothing_behind() {
-    let mistakes: [(&[&str], i32, &str); 9] = [
+    let mistakes: [(&[&str], i32, &str); 10] = [
+        (&["-p", "no-such-name"], 1, "no process named \"no-such-name\""),
         (&["-p", "4194304"], 1, "no process with pid 4194304"),
         (&["--", "no-such-program"], 1, "cannot run no-such-program"),
         (&["--cgroup", "/etc"], 1, "not a folder of the cgroup v2"),
@@ -44,5 +45,23 @@ fn without_privilege_both_commands_give_the_remedy() {
         let ended = command.args(args).current_dir(&folder).uid(65534).finish().expect_code(1);
         let printed = ended.stdout + &ended.stderr;
         assert!(printed.contains("CAP_BPF") && printed.contains("sudo"), "{printed}");
+    }
+}
+
+#[test]
+fn perfs_flags_are_taken() {
+    for flags in [&["-g"][..], &["--call-graph", "dwarf,16384"], &["-g", "--call-graph=fp"]] {
+        let recording = Record::new().args(["-e", "wait"]).args(flags).command("true", &[]).run();
+        assert_eq!(recording.profile.sample_types[0].0, "off_cpu");
+        assert!(recording.output.stderr.contains("always recorded"), "{}", recording.output);
+    }
+}
+
+#[test]
+fn completions_offer_nothing_that_help_hides() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = rootward().args(["manual", "completions", shell]).succeeds().stdout;
+        assert!(script.contains("record") && script.contains("summary-json"), "{shell}");
+        assert!(!script.contains("manual") && !script.contains("ring-size"), "{shell}");
     }
 }

@@ -108,13 +108,13 @@ fn a_write_that_fails_at_the_end_leaves_the_profile_in_a_private_file() {
         "cat /dev/zero > out/filler",
         "umount out; rmdir out",
         "mount -o remount,ro out",
-        "mkdir out/a.folded",
+        "umount out; mkdir out/a.folded",
     ] {
         let folder = scratch();
         let rootward = after_mounting("mkdir out; mount -t tmpfs -o size=64k none out");
         let mut command = record(rootward, folder.path(), "-o out/a.folded -o b.svg", script);
-        // The temporary folder fails along with the output's.
-        let message = command.env("TMPDIR", folder.path().join("out/tmp")).fails(1);
+        // The temporary folder is the output's, and so mostly fails with it.
+        let message = command.env("TMPDIR", folder.path().join("out")).fails(1);
         assert_rescued(&message, 0);
         assert!(message.contains("cannot write out/a.folded"), "{message}");
         assert!(message.contains("Wrote b.svg") && folder.path().join("b.svg").exists());

@@ -1,6 +1,7 @@
 //! `rootward record`, with the real kernel programs. Guests run the modules that `cargo xtask vm`
 //! lists, apart from the tests named `host_…`.
 
+mod command;
 mod command_line;
 mod destinations;
 mod exact;

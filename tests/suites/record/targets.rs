@@ -30,6 +30,25 @@ fn a_pid_with_its_children_and_no_stranger() {
 }
 
 #[test]
+fn every_process_of_a_name_and_no_stranger() {
+    let (program, folder) = (Workload::new("deep.c").build(), scratch());
+    // It is longer than the name that the kernel keeps.
+    let name = format!("named-by-a-test-{}", std::process::id());
+    let [named, stranger] = [&name, &format!("{name}x")].map(|name| folder.path().join(name));
+    for link in [&named, &stranger] {
+        std::os::unix::fs::symlink(&program, link).unwrap();
+    }
+    let _stranger = Command::new(stranger).args(["9", "60"]).start();
+    let targets = [(); 2].map(|()| Command::new(&named).args(["5", "60"]).start());
+    let recording = Record::new().args(["-d", "1s", "-p", &name]).run();
+    assert_only_depth(&recording, 5);
+    for pid in targets.each_ref().map(|target| target.pid().to_string()) {
+        assert!(recording.profile.count(|sample| sample.label("pid") == pid) > 0);
+        assert!(rootward().args(["stacks", "-p", &name]).succeeds().stdout.contains(&pid));
+    }
+}
+
+#[test]
 fn a_cgroup_with_those_below_it_and_no_stranger() {
     let (program, cgroup) = (Workload::new("deep.c").build(), Cgroup::create());
     let _stranger = Command::new(&program).args(["9", "60"]).start();

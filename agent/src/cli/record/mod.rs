@@ -1,21 +1,21 @@
 //! `rootward record`: one window of the pipeline, written to files.
 
+mod command;
 mod files;
+mod signals;
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Child, ExitCode};
+use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
-use rustix::process::{Pid, Signal};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
+use self::command::{RecordedCommand, Stop};
 use self::files::Files;
+use self::signals::StopSignals;
 use super::output::OutputArgs;
 use super::push::{LabelArgs, PushArgs, or_usage_error};
 use super::summary;
@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(short = 'd', long, value_parser = duration)]
     duration: Option<Duration>,
     /// What to measure
-    #[arg(long, value_delimiter = ',', default_value = "cpu", ignore_case = true)]
+    #[arg(short = 'e', long, value_delimiter = ',', default_value = "cpu", ignore_case = true)]
     events: Vec<Event>,
     /// Keep only threads whose name matches; `*` and `?` are wildcards (repeatable)
     #[arg(long = "thread", value_name = "PATTERN")]
@@ -63,6 +63,12 @@ pub struct Args {
     summary_json: Option<PathBuf>,
     #[command(flatten)]
     target: TargetArgs,
+    /// As in perf. It changes nothing, since stacks are always recorded
+    #[arg(short = 'g', overrides_with = "asks_for_stacks")]
+    asks_for_stacks: bool,
+    /// As in perf. It changes nothing, since each frame is unwound in the way that suits it
+    #[arg(long, value_name = "MODE")]
+    call_graph: Option<String>,
     #[command(flatten)]
     output: OutputArgs,
     #[command(flatten)]
@@ -93,9 +99,12 @@ fn duration(text: &str) -> Result<Duration> {
 }
 
 impl Args {
-    fn options(&self) -> Options {
-        let target = self.target.target().unwrap_or_else(|| Target::Command(self.command.clone()));
-        Options {
+    fn options(&self) -> Result<Options> {
+        let target = match self.target.target()? {
+            Some(target) => target,
+            None => Target::Command(self.command.clone()),
+        };
+        Ok(Options {
             events: self.events.clone(),
             max_depth: self.max_depth,
             repair: !self.no_repair,
@@ -110,37 +119,34 @@ impl Args {
                 no_kernel_walk: self.no_kernel_walk,
             },
             ..Options::new(target, self.frequency)
-        }
+        })
     }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let options = args.options();
+    let options = args.options()?;
     options.require_sample_type(args.output.sample_type.as_deref())?;
     let (clients, labeling) =
         (or_usage_error(args.push.clients()), or_usage_error(args.labels.labeling()));
-    // Past `ulimit -f`, a write must fail rather than end us.
-    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    let mut signals = StopSignals::catch()?;
     let files = Files::create(&args.output, args.summary_json.as_deref())?;
-    let is_interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM].into_iter().chain((!is_under_nohup()).then_some(SIGHUP)) {
-        signal_hook::flag::register(signal, is_interrupted.clone())?;
+    if args.asks_for_stacks || args.call_graph.is_some() {
+        note("Stacks are always recorded, so -g and --call-graph are not needed.");
     }
 
     let mut pipeline = Pipeline::start(options.clone())?;
     let child = pipeline.take_child();
     note(&format!(
         "Recording {} at {} Hz. Ctrl-C stops.",
-        describe(&options.target),
+        describe(&options.target, &[]),
         args.frequency
     ));
     // A command has the terminal to itself.
     let progress = if child.is_some() { ProgressBar::hidden() } else { bar("{spinner} {elapsed}") };
-    let has_ended = wait(&pipeline, args.duration, &is_interrupted, &progress);
+    let stop = wait(&pipeline, args.duration, &mut signals, &progress);
+    let offspring = pipeline.processes_of_command();
     let raw = pipeline.stop()?;
-    if let Some(child) = child.as_ref().filter(|_| !has_ended) {
-        let _ = rustix::process::kill_process(Pid::from_child(child), Signal::TERM);
-    }
+    let mut command = child.map(|child| RecordedCommand::stop(child, stop));
 
     let progress = bar("Naming frames {bar:30} {pos}/{len}");
     let mut window = raw.finish(&mut Symbolizer::new(args.symbols.options()), &|done, all| {
@@ -148,35 +154,41 @@ pub fn run(args: Args) -> Result<ExitCode> {
         progress.set_position(done as u64);
     });
     progress.finish_and_clear();
-    if child.is_some() && has_ended {
+    if command.is_some() && matches!(stop, Stop::TargetEnded) {
         window.profile.add_comment(COMMAND_RUN);
     }
     labeling.stamp(&mut window.profile);
     let outcome = files.write(&window)?;
+    if matches!(stop, Stop::Signal(signal) if !signal.is_from_keyboard) {
+        // A sender such as `timeout` signals us and then our group, which is one request.
+        signals.take();
+    }
+    let waited = command.as_mut().map_or(Ok(()), RecordedCommand::wait_briefly);
     let summary =
         summary::of(&window, &options, args.output.sample_type.as_deref(), &outcome.written);
     note(&summary.unwrap_or_else(|error| format!("rootward: {error:#}")));
-    outcome.failures.iter().for_each(|failure| note(&format!("rootward: {failure}")));
-    let code = child.map_or(Ok(ExitCode::SUCCESS), |child| exit_code(child, has_ended))?;
-    let is_pushed = clients.is_empty() || push(&clients, &window.profile, &labeling)?;
-    if !outcome.failures.is_empty() {
-        return Ok(ExitCode::FAILURE);
+    let others =
+        offspring.into_iter().filter(|&pid| command.as_ref().map(|it| it.pid()) != Some(pid));
+    if let Some(text) = summary::left_running(others) {
+        note(&text);
     }
-    Ok(if is_pushed || code != ExitCode::SUCCESS { code } else { ExitCode::FAILURE })
-}
+    outcome.failures.iter().for_each(|failure| note(&format!("rootward: {failure}")));
+    waited?;
 
-/// A handler would undo `nohup`, for the command too.
-fn is_under_nohup() -> bool {
-    let status = procfs::process::Process::myself().and_then(|process| process.status());
-    status.is_ok_and(|status| status.sigign & 1 << (SIGHUP - 1) != 0)
+    // The files are safe now, so Ctrl-C need not wait for a collector that hangs.
+    let is_pushed = clients.is_empty()
+        || signals.fatal_during(|| push(&clients, &window.profile, &labeling))?;
+    let status = command.map(|command| command.wait(&mut signals)).transpose()?.flatten();
+    Ok(match status.filter(|status| !status.success()) {
+        _ if !outcome.failures.is_empty() => ExitCode::FAILURE,
+        Some(status) => command::pass_on(status, stop),
+        None if is_pushed => ExitCode::SUCCESS,
+        None => ExitCode::FAILURE,
+    })
 }
 
 /// Returns whether every collector took the profile.
 fn push(clients: &[Arc<Client>], profile: &Profile, labeling: &Labeling) -> Result<bool> {
-    // The files are safe now, so Ctrl-C need not wait for a collector that hangs.
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, Arc::new(true.into()))?;
-    }
     let outcomes = ship::push(clients, profile, labeling)?;
     for (client, outcome) in clients.iter().zip(&outcomes) {
         let destination = &client.destination;
@@ -198,62 +210,37 @@ fn bar(template: &str) -> ProgressBar {
     ProgressBar::no_length().with_style(style)
 }
 
-fn describe(target: &Target) -> String {
+fn describe(target: &Target, tids: &[u32]) -> String {
+    let list = |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
     let text = match target {
         Target::Command(words) => words[0].display().to_string(),
-        Target::Processes(pids) => {
-            format!("pid {}", pids.iter().map(u32::to_string).collect::<Vec<_>>().join(", "))
-        }
+        Target::Processes(pids) if tids.is_empty() => format!("pid {}", list(pids)),
+        Target::Processes(_) => format!("thread {}", list(tids)),
         Target::Cgroup(path) => path.display().to_string(),
         Target::Host => "the whole host".to_owned(),
     };
     printable(&text).into_owned()
 }
 
-/// Returns whether the target ended by itself.
 fn wait(
     pipeline: &Pipeline,
     limit: Option<Duration>,
-    is_interrupted: &AtomicBool,
+    signals: &mut StopSignals,
     progress: &ProgressBar,
-) -> bool {
+) -> Stop {
     const TICK: Duration = Duration::from_millis(200);
     let start = Instant::now();
-    let has_ended = loop {
+    let stop = loop {
         let left = limit.map_or(TICK, |limit| limit.saturating_sub(start.elapsed()));
         let has_ended = pipeline.wait_for_target(left.min(TICK));
-        // Ctrl-C reaches the command too, and that end is none of its own.
-        if is_interrupted.load(Ordering::Relaxed) {
-            break false;
+        // Ctrl-C reaches the command too, and then this was no whole run of it.
+        match signals.take() {
+            Some(signal) => break Stop::Signal(signal),
+            None if has_ended => break Stop::TargetEnded,
+            None if left.is_zero() => break Stop::TimeUp,
+            None => progress.tick(),
         }
-        if has_ended || left.is_zero() {
-            break has_ended;
-        }
-        progress.tick();
     };
     progress.finish_and_clear();
-    has_ended
-}
-
-/// A command's own status is passed on. One that we ended has none.
-fn exit_code(mut child: Child, has_ended: bool) -> Result<ExitCode> {
-    const GRACE: Duration = Duration::from_secs(2);
-    if has_ended {
-        let status = child.wait()?;
-        return Ok(ExitCode::from(
-            status.code().or(status.signal().map(|n| 128 + n)).unwrap_or(1) as u8
-        ));
-    }
-    let start = Instant::now();
-    while child.try_wait()?.is_none() {
-        if start.elapsed() > GRACE {
-            note(&format!(
-                "The command has not ended on SIGTERM, and runs on as pid {}.",
-                child.id()
-            ));
-            break;
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    Ok(ExitCode::SUCCESS)
+    stop
 }
