@@ -8,8 +8,9 @@ use std::process::Command;
 
 use regex::Regex;
 use rootward_tests::{
-    CommandExt, Deployment, Profile, Workload, data, repository, rootward, spare_address,
+    CommandExt, Deployment, Profile, Workload, data, repository, rootward, scratch, spare_address,
 };
+use serde_json::Value;
 
 use crate::{BRISK, pulse};
 
@@ -130,4 +131,84 @@ fn a_state_folder_of_the_first_version_is_read_and_carried_on() {
         window.folded("samples").into_iter().map(|(stack, count)| format!("{stack} {count}"));
     assert_eq!(lines_of(&folded), expected.collect());
     assert_eq!(deployment.history().next().unwrap().raw, window.raw);
+}
+
+#[test]
+fn routes_keep_their_paths_and_content_types() {
+    let deployment = Deployment::new("");
+    let agent = deployment.start();
+    let answer = |route: &str| {
+        let mut curl = Command::new("curl");
+        curl.args([
+            "-s",
+            "--noproxy",
+            "*",
+            "-o",
+            "/dev/null",
+            "-w",
+            "%{http_code} %{content_type}",
+        ]);
+        let answer = curl.arg(format!("http://{}{route}", agent.address)).succeeds().stdout;
+        format!("{route} {}", answer.split(';').next().unwrap())
+    };
+    let routes = ["/healthz", "/metrics", "/debug/pprof/profile?seconds=1"];
+    assert_promised("routes.txt", &routes.map(answer).into());
+}
+
+/// Adds each key below `value`, with the kind of its value: `PATH.functions[].name string`.
+fn add_keys(path: &str, value: &Value, keys: &mut BTreeSet<String>) {
+    let kind = match value {
+        Value::Null => return,
+        Value::Bool(_) => "boolean",
+        Value::Number(_) => "number",
+        Value::String(_) => "string",
+        Value::Array(items) => {
+            items.iter().for_each(|item| add_keys(&format!("{path}[]"), item, keys));
+            "array"
+        }
+        Value::Object(fields) => {
+            fields.iter().for_each(|(key, field)| add_keys(&format!("{path}.{key}"), field, keys));
+            "object"
+        }
+    };
+    keys.insert(format!("{path} {kind}"));
+}
+
+#[test]
+fn json_keeps_its_keys_and_their_kinds() {
+    let (folder, mut keys) = (scratch(), BTreeSet::new());
+    let run = |words: &str| {
+        let mut command = rootward();
+        command.current_dir(&folder).args(words.split(' '));
+        command
+    };
+    let mut record = run("record --summary-json summary.json -o split.pb.gz --");
+    record.arg(Workload::new("split.c").build()).arg("0.3").succeeds();
+    let mut summary: Value =
+        serde_json::from_slice(&fs::read(folder.path().join("summary.json")).unwrap()).unwrap();
+    // The manual calls the others diagnostics, and the reasons depend on what happened.
+    let counts = ["taken", "whole", "repaired", "filtered", "truncated", "lost"];
+    summary.as_object_mut().unwrap().retain(|key, _| counts.contains(&key.as_str()));
+    summary
+        .as_object_mut()
+        .unwrap()
+        .values_mut()
+        .filter_map(Value::as_object_mut)
+        .for_each(|it| it.clear());
+    add_keys("record --summary-json ", &summary, &mut keys);
+
+    fs::write(folder.path().join("base.folded"), "main;parse 10000\nmain;store 10000\n").unwrap();
+    fs::write(folder.path().join("new.folded"), "main;parse 20000\nmain;store 10000\n").unwrap();
+    for (name, arguments, status) in [
+        ("report", "split.pb.gz", 0),
+        ("report", "split.pb.gz --by thread", 0),
+        ("report", "split.pb.gz --callers burn", 0),
+        ("report", "split.pb.gz --callees main", 0),
+        ("annotate", "split.pb.gz burn --asm", 0),
+        ("diff", "base.folded new.folded --fail-above 2", 3),
+    ] {
+        let json = run(&format!("{name} {arguments} --json")).finish().expect_code(status).stdout;
+        add_keys(&format!("{name} --json "), &serde_json::from_str(&json).unwrap(), &mut keys);
+    }
+    assert_promised("json-keys.txt", &keys);
 }
