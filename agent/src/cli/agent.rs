@@ -23,6 +23,9 @@ use crate::service::config::{Count, Interval, Listen, Sources};
     after_help = "Flags win over variables, and variables over the file. Without a target the whole \
     host is profiled. SIGHUP reloads the file; SIGTERM stores the open window and stops."
 )]
+#[command(mut_arg("debuginfod_timeout", |flag| {
+    flag.default_value("30m").help("Give up a download from a debuginfod server after this long")
+}))]
 pub struct Args {
     /// Read settings from this TOML file
     #[arg(long, value_name = "FILE", value_hint = FilePath, env = "ROOTWARD_CONFIG")]

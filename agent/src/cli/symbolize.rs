@@ -17,7 +17,7 @@ pub struct SymbolArgs {
     /// Look for debug files in this folder too, by build id (repeatable)
     #[arg(long = "debug-dir", value_name = "DIR", value_hint = clap::ValueHint::DirPath, value_parser = folder)]
     debug_dirs: Vec<PathBuf>,
-    /// The longest wait for the servers of DEBUGINFOD_URLS; the agent never waits
+    /// The longest wait for the servers of DEBUGINFOD_URLS
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = humantime::parse_duration)]
     debuginfod_timeout: Duration,
 }

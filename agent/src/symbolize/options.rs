@@ -15,6 +15,8 @@ pub struct Options {
     pub(super) servers: Vec<Server>,
     pub(super) download_dir: PathBuf,
     pub(super) timeout: Duration,
+    /// For one download. A service, which never waits, takes its timeout for this.
+    pub(super) download_timeout: Option<Duration>,
     /// A service waits for no download, and spaces out its readings of large DWARF.
     pub(super) is_service: bool,
 }
@@ -28,14 +30,29 @@ impl Options {
         // `home_dir` would ask the name service, whose modules crash a static binary.
         let cache = given.or_else(|| Some(PathBuf::from(env::var_os("HOME")?).join(".cache")));
         let download_dir = cache.unwrap_or("/var/cache".into()).join("rootward/debuginfod");
-        Self { debug_dirs, servers, download_dir, timeout, is_service: false }
+        Self {
+            debug_dirs,
+            servers,
+            download_dir,
+            timeout,
+            download_timeout: None,
+            is_service: false,
+        }
     }
 
     /// `servers` replace those of the environment.
     pub fn for_service(self, state_dir: &Path, servers: Option<Vec<Server>>) -> Self {
         let (servers, download_dir) =
             (servers.unwrap_or(self.servers), state_dir.join("debuginfod"));
-        Self { servers, download_dir, timeout: Duration::ZERO, is_service: true, ..self }
+        let download_timeout = Some(self.timeout).filter(|time| !time.is_zero());
+        Self {
+            servers,
+            download_dir,
+            download_timeout,
+            timeout: Duration::ZERO,
+            is_service: true,
+            ..self
+        }
     }
 
     /// Those that were asked for, and that of the downloads.

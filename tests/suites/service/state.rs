@@ -45,6 +45,21 @@ fn debuginfod(file: Vec<u8>) -> String {
 }
 
 #[test]
+fn a_download_that_outlasts_the_timeout_is_given_up() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", server.local_addr().unwrap());
+    let deployment = Deployment::new(&format!("{BRISK}debuginfod_urls = ['{url}']"));
+    let program = stripped_pulse(&deployment);
+    fs::remove_file(program.with_extension("debug")).unwrap();
+    let _agent = Agent::start(deployment.command().args(["--debuginfod-timeout", "1s"]));
+    let _load = deployment.cgroup.command(program).start();
+    let (mut stream, _) = server.accept().unwrap();
+    BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+    stream.write_all(b"HTTP/1.0 200 OK\r\ncontent-length: 1000000\r\n\r\n").unwrap();
+    wait_until("the agent to hang up", || stream.write_all(b"x").is_err());
+}
+
+#[test]
 fn history_spool_and_cache_are_closed_to_others_whatever_the_umask() {
     let deployment = Deployment::new("");
     let program = stripped_pulse(&deployment);

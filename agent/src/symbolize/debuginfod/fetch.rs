@@ -28,6 +28,7 @@ pub struct Fetcher {
     /// Each with the time at which it last could not be reached.
     servers: Vec<(Server, Option<Instant>)>,
     folder: PathBuf,
+    timeout: Duration,
     client: Option<Client>,
     shared: Arc<Shared>,
 }
@@ -35,7 +36,8 @@ pub struct Fetcher {
 impl Fetcher {
     pub(super) fn new(options: &Options, shared: Arc<Shared>) -> Self {
         let servers = options.servers.iter().map(|server| (server.clone(), None)).collect();
-        Self { servers, folder: options.download_dir.clone(), client: None, shared }
+        let timeout = options.download_timeout.unwrap_or(MAX_DOWNLOAD_TIME);
+        Self { servers, folder: options.download_dir.clone(), timeout, client: None, shared }
     }
 
     /// Fetches a debug file, and the one that dwz made it depend on.
@@ -102,7 +104,7 @@ impl Fetcher {
                 "a file is larger than the {} there is room for",
                 ByteSize(room)
             );
-            ensure!(start.elapsed() < MAX_DOWNLOAD_TIME, "a download took too long");
+            ensure!(start.elapsed() < self.timeout, "a download took too long");
             // The error would show the URL.
             let count = response.read(&mut buffer).ok().context("a download broke off")?;
             if count == 0 {
@@ -133,7 +135,7 @@ impl Fetcher {
             .https_only(self.servers.iter().all(|(server, _)| server.is_https()))
             .user_agent(concat!("rootward/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(SILENCE_TIMEOUT);
+            .timeout(SILENCE_TIMEOUT.min(self.timeout));
         Ok(self.client.insert(client.build()?))
     }
 }
