@@ -13,6 +13,9 @@ pub const TOKEN_BYTES: u64 = 4096;
 pub const INTERVAL: RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(30 * 60);
 
+/// Windows further apart have a gap between them. Nearer ones differ by the reading of two clocks.
+pub const SHORTEST_GAP: Duration = Duration::from_millis(100);
+
 /// While this many closed windows wait for their names, the open one runs on instead of joining them.
 pub const WINDOWS_WAITING: u64 = 4;
 

@@ -127,6 +127,7 @@ impl Agent<'_> {
             state_dir.display(),
             if clients.is_empty() { "nothing".to_owned() } else { destinations.join(", ") },
         );
+        self.pending.note_deadline(self.schedule.deadline());
         info!("{status}");
         systemd::ready(&status);
     }

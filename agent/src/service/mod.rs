@@ -20,4 +20,5 @@ mod target;
 mod writer;
 
 pub use agent::run;
+pub use state::Status;
 pub use systemd::is_supervising;

@@ -32,6 +32,10 @@ impl PendingWindows {
         self.state.note_windows_at_risk(counts.windows + counts.unspooled);
     }
 
+    pub fn note_deadline(&self, deadline: Instant) {
+        self.state.note_window_closes_in(deadline.saturating_duration_since(Instant::now()));
+    }
+
     pub fn note_progress(&self) {
         self.counts().progress = Some(Instant::now());
     }

@@ -1,29 +1,35 @@
 //! The state folder: one agent at a time, and what a killed one left behind.
 
 use std::fs::{File, TryLockError};
-use std::io::Read;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
 
 use crate::atomic_file::create_private_folder;
 
 /// A state folder that this process has to itself, until it exits in whatever way.
 pub struct StateFolder {
     path: PathBuf,
-    /// Holds our pid, and the number of windows that would be lost if we were killed now.
+    /// Its first line has our pid, and the number of windows that a kill now would cut short. Its
+    /// second has the time at which the open window closes.
     lock: File,
     windows_lost: u64,
 }
 
-/// The lock file's one line has a fixed length, so that rewriting it needs no free space.
-const NOTE_BYTES: usize = 32;
+/// The lock file's lines have a fixed length, so that rewriting them needs no free space.
+const LINE_BYTES: usize = 32;
+
+const LOCK: &str = "lock";
+const HISTORY: &str = "history";
 
 impl StateFolder {
     pub fn claim(path: &Path) -> Result<Self> {
         create_private_folder(path)?;
-        let lock_path = path.join("lock");
+        let lock_path = path.join(LOCK);
         let lock = File::options()
             .read(true)
             .write(true)
@@ -32,13 +38,18 @@ impl StateFolder {
             .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
             .open(&lock_path)
             .with_context(|| format!("cannot write {}", lock_path.display()))?;
-        let locked = lock.try_lock();
+        // A reader takes the lock for an instant, to see whether an agent has it.
+        let locked = lock.try_lock().or_else(|_| {
+            thread::sleep(Duration::from_millis(200));
+            lock.try_lock()
+        });
         let (pid, windows_lost) = read_note(&lock).unwrap_or_default();
         match locked {
             Ok(()) => {
                 let state = Self { path: path.to_owned(), lock, windows_lost };
                 // The count stays until it has been reported, but the pid is ours from now.
                 state.note_windows_at_risk(windows_lost);
+                state.write_line(1, "");
                 Ok(state)
             }
             Err(TryLockError::WouldBlock) => bail!(
@@ -52,7 +63,7 @@ impl StateFolder {
     }
 
     pub fn history(&self) -> PathBuf {
-        self.path.join("history")
+        self.path.join(HISTORY)
     }
 
     pub fn http_token(&self) -> PathBuf {
@@ -70,21 +81,61 @@ impl StateFolder {
 
     /// Leaves the next agent the answer to [`Self::windows_lost`].
     pub fn note_windows_at_risk(&self, windows: u64) {
-        let note = format!(
-            "{:<width$}\n",
-            format!("{} {windows}", std::process::id()),
-            width = NOTE_BYTES - 1
-        );
+        self.write_line(0, &format!("{} {windows}", std::process::id()));
+    }
+
+    /// Leaves readers the answer to [`Status::Running`].
+    pub fn note_window_closes_in(&self, time: Duration) {
+        self.write_line(1, &format!("{:.3}", Timestamp::now() + time));
+    }
+
+    fn write_line(&self, number: usize, text: &str) {
+        let line = format!("{text:<width$}\n", width = LINE_BYTES - 1);
         // A disk that fails this also fails the window, which is where it is reported.
-        let _ = self.lock.write_all_at(note.as_bytes(), 0);
+        let _ = self.lock.write_all_at(line.as_bytes(), (number * LINE_BYTES) as u64);
     }
 }
 
+fn read_line(lock: &File, number: usize) -> Option<String> {
+    let mut line = [0; LINE_BYTES];
+    let length = lock.read_at(&mut line, (number * LINE_BYTES) as u64).ok()?;
+    Some(str::from_utf8(&line[..length]).ok()?.trim().to_owned())
+}
+
 fn read_note(lock: &File) -> Option<(u32, u64)> {
-    let mut note = String::new();
-    lock.take(NOTE_BYTES as u64).read_to_string(&mut note).ok()?;
-    let (pid, windows) = note.trim().split_once(' ')?;
+    let note = read_line(lock, 0)?;
+    let (pid, windows) = note.split_once(' ')?;
     Some((pid.parse().ok()?, windows.parse().ok()?))
+}
+
+/// What a reader can tell of a state folder's last agent.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Status {
+    /// An agent that is still starting has no open window.
+    Running {
+        window_closes: Option<Timestamp>,
+    },
+    Stopped,
+    Killed,
+}
+
+impl Status {
+    /// None if `folder` is no state folder.
+    pub fn of(folder: &Path) -> Option<Self> {
+        let lock = File::options()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(folder.join(LOCK))
+            .ok()?;
+        let (_, windows_at_risk) = read_note(&lock)?;
+        Some(match lock.try_lock_shared() {
+            Err(TryLockError::WouldBlock) => Self::Running {
+                window_closes: read_line(&lock, 1).and_then(|time| time.parse().ok()),
+            },
+            _ if windows_at_risk > 0 => Self::Killed,
+            _ => Self::Stopped,
+        })
+    }
 }
 
 #[cfg(test)]

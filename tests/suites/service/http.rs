@@ -6,7 +6,9 @@ use std::os::unix::process::CommandExt as _;
 use std::process::Command;
 use std::{fs, thread};
 
-use rootward_tests::{Agent, CommandExt, Deployment, rootward_path, scratch, wait_until};
+use rootward_tests::{
+    Agent, CommandExt, Deployment, Profile, rootward, rootward_path, scratch, wait_until,
+};
 
 use crate::{BRISK, count, pulse};
 
@@ -31,6 +33,22 @@ fn a_capture_spans_windows_and_takes_nothing_from_the_history() {
     assert!(capture.raw.duration_nanos > 900_000_000 && capture.count(|it| it.has("beat")) > 0);
     let within = deployment.history().filter(|window| span.contains(&window.raw.time_nanos));
     assert_eq!(within.map(|window| window.count(|_| true)).sum::<i64>(), capture.count(|_| true));
+}
+
+#[test]
+fn a_capture_beside_the_history_that_holds_it_counts_once() {
+    let deployment = Deployment::new(BRISK);
+    let (agent, _load) = (deployment.start(), pulse(&deployment));
+    let (state, [now, sum]) =
+        (deployment.state(), ["now.pb.gz", "sum.pb.gz"].map(|it| deployment.path(it)));
+    let url = format!("http://{}/debug/pprof/profile?seconds=1", agent.address);
+    Command::new("curl").args(["-sf", "--noproxy", "*", &url, "-o"]).arg(&now).succeeds();
+    agent.stop();
+    assert!(Profile::read(&now).count(|_| true) > 0);
+    for inputs in [[&state, &now], [&now, &state]] {
+        rootward().arg("merge").args(inputs).arg("-o").arg(&sum).succeeds();
+        assert_eq!(Profile::read(&sum).count(|_| true), count(&deployment, |_| true));
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! `rootward agent` by itself: its windows, its configuration, its routes and its state folder.
 
 mod config;
+mod gaps;
 mod guest;
 mod http;
 mod limits;

@@ -2,20 +2,21 @@
 //! folder, narrowed by time and by label.
 
 mod folder;
+mod history;
 mod time;
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 
 use self::folder::Listing;
+use self::history::History;
 pub use self::time::parse_time;
 use crate::format;
 use crate::profile::Profile;
-use crate::profile::ops::{Condition, LabelFilter, Merger};
+use crate::profile::ops::{Condition, CountedWindows, LabelFilter, Merger};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct InputArgs {
@@ -70,26 +71,26 @@ impl InputArgs {
         }
         let mut filter = LabelFilter::new(&self.conditions);
         let (mut visited, mut starts) = (0, Vec::new());
+        let mut counted = CountedWindows::default();
         for input in inputs {
-            let mut listing = Listing::of(input.as_ref())?;
-            starts.extend(listing.retain_windows(self.since, self.until));
-            for path in &listing.files {
-                let mut profile = match format::read_file(path) {
-                    Ok(profile) => profile,
-                    Err(error) if listing.is_history => {
-                        report_skipped(&error);
-                        continue;
-                    }
-                    Err(error) => return Err(error),
-                };
+            let mut take = |path: &Path, mut profile: Profile| {
                 let context = || format!("cannot use {}", path.display());
-                if self.is_in_time(&profile).with_context(context)? {
+                if !self.is_in_time(&profile).with_context(context)? {
+                    starts.push(start_of(&profile));
+                } else if counted.admit(&profile).with_context(context)? {
                     filter.apply(&mut profile);
                     visit(profile).with_context(context)?;
                     visited += 1;
-                } else {
-                    starts.push(start_of(&profile));
                 }
+                Ok(())
+            };
+            if let Some(history) = History::at(input.as_ref()) {
+                let others = history.each((self.since, self.until), take)?;
+                starts.extend(others);
+                continue;
+            }
+            for path in Listing::of(input.as_ref())?.files {
+                take(&path, format::read_file(&path)?)?;
             }
         }
         match (visited, starts.iter().min().zip(starts.iter().max())) {
@@ -118,12 +119,4 @@ impl InputArgs {
 
 fn start_of(profile: &Profile) -> Timestamp {
     Timestamp::UNIX_EPOCH + SignedDuration::from_nanos(profile.time_nanos)
-}
-
-/// One damaged window must not hide days of others, and the agent expires windows as we read.
-fn report_skipped(error: &anyhow::Error) {
-    let cause = error.downcast_ref::<io::Error>();
-    if cause.is_none_or(|cause| cause.kind() != io::ErrorKind::NotFound) {
-        eprintln!("rootward: skipping a window: {error:#}");
-    }
 }

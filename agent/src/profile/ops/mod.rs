@@ -11,6 +11,7 @@ mod loss;
 mod merge;
 mod origin;
 mod paths;
+mod served;
 mod source_lines;
 mod stable_name;
 
@@ -21,4 +22,5 @@ pub use loss::{Gap, Loss, is_lost_frame, timestamp};
 pub use merge::Merger;
 pub use origin::{AGENT_WINDOW, COMMAND_RUN};
 pub use paths::Paths;
+pub use served::CountedWindows;
 pub use source_lines::{SourceLine, SourceLines};

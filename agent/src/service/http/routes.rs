@@ -144,14 +144,21 @@ async fn profile(
         .map_err(stopping)?;
     let first = windows.recv().await.ok_or_else(|| stopping(()))?;
     let (mut next, mut merger) = (Some(first), Merger::default());
+    let mut keys = Vec::new();
     while let Some(window) = next {
+        keys.extend(window.window_key());
         merger = spawn_blocking(move || merger.add(&window).map(|()| merger))
             .await
             .map_err(failure)?
             .map_err(failure)?;
         next = windows.recv().await;
     }
-    let body = spawn_blocking(|| pprof::encode_gzipped(&merger.finish())).await.map_err(failure)?;
+    let encode = || {
+        let mut sum = merger.finish();
+        keys.into_iter().for_each(|key| sum.note_served(key));
+        pprof::encode_gzipped(&sum)
+    };
+    let body = spawn_blocking(encode).await.map_err(failure)?;
     let name = "attachment; filename=\"profile.pb.gz\"";
     Ok((
         [(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_DISPOSITION, name)],
