@@ -61,7 +61,9 @@ pub fn run_in(shell: &Shell, args: Args) -> Result<()> {
     cmd!(shell, "go tool -n pprof").quiet().ignore_stdout().run()?;
     let mut failed = Vec::new();
     if args.suite.is_none()
-        && cmd!(shell, "cargo test --workspace --lib --bins --no-fail-fast").run().is_err()
+        && cmd!(shell, "cargo test --workspace --lib --bins --no-fail-fast -- --include-ignored")
+            .run()
+            .is_err()
     {
         failed.push("the unit tests".to_owned());
     }

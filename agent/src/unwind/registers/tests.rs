@@ -91,6 +91,7 @@ fn the_kernels_rules_give_the_same_caller_in_libstdcxx() {
 }
 
 #[test]
+#[ignore = "needs as long as all the others together"]
 fn the_kernels_rules_give_the_same_caller_in_rustc() {
     let libraries = ask("rustc", "--print=sysroot").join("lib").read_dir().unwrap();
     let mut paths = libraries.map(|entry| entry.unwrap().path());
