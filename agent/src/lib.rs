@@ -17,6 +17,7 @@ mod process;
 mod profile;
 mod repair;
 mod report;
+mod rights;
 mod sampler;
 mod service;
 mod ship;

@@ -1,10 +1,7 @@
 //! The user behind `sudo`, to whom a command and its profile belong.
 
-use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::OnceLock;
-use std::{panic, thread};
 
 use rustix::process::{Gid, Uid};
 
@@ -13,21 +10,10 @@ pub struct SudoUser {
     gid: u32,
 }
 
-/// Does `work` with the rights of the user who called sudo, or with our own if there is none.
-pub fn with_user_rights<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
-    let Some(user) = SudoUser::find() else { return Ok(work()) };
-    let groups = user.groups();
-    // Rights belong to a thread, and this one ends with the work.
-    let as_user = || {
-        rustix::thread::set_thread_groups(groups)?;
-        rustix::thread::set_thread_res_gid(None, Gid::from_raw(user.gid), None)?;
-        rustix::thread::set_thread_res_uid(None, Uid::from_raw(user.uid), None)?;
-        Ok(work())
-    };
-    thread::scope(|scope| {
-        let worker = thread::Builder::new().spawn_scoped(scope, as_user)?;
-        worker.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
-    })
+pub struct Ids {
+    pub uid: Uid,
+    pub gid: Gid,
+    pub groups: Vec<Gid>,
 }
 
 impl SudoUser {
@@ -42,25 +28,22 @@ impl SudoUser {
         if let [name, _, _, _, _, home, _] = entry.split(':').collect::<Vec<_>>()[..] {
             command.env("USER", name).env("LOGNAME", name).env("HOME", home);
         }
-        let groups = self.groups();
-        let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
+        let Ids { uid, gid, groups } = self.ids();
         // SAFETY: these are bare system calls, and the child has one thread.
         unsafe {
             command.pre_exec(move || {
-                rustix::thread::set_thread_groups(groups)?;
+                rustix::thread::set_thread_groups(&groups)?;
                 rustix::thread::set_thread_gid(gid)?;
                 Ok(rustix::thread::set_thread_uid(uid)?)
             });
         }
     }
 
-    fn groups(&self) -> &'static [Gid] {
-        static GROUPS: OnceLock<Vec<Gid>> = OnceLock::new();
-        GROUPS.get_or_init(|| {
-            let listed = self.look_up("id", "-G");
-            let numbers = listed.split_whitespace().filter_map(|group| group.parse().ok());
-            numbers.map(Gid::from_raw).collect()
-        })
+    pub fn ids(&self) -> Ids {
+        let listed = self.look_up("id", "-G");
+        let numbers = listed.split_whitespace().filter_map(|group| group.parse().ok());
+        let groups = numbers.map(Gid::from_raw).collect();
+        Ids { uid: Uid::from_raw(self.uid), gid: Gid::from_raw(self.gid), groups }
     }
 
     /// Asks the host's own programs, since a static binary cannot load its LDAP or systemd modules.

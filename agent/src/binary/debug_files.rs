@@ -18,13 +18,13 @@ const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 #[derive(Clone, Debug)]
 pub struct DebugFiles {
     host: Arc<Root>,
+    /// Those that the user gave us, which are read with our own rights.
     folders: Vec<PathBuf>,
 }
 
 impl DebugFiles {
     pub fn new(extra_folders: &[PathBuf]) -> io::Result<Self> {
-        let folders =
-            extra_folders.iter().map(std::path::absolute).chain([Ok(SYSTEM_FOLDER.into())]);
+        let folders = extra_folders.iter().map(std::path::absolute);
         Ok(Self { host: Arc::new(Root::host()?), folders: folders.collect::<io::Result<_>>()? })
     }
 
@@ -56,10 +56,14 @@ impl DebugFiles {
         let in_tree = format!(".build-id/{}/{}.debug", &text[..2], &text[2..]);
         // The second is how debuginfod's clients keep files.
         let names = [in_tree.clone(), format!("{text}/debuginfo"), format!("{text}.debug")];
-        let on_host = (self.folders.iter())
-            .flat_map(move |folder| names.clone().map(|name| (&self.host, folder.join(name))));
+        let below = move |folder: &Path| names.clone().map(|name| folder.join(name));
+        let on_host = below(SYSTEM_FOLDER.as_ref()).map(|path| (&self.host, path));
         let in_root = root.map(|root| (root, Path::new(SYSTEM_FOLDER).join(&in_tree)));
-        on_host.chain(in_root).filter_map(move |(root, path)| open_with_id(root, &path, id))
+        let given = self.folders.iter().flat_map(move |folder| below(folder));
+        let others = on_host.into_iter().chain(in_root);
+        (given.flat_map(|path| Binary::open_on_host(&path)))
+            .chain(others.flat_map(|(root, path)| Binary::open(root, &path)))
+            .filter(move |found| id_of(found).as_ref() == Some(id))
     }
 
     /// The file into which dwz moved what `debug` shares with others.

@@ -14,7 +14,7 @@ use object::{LittleEndian as LE, Pod, elf, pod};
 
 use super::section::FilePart;
 use super::section_table::SectionTable;
-use super::{Root, Section};
+use super::{Root, Section, reopen_regular};
 use crate::budget::MemoryBudget;
 use crate::limits::binaries::{
     MAX_HEADER_BYTES, MAX_KEPT_HEADERS, MAX_SECTION_BYTES, MAX_STREAMED_BYTES,
@@ -114,13 +114,17 @@ impl Binary {
         Ok(binary)
     }
 
+    /// A path that a program or a profile names.
     pub fn open(root: &Arc<Root>, path: &Path) -> Result<Self> {
         Self::new(root.open(path)?, path, Some(root.clone()))
     }
 
-    /// A path that the user gave us.
+    /// A path that the user gave us, which is opened with our own rights.
     pub fn open_on_host(path: &Path) -> Result<Self> {
-        let open = || Self::open(&Arc::new(Root::host()?), &std::path::absolute(path)?);
+        let open = || {
+            let (host, path) = (Root::host()?, std::path::absolute(path)?);
+            Self::new(reopen_regular(&host.locate(&path)?)?, &path, Some(Arc::new(host)))
+        };
         open().with_context(|| format!("cannot read {}", path.display()))
     }
 
@@ -172,6 +176,10 @@ impl Binary {
 
     pub fn len(&self) -> u64 {
         self.len
+    }
+
+    pub fn metadata(&self) -> io::Result<std::fs::Metadata> {
+        self.file.metadata()
     }
 
     pub fn owner(&self) -> u32 {

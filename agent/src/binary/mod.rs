@@ -5,6 +5,7 @@
 
 mod debug_files;
 mod elf;
+mod file_id;
 #[cfg(test)]
 mod fixture;
 mod go_module;
@@ -19,9 +20,10 @@ mod tests;
 
 pub use debug_files::DebugFiles;
 pub use elf::{Binary, BuildId, ElfAddress, FileOffset, Segment};
+pub use file_id::{FileId, version_of};
 #[cfg(test)]
 pub use fixture::Fixture;
 pub use go_table::{GoFunction, GoTable};
 pub use reader::Bytes;
-pub use root::{Root, reopen_regular};
+pub use root::{Root, RootLocation, reopen_regular};
 pub use section::Section;

@@ -1,15 +1,36 @@
-//! Opening paths that a process controls, inside that process's root.
+//! Opening paths that a process or a profile controls: inside that process's root, and with the
+//! rights of whoever gets the result.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
+use std::sync::{LazyLock, OnceLock};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
+use serde::{Deserialize, Serialize};
+
+use crate::rights::{self, as_recipient, open_as_recipient};
 
 /// A root folder, held open so that it outlives the process.
 #[derive(Debug)]
-pub struct Root(OwnedFd);
+pub struct Root {
+    folder: OwnedFd,
+    /// The thread through which we reached it.
+    tid: Option<u32>,
+    /// Held only if the recipient could enter the root too. The mounts below a root go with their
+    /// namespace, and would leave the files that they cover in their place.
+    namespace: Option<File>,
+    location: OnceLock<Option<RootLocation>>,
+}
+
+/// Where a root that is not the host's may be found again. Either may lead elsewhere by then.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RootLocation {
+    pub tid: Option<u32>,
+    pub folder: String,
+}
 
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
@@ -19,33 +40,75 @@ const KERNELS_OWN: [u32; 8] =
 
 impl Root {
     pub fn at(folder: &Path) -> io::Result<Self> {
-        Ok(Self(fs::open(folder, PATH_ONLY | OFlags::DIRECTORY, Mode::empty())?))
+        Ok(Self::new(fs::open(folder, PATH_ONLY | OFlags::DIRECTORY, Mode::empty())?))
+    }
+
+    fn new(folder: OwnedFd) -> Self {
+        Self { folder, tid: None, namespace: None, location: OnceLock::new() }
     }
 
     pub fn host() -> io::Result<Self> {
         Self::at(Path::new("/"))
     }
 
+    /// The root of a thread that we sample.
     pub fn of_thread(tid: u32) -> io::Result<Self> {
-        Self::at(format!("/proc/{tid}/root").as_ref())
+        let path = format!("/proc/{tid}/ns/mnt");
+        let open = || as_recipient(|| File::open(&path).ok()).ok().flatten();
+        // The agent shows no source, and must not keep a container's volumes mounted.
+        let namespace = if rights::is_agent() { None } else { open() };
+        Ok(Self { namespace, ..Self::through_proc(tid)? })
+    }
+
+    fn through_proc(tid: u32) -> io::Result<Self> {
+        Ok(Self { tid: Some(tid), ..Self::at(format!("/proc/{tid}/root").as_ref())? })
+    }
+
+    /// What lies at `location` now, as far as the recipient can get there.
+    pub(super) fn find_again(location: &RootLocation) -> impl Iterator<Item = Self> {
+        let of_thread = location.tid.map(|tid| open_as_recipient(|| Self::through_proc(tid)));
+        let folder = || Self::host()?.locate(location.folder.as_ref()).map(Self::new);
+        of_thread.into_iter().chain([open_as_recipient(folder)]).flatten()
+    }
+
+    /// Whether the recipient could enter it without our help, while its process lived.
+    pub(super) fn is_open_to_recipient(&self) -> bool {
+        self.namespace.is_some()
+    }
+
+    /// None for the host's root.
+    pub fn location(&self) -> Option<&RootLocation> {
+        /// systemd gives the agent a mount namespace of its own, so there init's root counts too.
+        static HOSTS: LazyLock<Vec<(u64, u64)>> = LazyLock::new(|| {
+            let of_init = rights::is_agent().then(|| Root::through_proc(1));
+            let roots = of_init.into_iter().chain([Root::host()]);
+            roots.flat_map(|root| root?.identity()).collect()
+        });
+        let find = || {
+            let folder = std::fs::read_link(link_to(&self.folder)).unwrap_or_default();
+            let is_host = self.identity().is_ok_and(|identity| HOSTS.contains(&identity));
+            (!is_host).then(|| RootLocation { tid: self.tid, folder: folder.display().to_string() })
+        };
+        self.location.get_or_init(find).as_ref()
     }
 
     /// Equal for equal roots, as long as one of them is held.
     pub fn identity(&self) -> io::Result<(u64, u64)> {
         let wanted = StatxFlags::MNT_ID | StatxFlags::INO;
         let status =
-            fs::statx(&self.0, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted)?;
+            fs::statx(&self.folder, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted)?;
         Ok((status.stx_mnt_id, status.stx_ino))
     }
 
     /// Finds a file without opening it. Symlinks are followed, but never out of the root.
+    /// This uses our own rights, so it is only for a file that the kernel says is mapped.
     pub fn locate(&self, path: &Path) -> io::Result<OwnedFd> {
         self.locate_with(path, PATH_ONLY)
     }
 
     fn locate_with(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
         let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let locate = || fs::openat2(&self.0, path, flags, Mode::empty(), inside);
+        let locate = || fs::openat2(&self.folder, path, flags, Mode::empty(), inside);
         // The kernel gives up on `..` whenever anything on the host is renamed meanwhile.
         let attempts = std::iter::repeat_with(locate).take(8);
         let mut settled =
@@ -54,12 +117,20 @@ impl Root {
     }
 
     pub fn open(&self, path: &Path) -> io::Result<File> {
-        reopen_regular(&self.locate(path)?)
+        open_as_recipient(|| reopen_regular(&self.locate(path)?))
+    }
+
+    pub fn metadata(&self, path: &Path) -> io::Result<std::fs::Metadata> {
+        File::from(open_as_recipient(|| self.locate(path))?).metadata()
     }
 
     /// For a file that no build id vouches for, in a folder where anyone may put a symlink. Such a
     /// link must not make us read for its owner what belongs to another user.
     pub fn open_in_shared_folder(&self, path: &Path) -> io::Result<File> {
+        open_as_recipient(|| self.open_unless_planted(path))
+    }
+
+    fn open_unless_planted(&self, path: &Path) -> io::Result<File> {
         let entry = self.locate_with(path, PATH_ONLY | OFlags::NOFOLLOW)?;
         let link = fs::fstat(&entry)?;
         if FileType::from_raw_mode(link.st_mode) != FileType::Symlink {
@@ -86,7 +157,11 @@ pub fn reopen_regular(located: &OwnedFd) -> io::Result<File> {
     }
     // Without NONBLOCK, whoever holds a lease on the file could keep us waiting.
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    Ok(fs::open(format!("/proc/self/fd/{}", located.as_raw_fd()), flags, Mode::empty())?.into())
+    Ok(fs::open(link_to(located), flags, Mode::empty())?.into())
+}
+
+fn link_to(descriptor: &OwnedFd) -> String {
+    format!("/proc/self/fd/{}", descriptor.as_raw_fd())
 }
 
 #[cfg(test)]

@@ -12,7 +12,8 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use crate::atomic_file::{Unfinished, folder_of};
-use crate::sudo_user::{SudoUser, with_user_rights};
+use crate::rights::as_recipient;
+use crate::sudo_user::SudoUser;
 
 pub const STDOUT: &str = "-";
 
@@ -104,7 +105,7 @@ pub fn rescue(bytes: &[u8], extension: &str) -> Result<PathBuf> {
     let mut failures = Vec::new();
     for folder in folders {
         let path = folder.join(&name);
-        let saved = with_user_rights(|| {
+        let saved = as_recipient(|| {
             let file = Unfinished::create_in(&folder)?;
             file.fill(|out| Ok(out.write_all(bytes)?))?;
             anyhow::Ok(file.rename_to_new(&path)?)
@@ -117,8 +118,8 @@ pub fn rescue(bytes: &[u8], extension: &str) -> Result<PathBuf> {
     bail!("{}", failures.join("; "))
 }
 
-fn as_user<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    with_user_rights(work)?.map_err(|error| {
+fn as_user<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    as_recipient(work)?.map_err(|error| {
         let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
         if cause == Some(io::ErrorKind::PermissionDenied) && SudoUser::find().is_some() {
             return error.context("as the user who called sudo (with SUDO_UID unset, root writes)");

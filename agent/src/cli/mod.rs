@@ -63,7 +63,10 @@ enum Command {
 pub fn run() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Record(args) => record::run(args),
-        Command::Agent(args) => agent::run(args),
+        Command::Agent(args) => {
+            crate::rights::set_agent();
+            agent::run(args)
+        }
         Command::Stacks(args) => stacks::run(args),
         Command::Check(args) => check::run(args),
         Command::Report(args) => report::run(args),

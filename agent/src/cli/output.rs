@@ -2,10 +2,12 @@
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
 use super::destination::{Destination, Destinations, Earlier, STDOUT};
+use crate::binary::Root;
 use crate::format::{folded, pprof};
 use crate::profile::Profile;
 use crate::profile::contract::sample_type::{CPU, SAMPLES};
@@ -119,6 +121,11 @@ impl Output {
     }
 
     pub fn write(&self, profile: &Profile) -> Result<()> {
+        self.write_recording(profile, &[])
+    }
+
+    /// A page takes source from `roots`, whose processes may have gone.
+    pub fn write_recording(&self, profile: &Profile, roots: &[Arc<Root>]) -> Result<()> {
         let Self { destination, format, args } = self;
         let asked = args.sample_type.as_deref();
         let path = self.path().unwrap_or("the profile".as_ref());
@@ -135,7 +142,7 @@ impl Output {
             Format::Page => {
                 let OutputArgs { no_source, source_maps, .. } = args.clone();
                 let column = profile.choose_column(asked)?;
-                let options = page::Options { title, column, no_source, source_maps };
+                let options = page::Options { title, column, no_source, source_maps, roots: roots.to_vec() };
                 if page::write(profile, &options, out)? {
                     // `record` must not fail because its terminal has hung up.
                     let _ = writeln!(

@@ -59,6 +59,8 @@ pub struct Mapping {
     pub file_offset: u64,
     pub file: StringId,
     pub build_id: StringId,
+    /// What tells the file from others of its path; see `binary::FileId`. Only we write it.
+    pub file_id: StringId,
     pub has_functions: bool,
     pub has_filenames: bool,
     pub has_line_numbers: bool,
@@ -87,6 +89,8 @@ pub struct Function {
     /// The mangled name, or empty: pprof mangles `name` further when the two are equal.
     pub system_name: StringId,
     pub file: StringId,
+    /// As in [`Mapping`].
+    pub file_id: StringId,
     pub start_line: i64,
 }
 

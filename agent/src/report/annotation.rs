@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::listing::{Assembly, Block, CostKey, Excerpt, Lister, Listing};
 use super::lookup::find_function;
 use super::machine_code::MachineCode;
+use super::provenance::Provenance;
 use super::source::{Audience, SourceMap, Sources};
 use super::text::{cost_cells, percent, printable, quantity, write_table};
 use crate::binary::Binary;
@@ -58,16 +59,23 @@ impl Annotation {
         let mut locations = profile.used_locations(&weights);
         locations.retain(|&location| frames.keys.of(location).contains(&function));
 
+        let provenance = Provenance::new(profile, &[]);
         let (mut code, mut by_instruction) = (MachineCode::default(), Vec::new());
         if request.asm {
             let open = |path: &PathBuf| Binary::open_on_host(path).map(Arc::new);
             let binaries = request.binaries.iter().map(open).collect::<Result<Vec<_>>>()?;
-            code = MachineCode::read(profile, locations.clone(), &binaries, FUNCTION_CODE_BYTES);
+            code = MachineCode::read(
+                profile,
+                locations.clone(),
+                &binaries,
+                &provenance,
+                FUNCTION_CODE_BYTES,
+            );
             by_instruction = code.keys(profile).costs(profile, &weights);
         }
         let lines = SourceLines::new(profile, &frames);
         let by_line = lines.keys.costs(profile, &weights);
-        let sources = Sources::new(profile, &request.source_maps, Audience::User);
+        let sources = Sources::new(&provenance, &request.source_maps, Audience::User);
         let mut lister = Lister { profile, frames: &frames, lines: &lines, code: &code, sources };
         let listing = lister.list(function, &locations, &|key| match key {
             Some(CostKey::Line(key)) => by_line[key as usize],

@@ -9,7 +9,7 @@ use super::brief::brief;
 use super::machine_code::{Instruction, MachineCode, Routine};
 use super::source::Sources;
 use crate::profile::ops::{Frames, NameId, SourceLine, SourceLines};
-use crate::profile::{LocationId, Profile, StringId};
+use crate::profile::{Function, LocationId, Profile, StringId};
 
 /// Lines shown around one that has a cost.
 const CONTEXT: i64 = 3;
@@ -77,6 +77,9 @@ pub enum CostKey {
     Instruction(u32),
 }
 
+/// By path, the ids that the listed locations give a source file.
+type FileIds<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
+
 struct Frame<'a> {
     function: &'a str,
     file: &'a str,
@@ -100,8 +103,12 @@ impl<'a> Lister<'a> {
         cost: &impl Fn(Option<CostKey>) -> C,
     ) -> Listing<C> {
         let (mut by_file, mut routines) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeMap::new());
-        let mut code_problems = BTreeSet::new();
+        let (mut code_problems, mut ids, profile) = (BTreeSet::new(), FileIds::new(), self.profile);
         for &location in locations {
+            for line in profile.lines_of(location) {
+                let Function { file, file_id, .. } = profile.functions[line.function];
+                ids.entry(&profile.strings[file]).or_default().insert(&profile.strings[file_id]);
+            }
             let lines = self.lines.keys.of(location).iter().map(|&key| self.lines.get(key));
             for line in lines.filter(|line| line.function == function) {
                 by_file.entry(line.file).or_default().insert(line.number);
@@ -112,11 +119,11 @@ impl<'a> Lister<'a> {
                 None => {}
             }
         }
-        let excerpt = |(file, numbers)| self.excerpt(function, file, &numbers, cost);
+        let excerpt = |(file, numbers)| self.excerpt(function, file, &numbers, &ids, cost);
         let files = by_file.into_iter().map(excerpt).collect();
         let code = self.code;
         let assembly = |(index, sampled): (usize, _)| {
-            self.assembly(function, &code.routines[index], sampled, cost)
+            self.assembly(function, &code.routines[index], sampled, &ids, cost)
         };
         Listing { files, code: routines.into_iter().map(assembly).collect(), code_problems }
     }
@@ -126,13 +133,14 @@ impl<'a> Lister<'a> {
         function: NameId,
         file: StringId,
         numbers: &BTreeSet<i64>,
+        ids: &FileIds,
         cost: &impl Fn(Option<CostKey>) -> C,
     ) -> Excerpt<C> {
         let name = &self.profile.strings[file];
         let at = |number| SourceLine { function, file, number };
         let first = numbers.iter().copied().find(|&number| number > 0);
         let source = match first {
-            Some(_) if !name.is_empty() => self.sources.get(name),
+            Some(_) if !name.is_empty() => self.sources.get(name, &ids[name]),
             _ => {
                 Err("the profile has no lines for it: was it built with debug information?".into())
             }
@@ -163,6 +171,7 @@ impl<'a> Lister<'a> {
         function: NameId,
         routine: &Routine,
         sampled: LocationId,
+        ids: &FileIds,
         cost: &impl Fn(Option<CostKey>) -> C,
     ) -> Assembly<C> {
         let name = self.frames.name(function);
@@ -176,7 +185,7 @@ impl<'a> Lister<'a> {
             let Some(depth) = outermost.or_else(named) else { continue };
             let (file, line) = frames.get(depth).map_or(("", 0), |frame| (frame.file, frame.line));
             if blocks.last().is_none_or(|block| (&*block.file, block.line) != (file, line)) {
-                let source = self.sources.get(file).ok();
+                let source = ids.get(file).and_then(|ids| self.sources.get(file, ids).ok());
                 let text = source.as_ref().and_then(|source| source.line(line));
                 let text = text.unwrap_or_default().trim().into();
                 blocks.push(Block { file: file.into(), line, text, instructions: Vec::new() });

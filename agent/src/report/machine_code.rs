@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use foldhash::HashMap;
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter};
 
+use super::provenance::Provenance;
 use crate::binary::{Binary, BuildId, ElfAddress, FileOffset, GoTable};
 use crate::profile::FrameKind;
 use crate::profile::ops::Keys;
@@ -53,10 +54,17 @@ impl MachineCode {
         profile: &Profile,
         locations: impl IntoIterator<Item = LocationId>,
         binaries: &[Arc<Binary>],
+        provenance: &Provenance,
         budget: u64,
     ) -> Self {
-        let mut reader =
-            Reader { profile, binaries, budget, code: Self::default(), sources: vec![] };
+        let mut reader = Reader {
+            profile,
+            binaries,
+            provenance,
+            budget,
+            code: Self::default(),
+            sources: vec![],
+        };
         let mut images = HashMap::default();
         for id in locations {
             let image = profile.locations[id]
@@ -111,6 +119,7 @@ impl Image {
 struct Reader<'a> {
     profile: &'a Profile,
     binaries: &'a [Arc<Binary>],
+    provenance: &'a Provenance<'a>,
     budget: u64,
     code: MachineCode,
     sources: Vec<Source>,
@@ -118,7 +127,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn open(&mut self, id: MappingId) -> Result<Image> {
-        let binary = find_binary(self.profile, id, self.binaries)?;
+        let binary = find_binary(self.profile, id, self.binaries, self.provenance)?;
         let file = self.code.named.strings.intern(&binary.path().to_string_lossy());
         let mapping = Mapping { limit: binary.len(), file, ..Mapping::default() };
         self.sources.push(Source::Binary(binary.clone()));
@@ -201,7 +210,13 @@ fn formatter() -> IntelFormatter {
 }
 
 /// The instructions of another build would look right and be wrong, so build ids must agree.
-fn find_binary(profile: &Profile, id: MappingId, given: &[Arc<Binary>]) -> Result<Arc<Binary>> {
+/// Without one, it must be the very file that was mapped.
+fn find_binary(
+    profile: &Profile,
+    id: MappingId,
+    given: &[Arc<Binary>],
+    provenance: &Provenance,
+) -> Result<Arc<Binary>> {
     let mapping = &profile.mappings[id];
     let path = &profile.strings[mapping.file];
     let build_id = BuildId::parse(&profile.strings[mapping.build_id]);
@@ -219,18 +234,31 @@ fn find_binary(profile: &Profile, id: MappingId, given: &[Arc<Binary>]) -> Resul
         Some(id) => format!("`annotate --binary FILE` takes the one with build id {id}"),
         None => "`annotate --binary FILE` takes it from elsewhere".into(),
     };
-    let binary = match path {
+    let file_id = provenance.id(&profile.strings[mapping.file_id]);
+    let checked = |binary: Binary| {
+        if build_id.is_some() {
+            let is_same = binary.build_id() == build_id.as_ref();
+            ensure!(is_same, "{path} is not the build that was profiled");
+        } else if binary.root().is_some() {
+            provenance.check(&file_id, &binary.metadata()?).context(path.to_owned())?;
+        }
+        Ok(Arc::new(binary))
+    };
+    let in_root = |root| {
+        let binary = Binary::open(&root, &std::path::absolute(path)?);
+        checked(binary.with_context(|| format!("cannot read {path}"))?)
+    };
+    let found = match path {
         _ if Some(path) == FrameKind::Kernel.mapping_name() => bail!("it is in the kernel"),
-        "[vdso]" => Binary::vdso()?,
+        "[vdso]" => checked(Binary::vdso()?),
         _ if path.is_empty() || path.starts_with('[') || path.starts_with("//") => {
             bail!("it is in no file")
         }
-        _ => match Binary::open_on_host(path.as_ref()) {
-            Ok(binary) => binary,
-            Err(error) => bail!("{error:#}; {advice}"),
-        },
+        _ => {
+            let mut attempts = provenance.roots(&file_id).into_iter().map(in_root);
+            let first = attempts.next().context("the root folder cannot be opened")?;
+            first.or_else(|error| attempts.find(Result::is_ok).unwrap_or(Err(error)))
+        }
     };
-    let is_same = build_id.is_none() || binary.build_id() == build_id.as_ref();
-    ensure!(is_same, "{path} is not the build that was profiled; {advice}");
-    Ok(Arc::new(binary))
+    found.map_err(|error| anyhow!("{error:#}; {advice}"))
 }

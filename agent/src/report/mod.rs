@@ -8,6 +8,7 @@ mod lookup;
 mod loss;
 mod machine_code;
 pub mod page;
+mod provenance;
 mod source;
 mod summary;
 pub mod svg;

@@ -1,20 +1,21 @@
 //! Finding and reading the source files that a profile names.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::str::FromStr;
-use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
 
-use crate::binary::Root;
+use super::provenance::Provenance;
+use crate::binary::{FileId, Root};
 use crate::limits::reports::{SOURCE_BYTES, SOURCE_FILE_BYTES, SOURCE_LINE_CHARS};
-use crate::profile::Profile;
+
+const ADVICE: &str = "--source-map FROM=TO says where the right one is";
 
 const SOURCE_EXTENSIONS: &str = "adb ads asm c c++ cc cpp cppm cr cs cu cuh cxx d def erl ex f f03 \
     f08 f77 f90 f95 for go h h++ hh hpp hs hxx inc inl ipp java jl js kt l ll lua m mjs ml mm nim \
@@ -83,39 +84,66 @@ impl SourceFile {
 pub struct Sources<'a> {
     maps: &'a [SourceMap],
     audience: Audience,
-    profile_time: Option<SystemTime>,
+    provenance: &'a Provenance<'a>,
     bytes_read: u64,
-    known: HashMap<String, Result<Rc<SourceFile>, String>>,
+    /// By name and id.
+    known: HashMap<(String, String), Result<Rc<SourceFile>, String>>,
 }
 
 impl<'a> Sources<'a> {
-    pub fn new(profile: &Profile, maps: &'a [SourceMap], audience: Audience) -> Self {
-        let nanos = u64::try_from(profile.time_nanos).ok().filter(|&nanos| nanos > 0);
-        let profile_time = nanos.map(|nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos));
-        Self { maps, audience, profile_time, bytes_read: 0, known: HashMap::new() }
+    pub fn new(provenance: &'a Provenance, maps: &'a [SourceMap], audience: Audience) -> Self {
+        Self { maps, audience, provenance, bytes_read: 0, known: HashMap::new() }
     }
 
-    /// The file that the profile calls `name`, or why it cannot be shown.
-    pub fn get(&mut self, name: &str) -> Result<Rc<SourceFile>, String> {
-        if !self.known.contains_key(name) {
-            let file = self.find(name.as_ref()).map(Rc::new).map_err(|error| format!("{error:#}"));
-            self.known.insert(name.into(), file);
+    /// The file that the profile calls `name`, or why it cannot be shown. It has several `ids` if
+    /// several programs were built from that path.
+    pub fn get(&mut self, name: &str, ids: &BTreeSet<&str>) -> Result<Rc<SourceFile>, String> {
+        let mut files = ids.iter().map(|id| self.get_one(name, id));
+        let first = files.next().ok_or("the profile has no lines in it")??;
+        for other in files {
+            if other?.text != first.text {
+                return Err("it differs between the profile's programs; --where picks one".into());
+            }
         }
-        self.known[name].clone()
+        Ok(first)
     }
 
-    fn find(&mut self, name: &Path) -> Result<SourceFile> {
+    fn get_one(&mut self, name: &str, id: &str) -> Result<Rc<SourceFile>, String> {
+        let key = (name.to_owned(), id.to_owned());
+        if !self.known.contains_key(&key) {
+            let file = self.find(name.as_ref(), &self.provenance.id(id));
+            self.known.insert(key.clone(), file.map(Rc::new).map_err(|error| format!("{error:#}")));
+        }
+        self.known[&key].clone()
+    }
+
+    fn find(&mut self, name: &Path, id: &FileId) -> Result<SourceFile> {
         ensure!(self.audience != Audience::Nobody, "left out by --no-source");
         let mapped: Vec<_> = self.maps.iter().filter_map(|map| map.apply(name)).collect();
-        let found = mapped.iter().map(PathBuf::as_path).chain([name]).find(|path| path.exists());
-        let path = found.with_context(|| match mapped.first() {
-            Some(tried) => format!("not found, nor is {}", tried.display()),
-            None => "not found; --source-map FROM=TO says where its folder is now".into(),
-        })?;
-        self.read(Root::host()?.open(&std::path::absolute(path)?)?)
+        let (host, roots) = (Root::host()?, self.provenance.roots(id));
+        let places = mapped.iter().map(|path| (&host, path.as_path(), true));
+        let mut problem = None;
+        for (root, path, is_mapped) in places.chain(roots.iter().map(|it| (&**it, name, false))) {
+            let is_in_own_root = id.root.is_some() && !is_mapped;
+            let path = if is_in_own_root { path.into() } else { std::path::absolute(path)? };
+            let file = match root.open(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                file => file.map_err(Into::into),
+            };
+            match file.and_then(|file| self.read(file, id, is_mapped)) {
+                Ok(source) => return Ok(source),
+                Err(error) => drop(problem.get_or_insert(error)),
+            }
+        }
+        Err(problem.unwrap_or_else(|| match (mapped.first(), &id.root) {
+            (Some(tried), _) => anyhow!("not found, nor is {}", tried.display()),
+            (None, Some(_)) => anyhow!("not found in the program's own root; {ADVICE}"),
+            (None, None) => anyhow!("not found; {ADVICE}"),
+        }))
     }
 
-    fn read(&mut self, file: File) -> Result<SourceFile> {
+    /// Without a checksum, the user's word is taken for a file that `is_mapped`.
+    fn read(&mut self, file: File, id: &FileId, is_mapped: bool) -> Result<SourceFile> {
         if self.audience == Audience::Anyone {
             let behind_links = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
             ensure!(is_named_as_source(&behind_links), "left out: not named as source code is");
@@ -123,6 +151,9 @@ impl<'a> Sources<'a> {
         let metadata = file.metadata()?;
         let limit = ByteSize(SOURCE_FILE_BYTES);
         ensure!(metadata.len() <= limit.0, "larger than the limit of {limit} for a source file");
+        if id.md5.is_none() && !is_mapped {
+            self.provenance.check(id, &metadata).map_err(|cause| anyhow!("{cause}; {ADVICE}"))?;
+        }
         self.bytes_read += metadata.len();
         ensure!(
             self.bytes_read <= SOURCE_BYTES,
@@ -132,14 +163,26 @@ impl<'a> Sources<'a> {
         let mut bytes = Vec::new();
         file.take(limit.0).read_to_end(&mut bytes)?;
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        ensure!(
+            id.md5.as_ref().is_none_or(|md5| has_checksum(&bytes, &text, md5)),
+            "not the text that was compiled, by its checksum; {ADVICE}"
+        );
         let after_breaks = memchr::memchr_iter(b'\n', text.as_bytes()).map(|end| end + 1);
         let starts = std::iter::once(0).chain(after_breaks).filter(|&start| start < text.len());
-        let times = metadata.modified().ok().zip(self.profile_time);
         Ok(SourceFile {
             line_starts: starts.map(|start| start as u32).collect(),
             text: text.into_owned(),
-            is_newer: times.is_some_and(|(written, profiled)| written > profiled),
+            is_newer: id.md5.is_none() && is_mapped && self.provenance.is_newer(&metadata),
         })
+    }
+}
+
+/// A checkout may have changed the line breaks, which moves no line.
+fn has_checksum(bytes: &[u8], text: &str, wanted: &str) -> bool {
+    let agrees = |bytes: &[u8]| hex::encode(*md5::compute(bytes)) == wanted;
+    agrees(bytes) || {
+        let plain = text.replace("\r\n", "\n");
+        agrees(plain.as_bytes()) || agrees(plain.replace('\n', "\r\n").as_bytes())
     }
 }
 

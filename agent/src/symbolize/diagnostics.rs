@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use foldhash::HashMap;
 
 use super::budgets::Stop;
-use crate::binary::Binary;
+use crate::binary::{Binary, Root};
 use crate::profile::FrameKind;
 use crate::profile::{LocationId, MappingId, Profile};
+use crate::rights;
 use crate::text::{percent, printable};
 
 /// Binaries that leave a smaller part of the profile without names are not worth a word.
@@ -45,6 +47,8 @@ impl Missing {
 pub struct Naming {
     unnamed: HashMap<LocationId, Missing>,
     notes: BTreeSet<String>,
+    /// Of the programs that ran in a root of their own. A page can still take source from these.
+    pub roots: Vec<Arc<Root>>,
     /// Counts by kind, for the stats.
     pub incidents: BTreeMap<&'static str, u64>,
 }
@@ -107,6 +111,12 @@ impl Naming {
             let file = printable(&profile.strings[mapping.file]);
             let _ = writeln!(text, "{:>6}  {file}{id}", percent(weight, whole));
             remedies.insert(lack);
+        }
+        if !remedies.is_empty() && rights::was_denied() {
+            text.push_str(
+                "Debug files and perf maps are read with your own rights, even under sudo, and some \
+                 paths were closed to you.\n",
+            );
         }
         let notes = self.notes.iter().map(|note| printable(note));
         for line in remedies.iter().map(|lack| lack.remedy().into()).chain(notes) {

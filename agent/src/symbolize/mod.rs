@@ -8,6 +8,7 @@ mod debuginfod;
 mod demangle;
 mod diagnostics;
 mod dwarf;
+mod file_ids;
 mod options;
 mod perf_map;
 mod plt;

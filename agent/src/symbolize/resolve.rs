@@ -184,6 +184,7 @@ fn from_go(
         let frames = found.iter().map(|frame| Frame {
             function: &frame.function,
             file: &frame.file,
+            md5: None,
             line: frame.line,
             column: 0,
             start_line: frame.start_line,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::diagnostics::Missing;
 use super::{Naming, Source, Symbolizer};
-use crate::binary::{Binary, BuildId, Segment};
+use crate::binary::{Binary, BuildId, FileId, Segment};
 use crate::profile::{FrameKind, Id, Line, LinesId, Mapping, Profile, StringId};
 
 const PAGE_BYTES: u64 = 4096;
@@ -40,6 +40,7 @@ impl Symbolizer {
             let mapping = &profile.mappings[Id::at(position)];
             symbolizer.source_of(
                 mapping,
+                &FileId::parse(&profile.strings[mapping.file_id]).unwrap_or_default(),
                 profile.strings[mapping.file].as_ref(),
                 ids[position].as_ref()?.as_ref()?,
             )
@@ -80,8 +81,18 @@ impl Symbolizer {
         Resymbolized { lacking: lacking.len(), improved, naming }
     }
 
-    fn source_of(&self, mapping: &Mapping, path: &Path, id: &BuildId) -> Option<Source> {
-        let here = Binary::open_on_host(path).ok().filter(|file| file.build_id() == Some(id));
+    fn source_of(
+        &self,
+        mapping: &Mapping,
+        file_id: &FileId,
+        path: &Path,
+        id: &BuildId,
+    ) -> Option<Source> {
+        let (roots, path) = (file_id.roots(&[]), std::path::absolute(path).unwrap_or_default());
+        let here = roots
+            .iter()
+            .flat_map(|root| Binary::open(root, &path))
+            .find(|file| file.build_id() == Some(id));
         let file = Arc::new(here.or_else(|| self.files.as_ref()?.find_by_id(id, None))?);
         if file.has_section(".text") {
             return Some(Source::Binary(file));

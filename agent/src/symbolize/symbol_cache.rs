@@ -5,6 +5,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
 use super::demangle::demangle;
+use super::file_ids::SourceIds;
 use crate::profile::{
     Function, FunctionId, Id, Line, LinesId, LocationId, Profile, Slices, StringId, Strings,
 };
@@ -13,6 +14,8 @@ use crate::profile::{
 pub struct Frame<'a> {
     pub function: &'a str,
     pub file: &'a str,
+    /// Of the file's text.
+    pub md5: Option<&'a [u8; 16]>,
     pub line: u32,
     pub column: u32,
     pub start_line: u32,
@@ -36,6 +39,7 @@ pub enum Mangling {
 pub struct SymbolCache {
     by_address: HashMap<u64, (LinesId, Detail)>,
     lines: Slices<LinesId, Line>,
+    /// Here a `file_id` is just the MD5, since several roots may share a binary.
     functions: IndexSet<Function, RandomState>,
     strings: Strings,
     demangled: HashMap<StringId, StringId>,
@@ -75,8 +79,14 @@ impl SymbolCache {
             };
             let system_name = if name == linked { StringId::default() } else { linked };
             let (file, start_line) = (self.text(frame.file), frame.start_line.into());
-            let (index, _) =
-                self.functions.insert_full(Function { name, system_name, file, start_line });
+            let file_id = frame.md5.map(|md5| self.text(&hex::encode(md5))).unwrap_or_default();
+            let (index, _) = self.functions.insert_full(Function {
+                name,
+                system_name,
+                file,
+                file_id,
+                start_line,
+            });
             Line {
                 function: FunctionId::at(index),
                 line: frame.line.into(),
@@ -99,13 +109,14 @@ impl SymbolCache {
 pub struct ProfileWriter<'a> {
     profile: &'a mut Profile,
     functions: HashMap<Function, FunctionId>,
+    source_ids: SourceIds,
     /// Bytes that may still be added. Each binary has a budget, but a profile has many binaries.
     room: usize,
 }
 
 impl<'a> ProfileWriter<'a> {
-    pub fn new(profile: &'a mut Profile, room: usize) -> Self {
-        Self { profile, functions: HashMap::default(), room }
+    pub fn new(profile: &'a mut Profile, room: usize, source_ids: SourceIds) -> Self {
+        Self { profile, source_ids, functions: HashMap::default(), room }
     }
 
     /// None if the address is not cached, or no room for it.
@@ -115,7 +126,9 @@ impl<'a> ProfileWriter<'a> {
             let known = cache.functions[line.function.index()];
             let [name, system_name, file] = [known.name, known.system_name, known.file]
                 .map(|text| self.text(&cache.strings[text]));
-            Line { function: self.function(Function { name, system_name, file, ..known }), ..*line }
+            let file_id = self.source_id(to, file, &cache.strings[known.file_id]);
+            let function = self.function(Function { name, system_name, file, file_id, ..known });
+            Line { function, ..*line }
         });
         let lines: smallvec::SmallVec<[Line; 8]> = lines.collect();
         self.room = self.room.saturating_sub(size_of_val(&*lines));
@@ -128,6 +141,18 @@ impl<'a> ProfileWriter<'a> {
         let id = self.profile.strings.intern(text);
         // Twice, for the room that the table grows into.
         self.room = self.room.saturating_sub(if id.index() == count { 2 * text.len() } else { 0 });
+        id
+    }
+
+    fn source_id(&mut self, location: LocationId, file: StringId, md5: &str) -> StringId {
+        let mapping = self.profile.locations[location].mapping;
+        let Some(mapping) = mapping.filter(|_| file != StringId::default()) else {
+            return StringId::default();
+        };
+        let before = self.profile.strings.len();
+        let id = self.source_ids.get(&mut self.profile.strings, mapping, file, md5);
+        let added = if id.index() >= before { self.profile.strings[id].len() } else { 0 };
+        self.room = self.room.saturating_sub(2 * added);
         id
     }
 

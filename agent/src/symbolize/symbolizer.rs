@@ -10,6 +10,7 @@ use super::budgets::{Budgets, Stop};
 use super::cache::{BinaryCache, BinaryState, Key};
 use super::debuginfod::Downloads;
 use super::diagnostics::{Missing, Naming};
+use super::file_ids::SourceIds;
 use super::resolve::DebugInfo;
 use super::symbol_cache::{Detail, ProfileWriter, SymbolCache};
 use super::{Options, perf_map};
@@ -46,6 +47,12 @@ pub enum Source {
         user: Option<u32>,
     },
     Missing,
+}
+
+impl Source {
+    fn binary(&self) -> Option<&Arc<Binary>> {
+        if let Self::Binary(binary) = self { Some(binary) } else { None }
+    }
 }
 
 /// Addresses, as their source counts them, and the locations that are at them.
@@ -111,8 +118,10 @@ impl Symbolizer {
         }
         self.download_for(binaries.values().map(|(binary, _)| *binary), progress);
 
-        let (mut writer, mut naming) =
-            (ProfileWriter::new(profile, self.profile_budget), Naming::default());
+        let source_ids = SourceIds::new(profile, sources.iter().map(Source::binary));
+        let mut naming = Naming::default();
+        naming.roots = source_ids.roots();
+        let mut writer = ProfileWriter::new(profile, self.profile_budget, source_ids);
         let time = self.time.map(TimeBudget::new);
         let is_late = || time.as_ref().is_some_and(|time| time.check().is_none());
         let (mut done, all) = (0, binaries.values().map(|(_, batch)| batch.len()).sum());

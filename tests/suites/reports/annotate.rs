@@ -76,12 +76,25 @@ fn source_that_is_newer_endless_or_huge_is_called_so() {
     let mut old = Crafted::create(folder.path().join("old.pb.gz"), &source);
     old.header.time_nanos = 1;
     let old = old.add("walk@5", 1, &[]).finish();
-    assert!(walk(&old, &[]).contains("written after the profile was taken"));
+    for (flags, is_shown) in [(&[][..], false), (&["--source-map", "/=/"], true)] {
+        let text = walk(&old, flags);
+        assert!(text.contains("written after the profile was taken"), "{text}");
+        assert_eq!(text.contains("line 5"), is_shown, "{text}");
+    }
     fs::File::create(&source).unwrap().set_len(1 << 30).unwrap();
     assert!(walk(&old, &[]).contains("larger than the limit"));
     fs::remove_file(&source).unwrap();
     Command::new("mkfifo").arg(&source).succeeds();
     assert!(walk(&old, &[]).contains("not a regular file"));
+}
+
+#[test]
+fn a_containers_path_is_not_taken_for_the_hosts_where_the_profile_cannot_tell() {
+    let folder = scratch();
+    let profile = Crafted::create(folder.path().join("app.pb.gz"), numbered_source(folder.path()));
+    let profile = profile.add("walk@5", 1, &[("container_id", "3f4e")]).finish();
+    assert!(!walk(&profile, &[]).contains("line 5"));
+    assert!(walk(&profile, &["--source-map", "/=/"]).contains("line 5"));
 }
 
 /// Each with its source line.

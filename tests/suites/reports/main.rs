@@ -5,7 +5,10 @@ mod diff;
 mod go_pprof;
 mod input;
 mod page;
+mod project;
 mod report;
+mod rights;
+mod roots;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -49,6 +49,10 @@ fn in_chromium() {
 fn contents(profile: &Path, flags: &[&str]) -> String {
     let page = profile.with_extension("html");
     run("merge", &[profile], flags).arg("-o").arg(&page).succeeds();
+    unpacked(&page)
+}
+
+pub fn unpacked(page: &Path) -> String {
     let html = fs::read_to_string(page).unwrap();
     let mut text = html.clone();
     for packed in regex::Regex::new(r#"-data">([^<]*)<"#).unwrap().captures_iter(&html) {

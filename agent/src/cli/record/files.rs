@@ -41,7 +41,7 @@ impl Files {
     pub fn write(self, window: &Window) -> Result<Outcome> {
         let (mut outcome, mut rescued) = (Outcome::default(), None);
         for output in self.outputs {
-            match output.write(&window.profile) {
+            match output.write_recording(&window.profile, &window.naming.roots) {
                 Ok(()) => {
                     outcome.written.extend(output.path().map(|path| (path.into(), output.format())))
                 }

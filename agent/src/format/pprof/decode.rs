@@ -119,18 +119,33 @@ impl Decoder {
         Ok(ValueType { name: self.string(fields[NAME])?, unit: self.string(fields[UNIT])? })
     }
 
+    /// Another writer may use our field's number otherwise, so nothing in it is an error.
+    fn with_file_id<const N: usize>(&self, message: &[u8]) -> Result<([u64; N], StringId)> {
+        let (mut numbers, mut file_id, mut fields) = ([0; N], None, Fields::of(message));
+        while let Some((field, value)) = fields.read()? {
+            if let Some(slot) = numbers.get_mut(field) {
+                *slot = value.number()?;
+            } else if field == field::FILE_ID {
+                file_id = value.number().ok().and_then(|index| self.string(index).ok());
+            }
+        }
+        Ok((numbers, file_id.unwrap_or_default()))
+    }
+
     fn mappings(&mut self, table: Occurrences) -> Result<Ids> {
         use field::mapping::*;
         let mut ids = Ids::new("mapping", table.count);
         self.profile.mappings.reserve(table.count);
         table.each("mapping", |value| {
-            let fields = numbers::<{ HAS_INLINE_FRAMES + 1 }>(value.bytes()?)?;
+            let (fields, file_id) =
+                self.with_file_id::<{ HAS_INLINE_FRAMES + 1 }>(value.bytes()?)?;
             let mapping = Mapping {
                 start: fields[START],
                 limit: fields[LIMIT],
                 file_offset: fields[FILE_OFFSET],
                 file: self.string(fields[FILE])?,
                 build_id: self.string(fields[BUILD_ID])?,
+                file_id,
                 has_functions: fields[HAS_FUNCTIONS] != 0,
                 has_filenames: fields[HAS_FILENAMES] != 0,
                 has_line_numbers: fields[HAS_LINE_NUMBERS] != 0,
@@ -146,11 +161,12 @@ impl Decoder {
         let mut ids = Ids::new("function", table.count);
         self.profile.functions.reserve(table.count);
         table.each("function", |value| {
-            let fields = numbers::<{ START_LINE + 1 }>(value.bytes()?)?;
+            let (fields, file_id) = self.with_file_id::<{ START_LINE + 1 }>(value.bytes()?)?;
             let function = Function {
                 name: self.string(fields[NAME])?,
                 system_name: self.string(fields[SYSTEM_NAME])?,
                 file: self.string(fields[FILE])?,
+                file_id,
                 start_line: fields[START_LINE] as i64,
             };
             ids.insert(fields[ID], self.profile.functions.push(function))

@@ -139,6 +139,7 @@ fn mapping(out: &mut impl Sink, id: MappingId, mapping: &Mapping) {
     out.number(HAS_FILENAMES, mapping.has_filenames.into());
     out.number(HAS_LINE_NUMBERS, mapping.has_line_numbers.into());
     out.number(HAS_INLINE_FRAMES, mapping.has_inline_frames.into());
+    string(out, field::FILE_ID, mapping.file_id);
 }
 
 fn function(out: &mut impl Sink, id: FunctionId, function: &Function) {
@@ -148,4 +149,5 @@ fn function(out: &mut impl Sink, id: FunctionId, function: &Function) {
     string(out, SYSTEM_NAME, function.system_name);
     string(out, FILE, function.file);
     out.number(START_LINE, function.start_line as u64);
+    string(out, field::FILE_ID, function.file_id);
 }

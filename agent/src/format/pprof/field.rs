@@ -1,5 +1,8 @@
 //! The field numbers of `profile.proto`, by message, and protobuf's wire types.
 
+/// Our own field of a mapping and of a function, a string. Other readers skip it.
+pub const FILE_ID: usize = 1000;
+
 pub mod wire_type {
     pub const VARINT: u64 = 0;
     pub const FIXED_64: u64 = 1;

@@ -39,6 +39,7 @@ fn wherever_loaded(mapping: &Mapping) -> Mapping {
         limit: mapping.limit.wrapping_sub(mapping.start).div_ceil(4096),
         file_offset: mapping.file_offset,
         file: if has_build_id { StringId::default() } else { mapping.file },
+        file_id: if has_build_id { StringId::default() } else { mapping.file_id },
         build_id: mapping.build_id,
         ..Mapping::default()
     }
@@ -169,7 +170,8 @@ impl<'a> Copier<'a> {
             let old = self.source.functions[id];
             let [name, system_name, file] =
                 [old.name, old.system_name, old.file].map(|text| self.string(text));
-            let new = Function { name, system_name, file, ..old };
+            let new =
+                Function { name, system_name, file, file_id: self.string(old.file_id), ..old };
             let Target { profile, functions, .. } = &mut *self.target;
             *functions.entry(new).or_insert_with(|| profile.functions.push(new))
         })
@@ -178,8 +180,12 @@ impl<'a> Copier<'a> {
     fn mapping(&mut self, id: MappingId) -> MappingId {
         once!(self.mappings, id, {
             let old = self.source.mappings[id];
-            let new =
-                Mapping { file: self.string(old.file), build_id: self.string(old.build_id), ..old };
+            let new = Mapping {
+                file: self.string(old.file),
+                build_id: self.string(old.build_id),
+                file_id: self.string(old.file_id),
+                ..old
+            };
             self.target.mapping(new)
         })
     }

@@ -16,6 +16,7 @@ use crate::report::brief::brief;
 use crate::report::listing::{CostKey, Lister, Listing};
 use crate::report::machine_code::MachineCode;
 use crate::report::printable;
+use crate::report::provenance::Provenance;
 use crate::report::source::{Audience, Sources};
 
 #[derive(Serialize)]
@@ -65,12 +66,13 @@ pub fn of(profile: &Profile, options: &Options) -> Result<(Samples, Listings)> {
     let frames = Frames::new(profile);
     let lines = SourceLines::new(profile, &frames);
     let locations = costliest_locations(profile, options.column);
+    let provenance = Provenance::new(profile, &options.roots);
     let (mut code, mut audience) = (MachineCode::default(), Audience::Nobody);
     if !options.no_source {
-        code = MachineCode::read(profile, locations.clone(), &[], PAGE_CODE_BYTES);
+        code = MachineCode::read(profile, locations.clone(), &[], &provenance, PAGE_CODE_BYTES);
         audience = Audience::Anyone;
     }
-    let sources = Sources::new(profile, &options.source_maps, audience);
+    let sources = Sources::new(&provenance, &options.source_maps, audience);
     let lister = Lister { profile, frames: &frames, lines: &lines, code: &code, sources };
     let listings = listings(lister, &locations)?;
     let has_text = |listing: &Listing<_>| {

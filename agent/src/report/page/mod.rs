@@ -7,12 +7,14 @@ mod data;
 mod stacks;
 
 use std::io::Write;
+use std::sync::Arc;
 
 use anyhow::Result;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 
 use super::SourceMap;
+use crate::binary::Root;
 use crate::format::gzip;
 use crate::profile::Profile;
 
@@ -36,6 +38,8 @@ pub struct Options {
     /// Leaves out source text and machine code.
     pub no_source: bool,
     pub source_maps: Vec<SourceMap>,
+    /// Those of a recording that has just ended, whose processes may have gone.
+    pub roots: Vec<Arc<Root>>,
 }
 
 /// Returns whether the page holds source text or machine code.

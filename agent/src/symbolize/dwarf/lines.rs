@@ -35,6 +35,8 @@ pub struct Lines {
     files: HashMap<(usize, u64), usize>,
     /// Each part is relative to the one before.
     paths: Vec<[Text; 3]>,
+    /// For each path.
+    checksums: Vec<Option<[u8; 16]>>,
 }
 
 impl Lines {
@@ -47,7 +49,8 @@ impl Lines {
         budgets: &Budgets,
     ) -> Self {
         let places = vec![Default::default(); query.addresses.len()];
-        let mut lines = Self { places, files: HashMap::default(), paths: Vec::new() };
+        let mut lines =
+            Self { places, files: HashMap::default(), paths: Vec::new(), checksums: Vec::new() };
         tables.sort_by_key(|table| table.offset);
         for table in tables.iter().take_while(|_| budgets.check().is_some()) {
             file.move_to(SectionId::DebugLine, table.offset);
@@ -80,6 +83,8 @@ impl Lines {
                             note(folder),
                             note(Some(entry.path_name())),
                         ]);
+                        // An assembler writes zeros for a file whose checksum it was not told.
+                        lines.checksums.push(Some(*entry.md5()).filter(|&md5| md5 != [0; 16]));
                         lines.paths.len() - 1
                     });
                 }
@@ -95,6 +100,10 @@ impl Lines {
     /// A position in [`Self::paths`].
     pub fn file(&self, position: usize, number: Option<u64>) -> Option<usize> {
         self.files.get(&(self.places[position].0?, number?)).copied()
+    }
+
+    pub fn md5(&self, file: usize) -> Option<&[u8; 16]> {
+        self.checksums[file].as_ref()
     }
 
     pub fn paths(&self, texts: &Texts, budgets: &Budgets) -> Vec<String> {

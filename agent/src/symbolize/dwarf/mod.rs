@@ -114,8 +114,9 @@ pub fn find(
     for position in 0..addresses.len() {
         let mut place = lines.place(position);
         let frame = |function, start_line, place: lines::Place| {
-            let file = lines.file(position, place.file).map_or("", |file| &paths[file]);
-            Frame { function, file, line: place.line, column: place.column, start_line }
+            let file = lines.file(position, place.file);
+            let (file, md5) = file.map_or(("", None), |file| (&paths[file], lines.md5(file)));
+            Frame { function, file, md5, line: place.line, column: place.column, start_line }
         };
         frames.clear();
         for call in calls.at(position) {
