@@ -17,7 +17,7 @@ export function launch() {
 }
 
 /**
- * Opens a file. `troubles` collects its errors, its dialogs, and all else that it tries to load.
+ * Opens a file. `errors` also collects its dialogs, and all else that it tries to load.
  * @param {Browser} browser
  * @param {string} path
  * @param {"light" | "dark"} colorScheme
@@ -27,19 +27,19 @@ export async function open(browser, path, colorScheme = "light") {
   const page = await browser.newPage({ viewport: { width: 1400, height: 900 }, colorScheme });
   page.setDefaultTimeout(120_000);
   /** @type {string[]} */
-  const troubles = [];
-  page.on("pageerror", (error) => troubles.push(String(error.stack)));
-  page.on("console", (message) => message.type() === "error" && troubles.push(message.text()));
-  page.on("request", (request) => request.url() !== url && troubles.push(request.url()));
+  const errors = [];
+  page.on("pageerror", (error) => errors.push(String(error.stack)));
+  page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
+  page.on("request", (request) => request.url() !== url && errors.push(request.url()));
   page.on("dialog", (dialog) => {
-    troubles.push(dialog.message());
+    errors.push(dialog.message());
     dialog.dismiss();
   });
   await page.goto(url);
   if (path.endsWith(".html")) {
     await page.waitForFunction(() => performance.getEntriesByName("drawn").length > 0);
   }
-  return { page, troubles };
+  return { page, errors };
 }
 
 /**

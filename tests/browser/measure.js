@@ -5,7 +5,7 @@ import { frameAt, launch, open } from "./browser.js";
 const browser = await launch();
 const times = { drawn: /** @type {number[]} */ ([]), zoom: /** @type {number[]} */ ([]) };
 for (let round = 0; round < 3; round++) {
-  const { page, troubles } = await open(browser, process.argv[2]);
+  const { page, errors } = await open(browser, process.argv[2]);
   times.drawn.push(await page.evaluate(() => performance.getEntriesByName("drawn")[0].startTime));
   for (const depth of [3, 5, 7, 0]) {
     const clicked = page.evaluate(
@@ -21,7 +21,7 @@ for (let round = 0; round < 3; round++) {
     if (depth > 0) await page.waitForSelector("#reset:enabled");
     await page.waitForSelector("#listing-body *", { state: "attached" });
   }
-  if (troubles.length > 0) throw new Error(troubles.join("\n"));
+  if (errors.length > 0) throw new Error(errors.join("\n"));
   await page.close();
 }
 await browser.close();

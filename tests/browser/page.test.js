@@ -18,9 +18,9 @@ after(() => browser.close());
  */
 function pageTest(title, file, body, scheme) {
   test(title, async () => {
-    const { page, troubles } = await open(browser, `${process.env.PAGES}/${file}`, scheme);
+    const { page, errors } = await open(browser, `${process.env.PAGES}/${file}`, scheme);
     await body(page);
-    assert.deepEqual(troubles, []);
+    assert.deepEqual(errors, []);
     await page.close();
   });
 }
@@ -186,4 +186,27 @@ pageTest("without source, lines keep their costs", "bare.html", async (page) => 
   await page.click("#function-rows >> text=half");
   await listed(page, "half");
   assert.match((await rows(page, "#listing-body")).join("\n"), /^\|\|\d+ ms\|[\d.]+%\|5\|$/);
+});
+
+pageTest("no filter hides lost samples that might belong to it", "lossy.html", async (page) => {
+  const gap = "no data for 5.00 s in 1 gap from 2026-03-04T12:00:00Z";
+  assert.equal(await page.innerText("#summary"), `cpu: 10.0 s, 40.0% lost, ${gap}`);
+  await page.selectOption("select[name=container_id]", "c1");
+  assert.equal(await page.innerText("#summary"), `cpu: 4.00 s, 50.0% lost, ${gap}`);
+});
+
+pageTest("several processes have a root each", "lossy.html", async (page) => {
+  assert.match(await describe(page, 1, 0.1), /^6.00 s.* process=web$/);
+  assert.match(await describe(page, 1, 0.95), /^1.00 s.* no process$/);
+  assert.match(await describe(page, 3, 0.1), /^4.00 s.* serve$/);
+  assert.equal((await rows(page, "#function-rows")).length, 4);
+  await page.check("#invert");
+  assert.match(await describe(page, 2, 0.65), /^2.00 s.* query$/);
+  await page.selectOption("#root", "nothing");
+  assert.match(await describe(page, 1, 0.95), /^2.00 s.* query$/);
+});
+
+pageTest("the graph can be rooted by any labels", "rooted.html", async (page) => {
+  assert.match(await describe(page, 1, 0.1), /^50.0 ms.* thread=main$/);
+  assert.match(await describe(page, 2, 0.1), /^50.0 ms.* stack=whole$/);
 });

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::input::InputArgs;
+use super::input::{InputArgs, report_loss};
 use super::output::OutputArgs;
 use super::symbolize::SymbolArgs;
 use crate::binary::Binary;
-use crate::format::xray::{self, Oddities, Program};
+use crate::format::gzip;
+use crate::format::xray::{self, Anomalies, Program};
 use crate::limits::profiles::MAX_XRAY_DEPTH;
 use crate::profile::Profile;
 use crate::profile::ops::{Condition, LabelFilter};
@@ -42,6 +43,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else {
         args.selection.read(&args.input)?
     };
+    report_loss(&profile, args.output.sample_type.as_deref());
     outputs.into_iter().try_for_each(|output| output.write(&profile))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -50,7 +52,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn is_xray_log(path: &Path) -> bool {
     let mut start = [0; 16];
     path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && File::open(path)
+            .and_then(gzip::stream)
+            .and_then(|mut file| file.read_exact(&mut start))
+            .is_ok()
         && xray::is_log(&start)
 }
 
@@ -64,10 +69,11 @@ fn read_xray_log(args: &Args) -> Result<Profile> {
     );
     let binary = args.binary.as_deref().map(Binary::open_on_host).transpose()?;
     let program = binary.as_ref().map(Program::new).transpose()?;
-    let read = || xray::read(File::open(&args.input)?, program.as_ref());
-    let (mut profile, oddities) = read().with_context(|| format!("cannot read {path}"))?;
+    let read = || xray::read(gzip::stream(File::open(&args.input)?)?, program.as_ref());
+    let (mut profile, anomalies) = read().with_context(|| format!("cannot read {path}"))?;
     match binary {
         Some(binary) => {
+            warn_of_other_build(&args.input, binary.path());
             let sources = [Source::Binary(Arc::new(binary))];
             Symbolizer::new(args.symbols.options()).name_locations(
                 &mut profile,
@@ -78,8 +84,29 @@ fn read_xray_log(args: &Args) -> Result<Profile> {
         }
         None => eprintln!("Functions are shown by number; --binary PROGRAM gives them names."),
     }
-    describe(oddities);
+    describe(anomalies);
     Ok(profile)
+}
+
+/// Two builds can have the same calls between other names. A copy or a renamed file shows these
+/// signs too, so they are no ground for a refusal.
+fn warn_of_other_build(log: &Path, binary: &Path) {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    let sign = if name(log)
+        .strip_prefix("xray-log.")
+        .is_some_and(|rest| !rest.starts_with(&(name(binary) + ".")))
+    {
+        "the log is named after another program than"
+    } else if log.is_file() && modified(binary) > modified(log) {
+        "the log is older than"
+    } else {
+        return;
+    };
+    eprintln!(
+        "rootward: {sign} {}; the names are wrong unless that very build wrote it",
+        binary.display()
+    );
 }
 
 fn narrow(mut profile: Profile, conditions: &[Condition]) -> Result<Profile> {
@@ -89,8 +116,15 @@ fn narrow(mut profile: Profile, conditions: &[Condition]) -> Result<Profile> {
     Ok(if conditions.is_empty() { profile } else { profile.select(0..profile.samples.len()) })
 }
 
-fn describe(oddities: Oddities) {
-    let Oddities { unfinished, unwound, exits_without_entry, too_deep, stray_bytes } = oddities;
+fn describe(anomalies: Anomalies) {
+    let Anomalies {
+        unfinished,
+        unwound,
+        exits_without_entry,
+        too_deep,
+        stray_bytes,
+        impossible_calls,
+    } = anomalies;
     let past_limit = format!("Calls counted at the limit of {MAX_XRAY_DEPTH} frames");
     for (count, what) in [
         (unfinished, "Calls that never returned, timed to their thread's last record"),
@@ -98,6 +132,7 @@ fn describe(oddities: Oddities) {
         (exits_without_entry, "Exits without an entry, left out"),
         (too_deep, &past_limit),
         (stray_bytes, "Bytes that make no record, left out"),
+        (impossible_calls, "Distinct calls that --binary cannot make, so it may be another build"),
     ] {
         if count > 0 {
             eprintln!("{what}: {count}");

@@ -7,13 +7,15 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 use super::input::{InputArgs, parse_time};
-use super::output::{ListArgs, Output, OutputArgs, print};
+use super::list::ListArgs;
+use super::output::{Output, OutputArgs, print};
 use crate::profile::Profile;
-use crate::profile::ops::Condition;
-use crate::profile::ops::compare::{Comparison, Runs, Scale, Side};
-use crate::report::{Query, Summary, write_comparison};
+use crate::profile::ops::compare::{Comparison, Runs, Scale, Side, Subject, Verdict};
+use crate::profile::ops::{AGENT_WINDOW, Condition, StackFilter, check_labels_exist, timestamp};
+use crate::report::{Builds, ComparisonReport, Query, Summary};
 
 const REGRESSED: u8 = 3;
+const INCONCLUSIVE: u8 = 4;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,12 +26,17 @@ pub struct Args {
     /// Exit with 3 if the total, or a function's, surely grew by more than this percentage of the base's whole
     #[arg(long, value_name = "PCT", value_parser = parse_percent)]
     fail_above: Option<f64>,
+    /// Exit with 4 if noise, lost samples or gaps leave open whether anything grew that much
+    #[arg(long, requires = "fail_above")]
+    fail_inconclusive: bool,
     /// How to make the sides comparable [default: time for the agent's windows, else run]
     #[arg(long, value_enum)]
     scale: Option<Scale>,
     /// Give what one process added between two cumulative profiles, such as Go's allocs or mutex
     #[arg(long, conflicts_with_all = ["fail_above", "scale"])]
     cumulative: bool,
+    #[command(flatten)]
+    stacks: StackFilter,
     #[command(flatten)]
     list: ListArgs,
     #[command(flatten)]
@@ -59,12 +66,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn compare(args: &Args, outputs: Vec<Output>) -> Result<ExitCode> {
-    let asked_type = args.output.sample_type.as_deref();
-    let base = read_side(&args.base_selection(), &args.base, asked_type)?;
-    let sample_type = base.sample_type.as_ref().map(|(name, _)| name.as_str());
-    let new = read_side(&args.selection, &args.new, sample_type.or(asked_type))?;
+    let mut sides = read_sides(args, None)?;
+    if let Some(start) = boundary_window(args, &sides) {
+        let time = timestamp(start);
+        eprintln!(
+            "rootward: leaving out the window from {time:.0}, which is partly BASE and partly NEW"
+        );
+        sides = read_sides(args, Some(start))?;
+    }
+    let [base, new] = sides;
+    let grouping = args.list.grouping();
+    check_labels_exist(&grouping.keys, &[&base.profile, &new.profile])?;
     let comparison = Comparison::new([&base, &new], args.scale, args.fail_above)?;
-    if base.profile.cumulative_columns().next().is_some() && base.files + new.files == 2 {
+    if base.profile.running_total_columns().next().is_some()
+        && comparison.base.files + comparison.new.files == 2
+    {
         eprintln!(
             "rootward: if both profiles are of one process, --cumulative gives what it added"
         );
@@ -74,28 +90,70 @@ fn compare(args: &Args, outputs: Vec<Output>) -> Result<ExitCode> {
         delta.default_sample_type = delta.strings.intern(&comparison.sample_type);
         write_all(outputs, &delta)?;
     }
-    let (mut comparison, rows) = (comparison, args.list.rows());
+    let failure = match comparison.verdict {
+        Some(Verdict::Regressed) => Some(REGRESSED),
+        Some(Verdict::Inconclusive) if args.fail_inconclusive => Some(INCONCLUSIVE),
+        _ => None,
+    };
+    let mut report = ComparisonReport::new(comparison, args.list.rows(), &grouping);
     if args.list.json {
-        comparison.functions.truncate(rows);
+        report.drop_unlisted();
     }
-    let printed =
-        print(&comparison, args.list.json, |out| write_comparison(&comparison, rows, out));
+    let printed = print(&report, args.list.json, |out| report.write(out));
     // A reader such as `head` that leaves early must not turn the verdict into a pass.
-    if comparison.regressed { Ok(REGRESSED.into()) } else { printed.map(|()| ExitCode::SUCCESS) }
+    failure.map_or_else(|| printed.map(|()| ExitCode::SUCCESS), |status| Ok(status.into()))
 }
 
-fn read_side(selection: &InputArgs, input: &Path, sample_type: Option<&str>) -> Result<Side> {
-    let mut runs = Runs::new(sample_type);
-    selection.each(&[input], |profile| runs.add(profile))?;
-    Ok(runs.finish())
+/// Without the window that starts at `left_out`.
+fn read_sides(args: &Args, left_out: Option<i64>) -> Result<[Side; 2]> {
+    let read = |mut selection: InputArgs, input: &Path, sample_type: Option<&String>| {
+        let mut runs = Runs::new(Subject {
+            sample_type: sample_type.cloned(),
+            stacks: args.stacks.clone(),
+            by: args.list.grouping().keys,
+            snapshots_of: selection.snapshots_of,
+        });
+        selection.conditions =
+            selection.conditions.into_iter().map(Condition::sparing_loss).collect();
+        selection.each(&[input], |profile| {
+            let is_left_out =
+                Some(profile.time_nanos) == left_out && profile.has_comment(AGENT_WINDOW);
+            if is_left_out { Ok(()) } else { runs.add(profile) }
+        })?;
+        runs.finish()
+    };
+    let asked_type = args.output.sample_type.as_ref();
+    let base = read(args.base_selection(), &args.base, asked_type)?;
+    let sample_type = base.sample_type.as_ref().map(|(name, _)| name);
+    let new = read(args.selection.clone(), &args.new, sample_type.or(asked_type))?;
+    Ok([base, new])
+}
+
+/// The start of the one window of a history in which one side gives way to the other. By time it
+/// would count whole for both, and by label it would count as a full window of each.
+fn boundary_window(args: &Args, [base, new]: &[Side; 2]) -> Option<i64> {
+    let shared = |[first, second]: [&Side; 2]| {
+        first.windows.last().filter(|&last| second.windows.first() == Some(last)).copied()
+    };
+    let start = shared([base, new]).or(shared([new, base]))?;
+    let is_before = |[first, second]: [&InputArgs; 2]| {
+        first.until.zip(second.since).is_some_and(|(end, start)| end <= start)
+    };
+    let times = [&args.base_selection(), &args.selection];
+    let is_parted_by_time = is_before(times) || is_before([times[1], times[0]]);
+    let have_others = base.windows.len() > 1 && new.windows.len() > 1;
+    let is_one_history = args.base.canonicalize().ok()? == args.new.canonicalize().ok()?;
+    (is_one_history && (is_parted_by_time || have_others)).then_some(start)
 }
 
 fn subtract(args: &Args, outputs: Vec<Output>) -> Result<ExitCode> {
     ensure!(!args.base.is_dir() && !args.new.is_dir(), "--cumulative takes two files, not folders");
     let earlier = args.base_selection().read(&args.base)?;
-    let delta = args.selection.read(&args.new)?.added_since(earlier)?;
-    let query = Query::of_type(args.output.sample_type.clone());
-    let summary = Summary::new(&delta, &query, args.list.rows())?;
+    let delta =
+        args.selection.read(&args.new)?.added_since(earlier, args.selection.snapshots_of)?;
+    let query = Query::new(args.output.sample_type.clone(), args.stacks.clone());
+    let summary =
+        Summary::new(&delta, &query, args.list.rows(), &args.list.grouping(), &Builds::default())?;
     write_all(outputs, &delta)?;
     print(&summary, args.list.json, |out| summary.write(out))?;
     Ok(ExitCode::SUCCESS)

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::input::InputArgs;
+use super::input::{InputArgs, report_loss};
 use super::output::OutputArgs;
 
 #[derive(clap::Args)]
@@ -20,7 +20,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let outputs = args.output.create()?;
-    let sum = args.selection.sum(&args.inputs)?;
+    let sum = args.selection.merge(&args.inputs, |_| ())?;
+    report_loss(&sum, args.output.sample_type.as_deref());
     outputs.into_iter().try_for_each(|output| output.write(&sum))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -7,6 +7,7 @@ mod convert;
 mod destination;
 mod diff;
 mod input;
+mod list;
 mod manual;
 mod merge;
 mod output;

@@ -11,6 +11,7 @@ use crate::binary::Root;
 use crate::format::{folded, pprof};
 use crate::profile::Profile;
 use crate::profile::contract::sample_type::{CPU, SAMPLES};
+use crate::profile::ops::check_labels_exist;
 use crate::report::{SourceMap, page, svg};
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -24,6 +25,9 @@ pub struct OutputArgs {
     /// The sample type to show, such as cpu or off_cpu; pprof and the page keep the others too
     #[arg(long = "type", value_name = "NAME")]
     pub sample_type: Option<String>,
+    /// Start each stack of a flame graph or of folded text with this label, such as process or thread (repeatable)
+    #[arg(long, value_name = "LABEL", value_delimiter = ',', requires = "paths")]
+    root_by: Vec<String>,
     /// Leave source text and machine code out of an .html page
     #[arg(long)]
     pub no_source: bool,
@@ -130,6 +134,14 @@ impl Output {
         let asked = args.sample_type.as_deref();
         let path = self.path().unwrap_or("the profile".as_ref());
         let title = path.file_stem().context("a file has a name")?.to_string_lossy().into_owned();
+        let profile = &*match format {
+            Format::Pprof => profile.with_type(asked)?,
+            _ => profile.for_report(asked)?,
+        };
+        // A recording is not to be lost for a label that no sample turned out to have.
+        if let Err(absent) = check_labels_exist(&args.root_by, &[profile]) {
+            let _ = writeln!(io::stderr(), "rootward: --root-by: {absent}");
+        }
         destination.write(|out| match format {
             Format::Pprof if asked.is_none() => Ok(out.write_all(&pprof::encode_gzipped(profile))?),
             Format::Pprof => {
@@ -137,12 +149,12 @@ impl Output {
                 let profile = Profile { default_sample_type, ..profile.clone() };
                 Ok(out.write_all(&pprof::encode_gzipped(&profile))?)
             }
-            Format::Folded => Ok(folded::write(profile, folded_column(profile, asked)?, out)?),
-            Format::Svg => svg::write(profile, profile.choose_column(asked)?, &title, out),
+            Format::Folded => Ok(folded::write(&profile.rooted_by(&args.root_by), folded_column(profile, asked)?, out)?),
+            Format::Svg => svg::write(&profile.rooted_by(&args.root_by), profile.choose_column(asked)?, &title, out),
             Format::Page => {
-                let OutputArgs { no_source, source_maps, .. } = args.clone();
+                let OutputArgs { no_source, source_maps, root_by, .. } = args.clone();
                 let column = profile.choose_column(asked)?;
-                let options = page::Options { title, column, no_source, source_maps, roots: roots.to_vec() };
+                let options = page::Options { title, column, no_source, source_maps, root_by, roots: roots.to_vec() };
                 if page::write(profile, &options, out)? {
                     // `record` must not fail because its terminal has hung up.
                     let _ = writeln!(
@@ -178,25 +190,4 @@ fn folded_column(profile: &Profile, asked: Option<&str>) -> Result<usize> {
     let column = profile.choose_column(asked)?;
     let is_default_cpu = asked.is_none() && profile.column(CPU.0) == Some(column);
     Ok(profile.column(SAMPLES.0).filter(|_| is_default_cpu).unwrap_or(column))
-}
-
-/// How a command that lists functions prints them.
-#[derive(clap::Args)]
-pub struct ListArgs {
-    /// The most rows in a list, or 0 for all [default: 20, and all in JSON]
-    #[arg(short = 'n', long, value_name = "ROWS")]
-    limit: Option<usize>,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-impl ListArgs {
-    pub fn rows(&self) -> usize {
-        match self.limit {
-            None if !self.json => 20,
-            None | Some(0) => usize::MAX,
-            Some(rows) => rows,
-        }
-    }
 }

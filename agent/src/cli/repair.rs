@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::input::report_loss;
 use super::output::OutputArgs;
 use crate::format;
 use crate::repair::{Repairs, repair};
@@ -29,6 +30,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let Repairs { limit, cut, to_root, extended } =
         repair(&mut profile, args.cut_at.map(NonZeroUsize::get))?;
     outputs.into_iter().try_for_each(|output| output.write(&profile))?;
+    report_loss(&profile, args.output.sample_type.as_deref());
 
     let at_limit = limit.map(|limit| format!(" at {limit} frames")).unwrap_or_default();
     if cut == 0 {
@@ -43,7 +45,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     for (count, outcome) in [
         (to_root, "repaired to the root"),
         (extended, "extended, and still truncated"),
-        (cut - to_root - extended, "left as they were, for want of donors that agree"),
+        (cut - to_root - extended, "left as they were: no other stacks agree on their callers"),
     ] {
         eprintln!("{count:>9} {:>5.1}%  {outcome}", 100.0 * count as f64 / cut as f64);
     }

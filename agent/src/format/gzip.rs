@@ -1,7 +1,7 @@
 //! The gzip around a profile.
 
 use std::borrow::Cow;
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 
 use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
@@ -37,6 +37,19 @@ pub fn inflate_if_gzipped(bytes: &[u8], limit: u64) -> Result<Cow<'_, [u8]>> {
         stream.read_to_end(&mut plain).map_err(explain)?;
     }
     Ok(Cow::Owned(plain))
+}
+
+/// For what is too large to hold: inflates as it is read, if it is gzipped.
+pub fn stream(mut input: impl Read + 'static) -> io::Result<Box<dyn Read>> {
+    let mut start = Vec::new();
+    input.by_ref().take(MAGIC.len() as u64).read_to_end(&mut start)?;
+    let is_gzipped = start == MAGIC;
+    let whole = io::Cursor::new(start).chain(input);
+    Ok(if is_gzipped {
+        Box::new(MultiGzDecoder::new(BufReader::new(whole)))
+    } else {
+        Box::new(whole)
+    })
 }
 
 fn explain(error: io::Error) -> anyhow::Error {

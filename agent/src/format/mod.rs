@@ -56,7 +56,7 @@ pub fn decode(bytes: &[u8]) -> Result<Profile> {
     }
     ensure!(
         !xray::is_log(&bytes),
-        "it is an XRay log; `rootward convert LOG --binary PROGRAM` reads those, unpacked"
+        "it is an XRay log; `rootward convert LOG --binary PROGRAM` reads those"
     );
     if is_text(&bytes) { folded::read(&bytes) } else { pprof::decode_plain(&bytes) }
 }

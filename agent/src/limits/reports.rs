@@ -17,3 +17,13 @@ pub const PAGE_LISTING_BYTES: usize = 24 << 20;
 
 /// The most machine code that a page lists, costliest functions first, for the same reason.
 pub const PAGE_CODE_BYTES: u64 = 256 << 10;
+
+/// Frames of one stack in an SVG, past which its middle is left out. At 16 pixels each, that is as
+/// tall as browsers draw.
+pub const SVG_DEPTH: usize = 2048;
+
+/// Frames in an SVG, past which the narrowest are counted in their callers. Each takes 200 bytes.
+pub const SVG_FRAMES: usize = 100_000;
+
+/// The folded text from which an SVG is drawn, likewise. It has a whole stack for each frame.
+pub const SVG_FOLDED_BYTES: usize = 256 << 20;

@@ -2,8 +2,8 @@
 
 use foldhash::HashMap;
 
+use super::callers::{Caller, CallerCounts, ErrorRates};
 use super::ends::{Ends, Stack};
-use super::votes::{Caller, TrackRecord, Votes};
 use crate::limits::profiles::MAX_FRAMES_ADDED_TO_STACK;
 use crate::profile::{Id, LocationId};
 
@@ -14,11 +14,11 @@ const RUNS: [usize; 6] = [8, 12, 16, 20, 24, 28];
 const DONORS_TO_OVERRULE: u32 = 3;
 
 /// A stack is extended no further once the error rates of its added frames sum to this.
-const MAX_DOUBT: f32 = 0.1;
+const MAX_ERROR_RATE: f32 = 0.1;
 
 #[derive(Default)]
-struct Verdict {
-    votes: Votes,
+struct RunCallers {
+    callers: CallerCounts,
     /// Whether the run's outermost frame has more than one caller in the profile. If it has not,
     /// no donors can differ.
     at_fork: bool,
@@ -28,21 +28,21 @@ struct Verdict {
 
 /// Where a run ends in a donor.
 #[derive(Clone, Copy)]
-struct Place {
+struct Occurrence {
     /// In the hashes of all stacks' prefixes.
     prefix: u32,
     depth: u32,
     caller: Caller,
-    verdict: u32,
+    run_index: u32,
 }
 
 #[derive(Default)]
 pub struct Donors {
     /// Runs are known by a 64-bit hash alone.
     by_run: HashMap<u64, u32>,
-    verdicts: Vec<Verdict>,
+    runs: Vec<RunCallers>,
     /// At forks: of the shortest runs, and of the longer ones.
-    records: [TrackRecord; 2],
+    error_rates: [ErrorRates; 2],
     extensions: u32,
     prefixes: Vec<u64>,
 }
@@ -61,37 +61,37 @@ impl Donors {
                 let (prefix, caller) = (start + depth, Caller::new(frames.get(depth)));
                 let at_fork = of_location[frames[depth - 1].index()].is_disputed();
                 let run = const { Run::new(RUNS[0]) }.hash(&prefixes, prefix);
-                let verdict = donors.vote(run, caller, at_fork);
+                let run_index = donors.count_caller(run, caller, at_fork);
                 if at_fork {
                     let (prefix, depth) = (prefix as u32, depth as u32);
-                    disputable.push(Place { prefix, depth, caller, verdict });
+                    disputable.push(Occurrence { prefix, depth, caller, run_index });
                 }
             }
         }
-        let shortest = donors.verdicts.len();
+        let shortest = donors.runs.len();
         for run in RUNS[1..].iter().copied().map(Run::new) {
-            disputable.retain(|place| {
-                place.depth as usize >= run.length
-                    && donors.verdicts[place.verdict as usize].votes.is_disputed()
+            disputable.retain(|occurrence| {
+                occurrence.depth as usize >= run.length
+                    && donors.runs[occurrence.run_index as usize].callers.is_disputed()
             });
-            for place in &mut disputable {
-                let run = run.hash(&prefixes, place.prefix as usize);
-                place.verdict = donors.vote(run, place.caller, true);
+            for occurrence in &mut disputable {
+                let run = run.hash(&prefixes, occurrence.prefix as usize);
+                occurrence.run_index = donors.count_caller(run, occurrence.caller, true);
             }
         }
-        for (index, verdict) in donors.verdicts.iter().enumerate().filter(|(_, it)| it.at_fork) {
-            donors.records[usize::from(index >= shortest)].add(&verdict.votes);
+        for (index, run) in donors.runs.iter().enumerate().filter(|(_, it)| it.at_fork) {
+            donors.error_rates[usize::from(index >= shortest)].add(&run.callers);
         }
         donors
     }
 
     #[inline]
-    fn vote(&mut self, run: u64, caller: Caller, at_fork: bool) -> u32 {
+    fn count_caller(&mut self, run: u64, caller: Caller, at_fork: bool) -> u32 {
         let index = *self.by_run.entry(run).or_insert_with(|| {
-            self.verdicts.push(Verdict { at_fork, ..Verdict::default() });
-            self.verdicts.len() as u32 - 1
+            self.runs.push(RunCallers { at_fork, ..RunCallers::default() });
+            self.runs.len() as u32 - 1
         });
-        self.verdicts[index as usize].votes.add(caller);
+        self.runs[index as usize].callers.add(caller);
         index
     }
 
@@ -100,13 +100,13 @@ impl Donors {
         self.extensions += 1;
         self.prefixes.clear();
         push_prefixes(&mut self.prefixes, frames);
-        let mut doubt = 0.0;
+        let mut summed_error_rate = 0.0;
         for _ in 0..MAX_FRAMES_ADDED_TO_STACK {
             if frames.last().is_some_and(|&last| ends.is_root(last)) {
                 return true;
             }
             let Some(shortest) = self.find(const { Run::new(RUNS[0]) }) else { break };
-            let visit = &mut self.verdicts[shortest].visit;
+            let visit = &mut self.runs[shortest].visit;
             if visit.0 == self.extensions {
                 // Recursion ends somewhere, and no donor knows how many turns this one took.
                 frames.truncate(visit.1 as usize);
@@ -114,8 +114,8 @@ impl Donors {
             }
             *visit = (self.extensions, frames.len() as u32);
             let Some((caller, error_rate)) = self.agreed_caller(shortest) else { break };
-            doubt += error_rate;
-            if doubt > MAX_DOUBT {
+            summed_error_rate += error_rate;
+            if summed_error_rate > MAX_ERROR_RATE {
                 break;
             }
             frames.push(caller);
@@ -126,34 +126,34 @@ impl Donors {
 
     /// With how often such an agreement is wrong.
     fn agreed_caller(&self, shortest: usize) -> Option<(LocationId, f32)> {
-        let Verdict { votes, at_fork, .. } = self.verdicts[shortest];
-        if let Some((caller, donors)) = votes.agreed() {
-            let error_rate = if at_fork { self.records[0].error_rate(donors) } else { 0.0 };
+        let RunCallers { callers, at_fork, .. } = self.runs[shortest];
+        if let Some((caller, donors)) = callers.agreed() {
+            let error_rate = if at_fork { self.error_rates[0].error_rate(donors) } else { 0.0 };
             return Some((caller.location()?, error_rate));
         }
         let mut longer = RUNS[1..].iter().map_while(|&length| self.find(Run::new(length)));
-        let agreed = longer.find_map(|index| self.verdicts[index].votes.agreed());
+        let agreed = longer.find_map(|index| self.runs[index].callers.agreed());
         let (caller, donors) = agreed.filter(|&(_, donors)| donors >= DONORS_TO_OVERRULE)?;
-        Some((caller.location()?, self.records[1].error_rate(donors)))
+        Some((caller.location()?, self.error_rates[1].error_rate(donors)))
     }
 
-    /// The verdict on the outermost frames of the stack that is being extended.
+    /// The index of the run of the outermost frames of the stack that is being extended.
     fn find(&self, run: Run) -> Option<usize> {
         let depth = Some(self.prefixes.len() - 1).filter(|&depth| depth >= run.length)?;
         self.by_run.get(&run.hash(&self.prefixes, depth)).map(|&index| index as usize)
     }
 }
 
-fn callers_by_location(stacks: &[Stack], is_cut: &[bool], locations: usize) -> Vec<Votes> {
-    let mut votes = vec![Votes::default(); locations];
+fn callers_by_location(stacks: &[Stack], is_cut: &[bool], locations: usize) -> Vec<CallerCounts> {
+    let mut callers = vec![CallerCounts::default(); locations];
     for (Stack { frames, .. }, &is_cut) in stacks.iter().zip(is_cut) {
         for (index, frame) in
             frames[..frames.len().saturating_sub(is_cut.into())].iter().enumerate()
         {
-            votes[frame.index()].add(Caller::new(frames.get(index + 1)));
+            callers[frame.index()].add(Caller::new(frames.get(index + 1)));
         }
     }
-    votes
+    callers
 }
 
 /// A run's hash is a polynomial in its frames, so that it follows from those of two prefixes.

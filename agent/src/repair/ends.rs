@@ -49,13 +49,13 @@ pub fn count_callers(profile: &Profile, stacks: &[Stack]) -> Vec<u32> {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct EndCounts {
     /// Stacks that end here though no limit made them.
     pub ends: u32,
     pub called: u32,
 }
 
-impl Tally {
+impl EndCounts {
     fn is_root(self) -> bool {
         self.ends > 0 && self.ends / ROOT_MAJORITY >= self.called
     }
@@ -63,28 +63,28 @@ impl Tally {
 
 /// A function counts as well as a location, since `main` is a root at each of its call sites.
 pub struct Ends {
-    of_location: Vec<Tally>,
+    of_location: Vec<EndCounts>,
     /// By location too.
-    of_function: Vec<Tally>,
+    of_function: Vec<EndCounts>,
 }
 
 impl Ends {
     /// `uncut` yields the last frame of each stack that no limit can have cut.
     pub fn new(profile: &Profile, called: &[u32], uncut: impl Iterator<Item = LocationId>) -> Self {
         let mut of_location: Vec<_> =
-            called.iter().map(|&called| Tally { ends: 0, called }).collect();
+            called.iter().map(|&called| EndCounts { ends: 0, called }).collect();
         uncut.for_each(|location| of_location[location.index()].ends += 1);
 
         let names: Vec<_> = profile.locations.iter().map(|(id, _)| name(profile, id)).collect();
-        let mut of_name = vec![Tally::default(); profile.strings.len()];
+        let mut of_name = vec![EndCounts::default(); profile.strings.len()];
         for known in KNOWN_ROOTS.iter().filter_map(|root| profile.strings.find(root)) {
             of_name[known.index()].ends = 1;
         }
-        for (name, tally) in names.iter().zip(&of_location) {
+        for (name, counts) in names.iter().zip(&of_location) {
             let sum = &mut of_name[name.index()];
-            *sum = Tally {
-                ends: sum.ends + tally.ends,
-                called: sum.called.saturating_add(tally.called),
+            *sum = EndCounts {
+                ends: sum.ends + counts.ends,
+                called: sum.called.saturating_add(counts.called),
             };
         }
         let of_function = names.iter().zip(&of_location).map(|(&name, &own)| {
@@ -97,7 +97,7 @@ impl Ends {
         self.of_location[location.index()].is_root() || self.of_function(location).is_root()
     }
 
-    pub fn of_function(&self, location: LocationId) -> Tally {
+    pub fn of_function(&self, location: LocationId) -> EndCounts {
         self.of_function[location.index()]
     }
 }

@@ -18,16 +18,26 @@ struct Depth {
     most: usize,
 }
 
-pub struct Judgement {
+pub struct Cuts {
     pub limit: Option<usize>,
     /// By stack.
     pub is_cut: Vec<bool>,
     pub ends: Ends,
 }
 
-pub fn judge(profile: &Profile, stacks: &[Stack], given: Option<usize>) -> Judgement {
-    let survey = Survey { profile, stacks, called: count_callers(profile, stacks) };
-    let (physical, inlined) = (survey.physical_depths(), survey.inlined_depths());
+pub fn find_cuts(profile: &Profile, stacks: &[Stack], given: Option<usize>) -> Cuts {
+    let mut cuts = cuts_by_depth(profile, stacks, given);
+    // The one frame of lost samples is no stack at all, whatever the limit.
+    cuts.is_cut
+        .iter_mut()
+        .zip(profile.lost_stacks())
+        .for_each(|(is_cut, is_lost)| *is_cut &= !is_lost);
+    cuts
+}
+
+fn cuts_by_depth(profile: &Profile, stacks: &[Stack], given: Option<usize>) -> Cuts {
+    let detector = LimitDetector { profile, stacks, called: count_callers(profile, stacks) };
+    let (physical, inlined) = (detector.physical_depths(), detector.inlined_depths());
     let mut candidates = Vec::new();
     for (depths, is_physical) in [(&physical, true), (&inlined, false)] {
         let deepest = depths.iter().map(|depth| depth.least).max().unwrap_or(0);
@@ -35,17 +45,17 @@ pub fn judge(profile: &Profile, stacks: &[Stack], given: Option<usize>) -> Judge
             Some(given) => Some(given).filter(|&given| is_physical || deepest <= given),
             None => USUAL_LIMITS.into_iter().find(|&limit| deepest <= limit),
         };
-        candidates.extend(limit.map(|limit| (survey.evidence(depths, limit), depths, limit)));
+        candidates.extend(limit.map(|limit| (detector.evidence(depths, limit), depths, limit)));
     }
     match candidates.into_iter().min_by_key(|(evidence, ..)| Reverse(evidence.total)) {
         Some((evidence, depths, limit)) if evidence.total > 0 || given.is_some() => {
             let shortfall = if evidence.short_of_limit > 0 { GO_SHORTFALL } else { 0 };
-            survey.judge(depths, limit, shortfall)
+            detector.cuts_at(depths, limit, shortfall)
         }
-        _ => Judgement {
+        _ => Cuts {
             limit: None,
             is_cut: stacks.iter().map(|stack| stack.marker.is_some()).collect(),
-            ends: survey.ends(&physical, |_| false),
+            ends: detector.ends(&physical, |_| false),
         },
     }
 }
@@ -63,13 +73,13 @@ impl Depth {
     }
 }
 
-struct Survey<'a> {
+struct LimitDetector<'a> {
     profile: &'a Profile,
     stacks: &'a [Stack<'a>],
     called: Vec<u32>,
 }
 
-impl Survey<'_> {
+impl LimitDetector<'_> {
     fn physical_depths(&self) -> Vec<Depth> {
         let depth = |stack: &Stack| Depth { least: stack.frames.len(), most: stack.frames.len() };
         self.stacks.iter().map(depth).collect()
@@ -111,17 +121,17 @@ impl Survey<'_> {
         evidence
     }
 
-    fn judge(&self, depths: &[Depth], limit: usize, shortfall: usize) -> Judgement {
+    fn cuts_at(&self, depths: &[Depth], limit: usize, shortfall: usize) -> Cuts {
         let ends = self.ends(depths, |depth| depth.is_near(limit, shortfall));
         let is_cut =
             self.stacks.iter().zip(depths).map(|(stack, depth)| match stack.frames.last() {
                 _ if stack.marker.is_some() => true,
                 Some(&last) if depth.is_near(limit, shortfall) && !ends.is_root(last) => {
-                    let tally = ends.of_function(last);
-                    depth.is_near(limit, 0) || tally.called > tally.ends
+                    let counts = ends.of_function(last);
+                    depth.is_near(limit, 0) || counts.called > counts.ends
                 }
                 _ => false,
             });
-        Judgement { limit: Some(limit), is_cut: is_cut.collect(), ends }
+        Cuts { limit: Some(limit), is_cut: is_cut.collect(), ends }
     }
 }

@@ -1,5 +1,6 @@
 //! Completing cut stacks from whole ones. No I/O.
 
+mod callers;
 mod donors;
 mod ends;
 mod limit;
@@ -7,6 +8,5 @@ pub mod live;
 mod stored;
 #[cfg(test)]
 mod tests;
-mod votes;
 
 pub use stored::{Repairs, repair};

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 
 use super::donors::Donors;
 use super::ends;
-use super::limit::{Judgement, judge};
+use super::limit::{Cuts, find_cuts};
 use crate::limits::profiles::MAX_FRAMES_ADDED;
 use crate::profile::contract::stack;
 use crate::profile::label;
@@ -23,7 +23,7 @@ pub struct Repairs {
 }
 
 #[derive(Clone, Copy)]
-struct Mended {
+struct RepairedStack {
     stack: StackId,
     at_root: bool,
 }
@@ -31,7 +31,7 @@ struct Mended {
 /// Extends and labels the samples that are cut, and changes nothing else.
 pub fn repair(profile: &mut Profile, cut_at: Option<usize>) -> Result<Repairs> {
     let stacks = ends::stacks(profile);
-    let Judgement { limit, is_cut, ends } = judge(profile, &stacks, cut_at);
+    let Cuts { limit, is_cut, ends } = find_cuts(profile, &stacks, cut_at);
     let mut repairs = Repairs { limit, ..Repairs::default() };
     if !is_cut.contains(&true) {
         return Ok(repairs);
@@ -41,7 +41,7 @@ pub fn repair(profile: &mut Profile, cut_at: Option<usize>) -> Result<Repairs> {
     let mut table = Slices::default();
     table.reserve(stacks.len(), profile.stacks.item_count() * 3 / 2);
     let (mut frames, mut added) = (Vec::new(), 0);
-    let mut mended = Vec::with_capacity(stacks.len());
+    let mut repaired = Vec::with_capacity(stacks.len());
     for (stack, &is_cut) in stacks.iter().zip(&is_cut) {
         frames.clear();
         frames.extend_from_slice(stack.frames);
@@ -52,14 +52,14 @@ pub fn repair(profile: &mut Profile, cut_at: Option<usize>) -> Result<Repairs> {
             "repair would add over the limit of {MAX_FRAMES_ADDED} frames"
         );
         frames.extend(stack.marker.filter(|_| !at_root));
-        mended.push(Mended { stack: table.intern(&frames), at_root });
+        repaired.push(RepairedStack { stack: table.intern(&frames), at_root });
     }
 
     let old = std::mem::replace(&mut profile.stacks, table);
     let mut relabelled = HashMap::default();
     for row in 0..profile.samples.len() {
         let mut sample = profile.samples[row];
-        let Mended { stack, at_root } = mended[sample.stack.index()];
+        let RepairedStack { stack, at_root } = repaired[sample.stack.index()];
         if is_cut[sample.stack.index()] {
             let grew = profile.stacks[stack].len() > old[sample.stack].len();
             repairs.cut += 1;

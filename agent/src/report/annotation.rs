@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::listing::{Assembly, Block, CostKey, Excerpt, Lister, Listing};
 use super::lookup::find_function;
+use super::loss::describe_loss;
 use super::machine_code::MachineCode;
 use super::provenance::Provenance;
 use super::source::{Audience, SourceMap, Sources};
@@ -16,7 +17,7 @@ use super::text::{cost_cells, percent, printable, quantity, write_table};
 use crate::binary::Binary;
 use crate::limits::reports::FUNCTION_CODE_BYTES;
 use crate::profile::Profile;
-use crate::profile::ops::{Cost, Frames, SourceLines};
+use crate::profile::ops::{Cost, Frames, Loss, SourceLines};
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -47,11 +48,14 @@ pub struct Annotation {
     #[serde(flatten)]
     cost: Cost,
     #[serde(flatten)]
+    loss: Loss,
+    #[serde(flatten)]
     listing: Listing<Cost>,
 }
 
 impl Annotation {
     pub fn new(profile: &Profile, request: &Request) -> Result<Self> {
+        let profile = &*profile.for_report(request.sample_type.as_deref())?;
         let column = profile.choose_column(request.sample_type.as_deref())?;
         let (frames, weights) = (Frames::new(profile), profile.stack_weights(column));
         let costs = frames.keys.costs(profile, &weights);
@@ -93,6 +97,7 @@ impl Annotation {
             whole: profile.whole(column),
             function: name.into(),
             cost: costs[function as usize],
+            loss: profile.loss(column),
             listing,
         })
     }
@@ -103,6 +108,9 @@ impl Annotation {
         let (own, total) = (share(self.cost.own), share(self.cost.total));
         let [function, kind] = [&self.function, &self.sample_type].map(|text| printable(text));
         writeln!(out, "{function}\n{kind}: self {own}, total {total}")?;
+        for phrase in describe_loss(&self.loss, self.whole, &self.unit) {
+            writeln!(out, "Of the whole profile, {phrase}")?;
+        }
         let Listing { files, code, code_problems } = &self.listing;
         if code.is_empty() {
             return files.iter().try_for_each(|excerpt| self.write_excerpt(excerpt, out));

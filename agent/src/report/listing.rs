@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::brief::brief;
 use super::machine_code::{Instruction, MachineCode, Routine};
+use super::short_name::short_name;
 use super::source::Sources;
 use crate::profile::ops::{Frames, NameId, SourceLine, SourceLines};
 use crate::profile::{Function, LocationId, Profile, StringId};
@@ -194,17 +194,21 @@ impl<'a> Lister<'a> {
             let row = CodeRow {
                 address: format!("{:x}", instruction.address),
                 text: match target {
-                    Some(target) => format!("{} <{}>", instruction.text, brief(target.function)),
+                    Some(target) => {
+                        format!("{} <{}>", instruction.text, short_name(target.function))
+                    }
                     None => instruction.text.clone(),
                 },
-                inlined: depth.checked_sub(1).map(|callee| brief(frames[callee].function).into()),
+                inlined: depth
+                    .checked_sub(1)
+                    .map(|callee| short_name(frames[callee].function).into()),
                 cost: cost(instruction.sampled.map(|_| CostKey::Instruction(key))),
             };
             blocks.last_mut().expect("a block was begun").instructions.push(row);
         }
         Assembly {
             binary: routine.binary.to_string_lossy().into(),
-            inside: host.map(|&host| brief(self.frames.name(host)).into()),
+            inside: host.map(|&host| short_name(self.frames.name(host)).into()),
             blocks,
         }
     }

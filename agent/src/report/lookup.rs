@@ -2,9 +2,9 @@
 
 use anyhow::{Result, bail};
 
-use super::brief::{bare, brief};
-use super::printable;
+use super::short_name::{short_name, without_arguments};
 use crate::profile::ops::{Cost, Frames, NameId};
+use crate::text::printable;
 
 const CANDIDATES_LISTED: usize = 10;
 
@@ -18,8 +18,8 @@ pub fn find_function(frames: &Frames, costs: &[Cost], asked: &str) -> Result<Nam
     let lower = asked.to_lowercase();
     let tests: [&dyn Fn(&str) -> bool; 4] = [
         &|name| name == asked,
-        &|name| brief(name) == asked,
-        &|name| is_last_part(&bare(name), asked),
+        &|name| short_name(name) == asked,
+        &|name| is_last_part(&without_arguments(name), asked),
         &|name| name.to_lowercase().contains(&lower),
     ];
     for test in tests {

@@ -5,10 +5,13 @@ use crate::text::{counted, percent, quantity};
 
 /// One phrase for the lost samples and one for the gaps, if there are any.
 pub fn describe_loss(loss: &Loss, whole: i64, unit: &str) -> Vec<String> {
-    let lost = (loss.lost != 0).then(|| {
-        format!("{} ({}) lost", quantity(loss.lost as f64, unit), percent(loss.lost, whole))
-    });
+    let lost = describe_lost(loss.lost as f64, whole as f64, unit);
     lost.into_iter().chain(describe_gaps(&loss.gaps)).collect()
+}
+
+pub fn describe_lost(lost: f64, whole: f64, unit: &str) -> Option<String> {
+    let share = percent(lost as i64, whole as i64);
+    (lost != 0.0).then(|| format!("{} ({share}) lost", quantity(lost, unit)))
 }
 
 pub fn describe_gaps(gaps: &[Gap]) -> Option<String> {

@@ -1,21 +1,25 @@
 //! Tables, flame graphs, and source and assembly views.
 
 mod annotation;
-mod brief;
+mod builds;
 mod comparison;
+mod groups;
 mod listing;
 mod lookup;
 mod loss;
 mod machine_code;
 pub mod page;
 mod provenance;
+mod short_name;
 mod source;
 mod summary;
 pub mod svg;
 mod top;
 
 pub use annotation::{Annotation, Request};
-pub use comparison::write_comparison;
+pub use builds::Builds;
+pub use comparison::ComparisonReport;
+pub use groups::Grouping;
 pub use loss::describe_loss;
 pub use source::SourceMap;
 pub use summary::{Query, Summary};

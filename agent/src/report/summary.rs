@@ -1,22 +1,23 @@
 //! What `rootward report` shows: top functions, groups by label, callers and callees.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use regex::Regex;
 use serde::Serialize;
 
-use super::brief::brief;
+use super::builds::{Build, Builds};
+use super::groups::{GroupList, Grouping};
 use super::lookup::find_function;
 use super::loss::describe_loss;
-use super::text::{cost_cells, percent, printable, quantity, write_left_out, write_table};
+use super::short_name::short_name;
 use super::top::{FunctionCost, Order, ranked};
 use crate::profile::contract::stack;
-use crate::profile::label;
-use crate::profile::ops::{Cost, Frames, Loss, Neighbour};
-use crate::profile::{Id, Profile, StackId};
+use crate::profile::ops::{
+    Cost, Frames, Loss, Neighbour, Outcome, StackFilter, check_labels_exist, costs_by_group,
+};
+use crate::profile::{Profile, label};
+use crate::text::{cost_cells, percent, printable, quantity, write_left_out, write_table};
 
 #[derive(clap::Args, Default)]
 pub struct Query {
@@ -26,15 +27,8 @@ pub struct Query {
     /// The order of the functions
     #[arg(long, value_enum, default_value_t)]
     sort: Order,
-    /// Only stacks with a function that matches this regular expression
-    #[arg(long, value_name = "REGEX")]
-    focus: Option<Regex>,
-    /// Leave out stacks with a function that matches this regular expression
-    #[arg(long, value_name = "REGEX")]
-    ignore: Option<Regex>,
-    /// Group by a label, such as process or thread
-    #[arg(long, value_name = "LABEL")]
-    by: Option<String>,
+    #[command(flatten)]
+    stacks: StackFilter,
     /// List what calls this function
     #[arg(long, value_name = "FUNCTION")]
     callers: Option<String>,
@@ -44,8 +38,8 @@ pub struct Query {
 }
 
 impl Query {
-    pub fn of_type(sample_type: Option<String>) -> Self {
-        Self { sample_type, ..Self::default() }
+    pub fn new(sample_type: Option<String>, stacks: StackFilter) -> Self {
+        Self { sample_type, stacks, ..Self::default() }
     }
 }
 
@@ -57,7 +51,7 @@ pub struct Summary {
     duration_nanos: i64,
     /// What the shares are shares of.
     total: i64,
-    /// What is left after `--focus` and `--ignore`.
+    /// What is left after `--focus` and `--ignore`, without lost samples that they cannot judge.
     selected: i64,
     truncated: i64,
     repaired: i64,
@@ -65,7 +59,7 @@ pub struct Summary {
     loss: Loss,
     functions: Vec<FunctionCost>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    by: Option<Grouping>,
+    by: Option<GroupList<GroupCosts>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     callers: Option<Calls>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,18 +69,10 @@ pub struct Summary {
 }
 
 #[derive(Serialize)]
-struct Grouping {
-    label: String,
-    groups: Vec<Group>,
-    #[serde(skip)]
-    left_out: usize,
-}
-
-#[derive(Serialize)]
-struct Group {
-    /// Empty for the samples without the label.
-    value: String,
+struct GroupCosts {
     total: i64,
+    #[serde(flatten)]
+    build: Option<Build>,
     functions: Vec<FunctionCost>,
 }
 
@@ -104,31 +90,39 @@ struct Call {
     total: i64,
 }
 
-/// In the text, so that many groups fit on a screen.
-const FUNCTIONS_PER_GROUP: usize = 5;
-
 impl Summary {
-    /// Every list is cut to `limit` rows.
-    pub fn new(profile: &Profile, query: &Query, limit: usize) -> Result<Self> {
+    /// Every list outside the groups is cut to `limit` rows.
+    pub fn new(
+        profile: &Profile,
+        query: &Query,
+        limit: usize,
+        grouping: &Grouping,
+        builds: &Builds,
+    ) -> Result<Self> {
+        let profile = &*profile.for_report(query.sample_type.as_deref())?;
         let column = profile.choose_column(query.sample_type.as_deref())?;
         let frames = Frames::new(profile);
-        let mut is_kept = vec![true; profile.stacks.len()];
-        for (pattern, wanted) in [(&query.focus, true), (&query.ignore, false)] {
-            let Some(pattern) = pattern else { continue };
-            let matching = frames.stacks_with(profile, |name| pattern.is_match(name));
-            ensure!(!wanted || matching.contains(&true), "no function matches --focus {pattern}");
-            is_kept.iter_mut().zip(matching).for_each(|(kept, has)| *kept &= has == wanted);
+        if let Some(pattern) = &query.stacks.focus {
+            let has_match =
+                frames.stacks_with(profile, |name| pattern.is_match(name)).contains(&true);
+            ensure!(has_match, "no function matches --focus {pattern}");
         }
+        let outcomes = query.stacks.outcomes(profile, &frames);
+        let is_kept: Vec<_> = outcomes.iter().map(|&outcome| outcome != Outcome::Dropped).collect();
         let mut weights = profile.stack_weights(column);
+        let selected =
+            weights.iter().zip(outcomes).filter(|(_, outcome)| *outcome == Outcome::Kept);
+        let selected = selected.fold(0, |sum, (weight, _)| weight.saturating_add(sum));
         weights.iter_mut().zip(&is_kept).for_each(|(weight, &kept)| *weight *= i64::from(kept));
         let costs = frames.keys.costs(profile, &weights);
+        let by_ending = profile.groups(&[label::STACK], column, &is_kept);
+        let ending =
+            |value| by_ending.iter().find(|it| it.values == [value]).map_or(0, |it| it.total);
         let selection = Selection { profile, column, frames, is_kept, weights, costs, limit };
 
         let calls = |asked: &Option<String>, side| {
             asked.as_deref().map(|asked| selection.calls(asked, side)).transpose()
         };
-        let by_ending = selection.rows_by(label::STACK);
-        let ending = |value| by_ending.get(value).map_or(0, total_of);
         let costs = (0..).zip(selection.costs.iter().copied());
         let mut functions = ranked(&selection.frames, costs, query.sort);
         let functions_left_out = functions.len().saturating_sub(limit);
@@ -139,13 +133,13 @@ impl Summary {
             unit: unit.into(),
             duration_nanos: profile.duration_nanos,
             total: profile.whole(column),
-            selected: selection.weights.iter().copied().fold(0, i64::saturating_add),
+            selected,
             truncated: ending(stack::TRUNCATED),
             repaired: ending(stack::REPAIRED),
             loss: profile.loss(column),
             functions,
             functions_left_out,
-            by: query.by.as_deref().map(|key| selection.grouping(key, query.sort)).transpose()?,
+            by: selection.groups(grouping, builds, query.sort)?,
             callers: calls(&query.callers, Neighbour::Caller)?,
             callees: calls(&query.callees, Neighbour::Callee)?,
         })
@@ -169,27 +163,19 @@ impl Summary {
             write!(out, "; {phrase}")?;
         }
         writeln!(out)?;
-        if let Some(Grouping { label, groups, left_out }) = &self.by {
-            for Group { value, total, functions } in groups {
-                let name = if value.is_empty() {
-                    format!("no {label}")
-                } else {
-                    format!("{label}={value}")
-                };
-                writeln!(out, "\n{}: {}", printable(&name), self.with_share(*total))?;
-                self.write_functions(&functions[..functions.len().min(FUNCTIONS_PER_GROUP)], out)?;
-            }
-            if *left_out > 0 {
-                writeln!(out)?;
-            }
-            write_left_out(*left_out, out)?;
+        if let Some(groups) = &self.by {
+            groups.write(out, |GroupCosts { total, build, functions }, out| {
+                writeln!(out, "{}", self.with_share(*total))?;
+                build.iter().try_for_each(|build| writeln!(out, "{build}"))?;
+                self.write_functions(functions, out)
+            })?;
         }
         for (calls, title) in [(&self.callers, "Callers"), (&self.callees, "Callees")] {
             let Some(Calls { of, functions, left_out }) = calls else { continue };
             let (own, total) = (self.with_share(of.own), self.with_share(of.total));
             writeln!(out, "\n{title} of {}: self {own}, total {total}", printable(&of.name))?;
             let row = |Call { name, total }: &Call| {
-                vec![self.quantity(*total), percent(*total, of.total), brief(name).into()]
+                vec![self.quantity(*total), percent(*total, of.total), short_name(name).into()]
             };
             write_table(&["total", "of it", "function"], functions.iter().map(row), out)?;
             write_left_out(*left_out, out)?;
@@ -205,7 +191,7 @@ impl Summary {
     fn write_functions(&self, functions: &[FunctionCost], out: &mut dyn Write) -> io::Result<()> {
         let cells = |cost| cost_cells(cost, self.total, &self.unit);
         let row = |function: &FunctionCost| {
-            [&cells(function.own)[..], &cells(function.total), &[brief(&function.name).into()]]
+            [&cells(function.own)[..], &cells(function.total), &[short_name(&function.name).into()]]
                 .concat()
         };
         write_table(&["self", "%", "total", "%", "function"], functions.iter().map(row), out)
@@ -231,12 +217,6 @@ struct Selection<'a> {
     limit: usize,
 }
 
-type Rows = Vec<(StackId, i64)>;
-
-fn total_of(rows: &Rows) -> i64 {
-    rows.iter().fold(0, |sum, row| sum.saturating_add(row.1))
-}
-
 impl Selection<'_> {
     fn calls(&self, asked: &str, side: Neighbour) -> Result<Calls> {
         let Self { profile, frames, weights, costs, .. } = self;
@@ -254,43 +234,26 @@ impl Selection<'_> {
         })
     }
 
-    fn rows_by(&self, key: &str) -> BTreeMap<String, Rows> {
-        let profile = self.profile;
-        let mut by_labels = vec![Rows::new(); profile.labels.len()];
-        for (sample, value) in profile.column_rows(self.column) {
-            if value != 0 && self.is_kept[sample.stack.index()] {
-                by_labels[sample.labels.index()].push((sample.stack, value));
-            }
+    fn groups(
+        &self,
+        grouping: &Grouping,
+        builds: &Builds,
+        order: Order,
+    ) -> Result<Option<GroupList<GroupCosts>>> {
+        let (Self { profile, frames, .. }, keys) = (self, &grouping.keys);
+        if keys.is_empty() {
+            return Ok(None);
         }
-        let mut by_value = BTreeMap::<_, Rows>::new();
-        for ((id, _), rows) in profile.labels.iter().zip(by_labels) {
-            if !rows.is_empty() {
-                let value = profile.label_values(id, key).collect::<Vec<_>>().join(",");
-                by_value.entry(value).or_default().extend(rows);
-            }
-        }
-        by_value
-    }
-
-    fn grouping(&self, key: &str, order: Order) -> Result<Grouping> {
-        let Self { profile, frames, .. } = self;
-        let keys = Vec::from_iter(profile.label_keys());
-        let known = if keys.is_empty() { "none".into() } else { keys.join(", ") };
-        ensure!(keys.contains(&key), "no label {key:?}: the profile has {}", printable(&known));
-        let mut by_value = Vec::from_iter(self.rows_by(key));
-        by_value.sort_by_cached_key(|(_, rows)| Reverse(total_of(rows).unsigned_abs()));
-
-        let mut tally = frames.keys.tally();
-        let group = |(value, rows): (String, Rows)| {
-            let names = |stack| frames.keys.along(&profile.stacks[stack]);
-            rows.iter().for_each(|&(stack, weight)| tally.add(names(stack), weight));
-            let met = rows.iter().flat_map(|&(stack, _)| names(stack));
-            let mut functions = ranked(frames, met.map(|name| (name, tally.take(name))), order);
-            functions.truncate(self.limit);
-            Group { value, total: total_of(&rows), functions }
-        };
-        let left_out = by_value.len().saturating_sub(self.limit);
-        let groups = by_value.into_iter().take(self.limit).map(group).collect();
-        Ok(Grouping { label: key.into(), groups, left_out })
+        check_labels_exist(keys, &[profile])?;
+        let mut groups = profile.groups(keys, self.column, &self.is_kept);
+        groups.sort_by_key(|group| Reverse(group.total.unsigned_abs()));
+        let build_id = keys.iter().position(|key| key == label::BUILD_ID);
+        let listed = costs_by_group(profile, frames, &groups).map(|(group, costs)| {
+            let mut functions = ranked(frames, costs.into_iter(), order);
+            functions.truncate(grouping.max_rows);
+            let build = build_id.and_then(|at| builds.get(&group.values[at]));
+            (group.values.clone(), GroupCosts { total: group.total, build, functions })
+        });
+        Ok(Some(GroupList::new(grouping, groups.len(), listed)))
     }
 }

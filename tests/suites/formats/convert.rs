@@ -3,7 +3,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use rootward_tests::{CommandExt as _, Profile, data, rootward_path, scratch};
+use rootward_tests::{CommandExt as _, Crafted, Profile, data, rootward_path, scratch};
 
 use crate::rewrite;
 
@@ -63,4 +63,46 @@ fn gzipped_text_comes_through_a_pipe() {
     let script = r#"echo 'main;parse 3' | gzip | "$0" convert /dev/stdin -o "$1""#;
     Command::new("sh").args(["-c", script]).arg(rootward_path()).arg(&output).succeeds();
     assert_eq!(fs::read_to_string(output).unwrap(), "main;parse 3\n");
+}
+
+#[test]
+fn a_million_recursive_frames_give_a_small_graph_with_both_ends() {
+    let folder = scratch();
+    let [input, output] = ["deep.folded", "deep.svg"].map(|name| folder.path().join(name));
+    fs::write(&input, format!("main;{}leaf 1\n", "f;".repeat(1_000_000))).unwrap();
+    rewrite("convert", &input, &output).succeeds();
+    let svg = fs::read_to_string(output).unwrap();
+    assert!(svg.len() < 1 << 20, "{} bytes", svg.len());
+    for name in ["main", "[frames left out]", "leaf"] {
+        assert!(svg.contains(&format!("<title>{name} (")), "{name}");
+    }
+}
+
+#[test]
+fn a_graph_of_too_many_frames_loses_its_narrowest() {
+    let folder = scratch();
+    let [input, output] = ["wide.folded", "wide.svg"].map(|name| folder.path().join(name));
+    let narrow = (0..1500).map(|column| format!("main;f{column}{} 1\n", ";g".repeat(100)));
+    fs::write(&input, narrow.collect::<String>() + "main;hot 500\n").unwrap();
+    rewrite("convert", &input, &output).succeeds();
+    let svg = fs::read_to_string(output).unwrap();
+    assert!(svg.len() < 1 << 20 && svg.contains("<title>hot (500 "), "{} bytes", svg.len());
+    assert!(svg.contains("<title>main (2,000 "));
+}
+
+#[test]
+fn stacks_can_be_rooted_by_labels() {
+    let folder = scratch();
+    let input = Crafted::create(folder.path().join("app.pb.gz"), "")
+        .add("main;f", 2, &[("process", "web"), ("thread", "io")])
+        .add("main;f", 1, &[("process", "db")])
+        .finish();
+    let [text, graph] = ["app.folded", "app.svg"].map(|name| folder.path().join(name));
+    rewrite("convert", &input, &text)
+        .args(["--root-by=process", "--root-by=thread", "-o"])
+        .arg(&graph)
+        .succeeds();
+    let expected = "process=db;no thread;main;f 1\nprocess=web;thread=io;main;f 2\n";
+    assert_eq!(fs::read_to_string(text).unwrap(), expected);
+    assert!(fs::read_to_string(graph).unwrap().contains("<title>thread=io ("));
 }

@@ -112,3 +112,43 @@ fn other_modes_are_refused_by_name() {
         assert!(refusal.contains(mode) && refusal.contains("xray_mode=xray-basic"), "{refusal}");
     }
 }
+
+#[test]
+#[ignore = "needs clang and XRay"]
+fn another_instrumented_program_is_refused() {
+    let (program, folder) = (xray::instrumented("calls.c").build(), scratch());
+    let others = ["stages.c", "split.c"].map(|source| xray::instrumented(source).build());
+    let rebuilt = xray::instrumented("calls.c").flags(["-O0"]).build();
+    let log = xray::basic_log(&program, 10, 1, folder.path());
+    for other in others.iter().chain([&rebuilt]) {
+        let refusal = rewrite("convert", &log, &folder.path().join("out.svg"))
+            .arg("--binary")
+            .arg(other)
+            .fails(1);
+        assert!(refusal.contains("that wrote the log"), "{refusal}");
+    }
+}
+
+#[test]
+#[ignore = "needs clang and XRay"]
+fn a_program_that_is_newer_than_the_log_or_has_another_name_gets_a_warning() {
+    let (program, folder) = (xray::instrumented("calls.c").build(), scratch());
+    let log = xray::basic_log(&program, 10, 1, folder.path());
+    File::options().write(true).open(&log).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert!(convert(&log, &program, &[]).1.contains("the log is older than"));
+    let renamed = log.with_file_name("xray-log.server.Ab12Cd");
+    fs::rename(log, &renamed).unwrap();
+    assert!(convert(&renamed, &program, &[]).1.contains("named after another program"));
+}
+
+#[test]
+#[ignore = "needs clang and XRay"]
+fn a_gzipped_log_gives_the_same_profile() {
+    let (program, folder) = (xray::instrumented("calls.c").build(), scratch());
+    let log = xray::basic_log(&program, 1000, 1, folder.path());
+    let (plain, _) = convert(&log, &program, &[]);
+    Command::new("gzip").arg(&log).succeeds();
+    let log = log.with_added_extension("gz");
+    assert!(convert(&log, &program, &[]).0.raw == plain.raw);
+    rewrite("convert", &log, &folder.path().join("out.svg")).succeeds();
+}

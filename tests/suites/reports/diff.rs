@@ -112,3 +112,109 @@ fn a_gate_does_not_pass_on_what_it_cannot_judge() {
         run("diff", &[&heap, &heap], &["--fail-above=2", "--type=alloc_space"]).fails(1);
     assert!(complaint.contains("folders of repeated runs"), "{complaint}");
 }
+
+#[test]
+fn a_caller_is_coloured_by_the_change_of_its_total() {
+    let folder = scratch();
+    let base = folded(
+        &folder,
+        "a.folded",
+        "load;read 1000\nload;parse 1000\nsave;write 4000\nidle 3000\n",
+    );
+    let new = folded(
+        &folder,
+        "b.folded",
+        "load;read 3000\nload;parse 3000\nsave;write 1000\nidle 3000\n",
+    );
+    let svg = run("diff", &[&base, &new], &["-o"]).arg(folder.path().join("d.svg")).succeeds();
+    assert!(svg.stdout.contains("-33.3% comes through:\n  save\n  write\n"), "{svg}");
+    let svg = fs::read_to_string(folder.path().join("d.svg")).unwrap();
+    for (name, change, fill) in [
+        ("load", "+40.00%", "255,100,100"),
+        ("save", "-30.00%", "137,137,255"),
+        ("idle", "0.00%", "250,250,250"),
+    ] {
+        let frame =
+            regex::Regex::new(&format!(r"(?s)<title>{name} .*?; (\S+)\).*?rgb\((.*?)\)")).unwrap();
+        assert_eq!(frame.captures(&svg).unwrap().extract().1, [change, fill], "{name}");
+    }
+}
+
+#[test]
+fn noisy_runs_are_inconclusive_and_say_how_many_would_decide() {
+    let [base, new] = [[600, 1400], [1800, 4200]].map(|counts| {
+        let folder = scratch();
+        counts.iter().for_each(|count| {
+            drop(folded(&folder, &format!("{count}.folded"), &format!("main;f {count}\n")))
+        });
+        folder
+    });
+    let sides = [base.path(), new.path()];
+    let result = json("diff", &sides, &["--fail-above=10"]);
+    assert_eq!((&result["verdict"], &result["regressed"]), (&json!("inconclusive"), &json!(false)));
+    let text = run("diff", &sides, &["--fail-above=10", "--fail-inconclusive"])
+        .finish()
+        .expect_code(4)
+        .stdout;
+    let advice = format!("About {} runs a side", result["runs_needed"]);
+    assert!(
+        text.contains("Inconclusive") && text.contains(&advice) && !text.contains("Passed"),
+        "{text}"
+    );
+}
+
+#[test]
+fn focus_and_groups_narrow_a_comparison() {
+    let folder = scratch();
+    let [base, new] =
+        [("a.pb.gz", 1000, 1000), ("b.pb.gz", 2000, 900)].map(|(name, parse, draw)| {
+            let profile = Crafted::create(folder.path().join(name), "").add(
+                "main;parse",
+                parse,
+                &[("thread", "io")],
+            );
+            profile.add("main;draw", draw, &[("thread", "ui")]).finish()
+        });
+    let result = json("diff", &[&base, &new], &["--focus=draw", "--fail-above=5"]);
+    assert_eq!(
+        (&result["verdict"], &result["total"]["change_percent"]),
+        (&json!("passed"), &json!(-5.0))
+    );
+    assert_eq!(list(&result["functions"]).len(), 2);
+    let result = json("diff", &[&base, &new], &["--by=thread"]);
+    let groups = list(&result["by"]["groups"]).iter();
+    let groups = groups
+        .map(|it| json!([it["value"], it["total"]["change_percent"], it["functions"][0]["name"]]));
+    assert_eq!(
+        json!(groups.collect::<Vec<_>>()),
+        json!([["io", 50.0, "parse"], ["ui", -5.0, "draw"]])
+    );
+}
+
+#[test]
+fn the_window_in_which_one_side_gives_way_to_the_other_counts_for_neither() {
+    let history = scratch();
+    for (minute, builds) in
+        [&["old"][..], &["old"], &["old", "new"], &["new"], &["new"]].into_iter().enumerate()
+    {
+        let mut window = Crafted::create(history.path().join(format!("{minute}.pb.gz")), "");
+        window.header.comment = vec![window.string("rootward: agent window")];
+        window.header.duration_nanos = 60_000_000_000;
+        window.header.time_nanos = (minute as i64 + 1) * window.header.duration_nanos;
+        let add = |window: Crafted, build| {
+            window.add("f", 600 / builds.len() as i64, &[("build_id", build)])
+        };
+        builds.iter().copied().fold(window, add).finish();
+    }
+    for flags in [
+        ["--base-until=1970-01-01T00:03:30Z", "--since=1970-01-01T00:03:30Z"],
+        ["--base-where=build_id=old", "--where=build_id=new"],
+    ] {
+        let result = json("diff", &[history.path(); 2], &flags);
+        assert_eq!(
+            (&result["base"]["files"], &result["new"]["files"]),
+            (&json!(2), &json!(2)),
+            "{flags:?}"
+        );
+    }
+}

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use regex::Regex;
-use rootward_tests::{CommandExt as _, data, scratch};
+use rootward_tests::{CommandExt as _, Crafted, data, scratch};
 
 use crate::{cost, go_profiles, json, list, record_split, run};
 
@@ -149,4 +149,35 @@ fn the_delta_of_cumulative_profiles_is_pprofs_base() {
     );
     let complaint = run("diff", &[&later, &earlier], &["--cumulative"]).fails(1);
     assert!(complaint.contains("give the earlier profile first"), "{complaint}");
+}
+
+#[test]
+#[ignore = "needs Go"]
+fn drop_frames_and_keep_frames_are_applied_as_by_pprof() {
+    let folder = scratch();
+    let at = |name| folder.path().join(name);
+    let mut profile = Crafted::create(at("foreign.pb.gz"), "app.cc");
+    profile.header.drop_frames = profile.string(r"malloc|tc_.*|operator new|Pool::operator\(\)");
+    profile.header.keep_frames = profile.string("tc_mine");
+    let path = profile
+        .add("main;parse;malloc;grow", 1, &[])
+        .add("main;parse;operator new(unsigned long);tc_new", 2, &[])
+        .add("main;load+malloc+refill;sbrk", 4, &[])
+        .add("main;tc_mine;copy;Pool::operator()(int)", 8, &[])
+        .add("tc_thread;scan;malloc", 16, &[])
+        .add("main;my_malloc", 32, &[])
+        .finish();
+    let theirs = their_top("cpu", &[], &[&path]);
+    assert!(!theirs.contains_key("malloc") && theirs.contains_key("tc_mine"), "{theirs:?}");
+    for (command, name) in
+        [("merge", "sum.pb.gz"), ("convert", "copy.pb.gz"), ("convert", "text.folded")]
+    {
+        run(command, &[&path], &["--type=cpu", "-o"]).arg(at(name)).succeeds();
+    }
+    for input in [&path, &at("sum.pb.gz"), &at("copy.pb.gz")] {
+        assert_same(our_top("cpu", &[], input), theirs.clone());
+    }
+    assert_same(our_top("samples", &[], &at("text.folded")), theirs);
+    let compared = json("diff", &[&path, &at("sum.pb.gz")], &[]);
+    assert!(list(&compared["functions"]).iter().all(|it| it["total"]["change_percent"] == 0.0));
 }

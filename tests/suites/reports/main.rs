@@ -4,11 +4,13 @@ mod annotate;
 mod diff;
 mod go_pprof;
 mod input;
+mod loss;
 mod page;
 mod project;
 mod report;
 mod rights;
 mod roots;
+mod snapshots;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -10,6 +10,7 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use rootward_tests::{CommandExt as _, Crafted, repository, scratch};
 
+use crate::loss::lossy;
 use crate::{HOSTILE, numbered_source, record_split, run};
 
 #[test]
@@ -34,6 +35,8 @@ fn in_chromium() {
     written(run("merge", &[&at("deep.folded")], &["-o", "deep.html"]));
     written(run("diff", &[&at("a.folded"), &at("b.folded")], &["-o", "diff.html"]));
     written(run("merge", &[&app], &["-o", "app.html", "-o", "app.svg"]));
+    written(run("merge", &[&lossy(folder.path())], &["-o", "lossy.html"]));
+    written(run("merge", &[&app], &["-o", "rooted.html", "--root-by=thread,stack"]));
     let note = written(run("merge", &[&recording.path()], &["-o", "recorded.html"]));
     assert!(note.contains("holds source text") && note.contains("--no-source"), "{note}");
     assert_eq!(

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rootward_tests::{CommandExt as _, Crafted, scratch};
+use rootward_tests::{CommandExt as _, Crafted, Record, scratch};
 use serde_json::json;
 
 use crate::{HOSTILE, json, list, numbered_source, run};
@@ -57,11 +57,9 @@ fn grouping_by_a_label_keeps_the_samples_without_it() {
 fn every_list_says_how_many_rows_it_leaves_out() {
     let folder = scratch();
     let path = profile(folder.path());
-    for (mut command, more) in [
-        (run("report", &[&path], &["--by=thread"]), 2),
-        (run("report", &[&path], &["--callers=hash"]), 1),
-        (run("diff", &[&path, &path], &[]), 4),
-    ] {
+    for (mut command, more) in
+        [(run("report", &[&path], &["--callers=hash"]), 1), (run("diff", &[&path, &path], &[]), 4)]
+    {
         let text = command.arg("-n1").succeeds().stdout;
         assert!(text.ends_with(&format!("and {more} more; -n 0 lists all\n")), "{text}");
     }
@@ -120,4 +118,65 @@ fn no_name_steers_the_terminal() {
         assert!(text.contains(&format!(r"{HOSTILE}\u{{1b}}[2J\r\n")), "{output}");
         assert!(!text.contains(['\x1b', '\r', '\u{202e}']), "{output}");
     }
+}
+
+#[test]
+fn groups_may_be_of_several_labels_and_have_a_limit_of_their_own() {
+    let folder = scratch();
+    let flags = ["--by=thread", "--by=stack", "--groups=2", "-n1"];
+    let expected = "
+thread=io, stack=whole: 50.0 ms (50.0%)
+   self      %    total      %  function
+50.0 ms  50.0%  50.0 ms  50.0%  hash
+
+thread=ui, stack=repaired: 30.0 ms (30.0%)
+   self      %    total      %  function
+30.0 ms  30.0%  30.0 ms  30.0%  hash
+
+and 1 more; --groups 0 lists all
+";
+    let text = run("report", &[&profile(folder.path())], &flags).succeeds().stdout;
+    assert!(text.ends_with(expected), "{text}");
+}
+
+#[test]
+fn a_build_is_shown_with_its_executable_and_when_it_was_seen() {
+    let (history, outputs) = (scratch(), scratch());
+    for (hour, build) in [(1, "4f2a"), (2, "4f2a"), (5, "91c7")] {
+        let mut window = Crafted::create(history.path().join(format!("{hour}.pb.gz")), "");
+        (window.header.time_nanos, window.header.duration_nanos) =
+            (hour * 3_600_000_000_000, 60_000_000_000);
+        window
+            .add("f", 1, &[("build_id", build), ("process", "MainThread"), ("exe", "node")])
+            .finish();
+    }
+    let text = run("report", &[history.path()], &["--by=build_id"]).succeeds().stdout;
+    for times in ["01:00:00Z to 1970-01-01T02:01:00Z", "05:00:00Z to 1970-01-01T05:01:00Z"] {
+        assert!(text.contains(&format!("\nnode, seen from 1970-01-01T{times}\n")), "{text}");
+    }
+    run("merge", &[history.path()], &["-o", "rootward.pb.gz"]).current_dir(&outputs).succeeds();
+    let text = run("report", &[], &["--by=build_id"]).current_dir(&outputs).succeeds().stdout;
+    assert!(text.contains("from 1970-01-01T01:00:00Z to 1970-01-01T05:01:00Z"), "{text}");
+}
+
+#[test]
+#[ignore = "needs the kernel"]
+fn wall_is_the_sum_of_running_waiting_and_runnable() {
+    let folder = scratch();
+    let complaint = run("report", &[&profile(folder.path())], &["--type=wall"]).fails(1);
+    assert!(complaint.contains("--events cpu,wait,sched"), "{complaint}");
+    let recording =
+        Record::new().args(["--events", "cpu,wait,sched"]).command("sleep", &["0.3"]).run();
+    let (path, text) = (recording.path(), folder.path().join("wall.folded"));
+    let total =
+        |input: &Path, name| json("report", &[input], &["--type", name])["total"].as_i64().unwrap();
+    let wall = total(&path, "wall");
+    assert!(wall > 250_000_000);
+    assert_eq!(
+        wall,
+        ["cpu", "off_cpu", "sched_delay"].map(|name| total(&path, name)).iter().sum::<i64>()
+    );
+    assert_eq!(json("diff", &[&path, &path], &["--type=wall"])["total"]["new"], wall as f64);
+    run("convert", &[&path], &["--type=wall", "-o"]).arg(&text).succeeds();
+    assert_eq!(total(&text, "samples"), wall);
 }

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::report::printable;
+use crate::text::printable;
 
 /// Of these kinds, a folder gives the first that it has: one run may be saved in both.
 const KINDS: [&[&str]; 2] =

@@ -16,7 +16,9 @@ use self::history::History;
 pub use self::time::parse_time;
 use crate::format;
 use crate::profile::Profile;
-use crate::profile::ops::{Condition, CountedWindows, LabelFilter, Merger};
+use crate::profile::ops::{Condition, CountedWindows, LabelFilter, Merger, SnapshotsOf, timestamp};
+use crate::report::describe_loss;
+use crate::text::printable;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct InputArgs {
@@ -29,16 +31,29 @@ pub struct InputArgs {
     /// Only samples with this label, such as process=nginx, thread='io-*' or stack!=whole (repeatable)
     #[arg(long = "where", value_name = "KEY=VALUE")]
     pub conditions: Vec<Condition>,
+    /// Whose several snapshots are, such as Go's heap profiles [default: as the files show]
+    #[arg(long = "snapshots", value_name = "OF", ignore_case = true)]
+    pub snapshots_of: Option<SnapshotsOf>,
 }
 
 impl InputArgs {
     /// A file as it is, or the sum of a folder.
     pub fn read(&self, input: &Path) -> Result<Profile> {
+        self.read_inspecting(input, |_| ())
+    }
+
+    /// Also shows each file's profile to `inspect`.
+    pub fn read_inspecting(
+        &self,
+        input: &Path,
+        mut inspect: impl FnMut(&Profile),
+    ) -> Result<Profile> {
         if input.is_dir() {
-            return self.sum(&[input]);
+            return self.merge(&[input], inspect);
         }
         let mut only = Profile::default();
         self.each(&[input], |profile| {
+            inspect(&profile);
             only = profile;
             Ok(())
         })?;
@@ -46,16 +61,29 @@ impl InputArgs {
         Ok(if self.conditions.is_empty() { only } else { only.select(0..only.samples.len()) })
     }
 
-    pub fn sum(&self, inputs: &[impl AsRef<Path>]) -> Result<Profile> {
-        let mut merger = Merger::new();
+    pub fn merge(
+        &self,
+        inputs: &[impl AsRef<Path>],
+        mut inspect: impl FnMut(&Profile),
+    ) -> Result<Profile> {
+        let mut merger = Merger::new(self.snapshots_of);
         let (mut parts, mut by_type) = (0, BTreeMap::<String, usize>::new());
         self.each(inputs, |profile| {
+            inspect(&profile);
             parts += 1;
             profile.type_names().for_each(|name| *by_type.entry(name.into()).or_default() += 1);
             merger.add(&profile)
         })?;
         for (name, count) in by_type.into_iter().filter(|&(_, count)| count < parts) {
             eprintln!("rootward: only {count} of {parts} profiles have the sample type {name:?}");
+        }
+        let (kept, superseded) = (merger.snapshots().count(), merger.snapshots().superseded);
+        if superseded > 0 {
+            let (all, processes) =
+                (kept + superseded, if kept == 1 { "process" } else { "processes" });
+            eprintln!(
+                "rootward: {all} snapshots of {kept} {processes}; only a process's latest counts"
+            );
         }
         Ok(merger.finish())
     }
@@ -76,8 +104,12 @@ impl InputArgs {
             let mut take = |path: &Path, mut profile: Profile| {
                 let context = || format!("cannot use {}", path.display());
                 if !self.is_in_time(&profile).with_context(context)? {
-                    starts.push(start_of(&profile));
+                    starts.push(timestamp(profile.time_nanos));
                 } else if counted.admit(&profile).with_context(context)? {
+                    if let Err(error) = profile.frames_to_drop() {
+                        eprintln!("rootward: dropping no frames of {}: {error}", path.display());
+                    }
+                    self.clip_gaps(&mut profile);
                     filter.apply(&mut profile);
                     visit(profile).with_context(context)?;
                     visited += 1;
@@ -110,13 +142,32 @@ impl InputArgs {
             profile.time_nanos != 0,
             "it does not say when it was taken, which --since and --until need"
         );
-        let start = start_of(profile);
-        let end = start + SignedDuration::from_nanos(profile.duration_nanos.max(1));
+        let start = timestamp(profile.time_nanos);
+        let end = timestamp(profile.end_nanos()).max(start + SignedDuration::from_nanos(1));
         Ok(self.since.is_none_or(|since| end > since)
             && self.until.is_none_or(|until| start < until))
     }
+
+    fn clip_gaps(&self, profile: &mut Profile) {
+        let nanos = |time: Option<Timestamp>| time?.as_nanosecond().try_into().ok();
+        if self.since.is_some() || self.until.is_some() {
+            profile.clip_gaps(
+                nanos(self.since).unwrap_or(i64::MIN),
+                nanos(self.until).unwrap_or(i64::MAX),
+            );
+        }
+    }
 }
 
-fn start_of(profile: &Profile) -> Timestamp {
-    Timestamp::UNIX_EPOCH + SignedDuration::from_nanos(profile.time_nanos)
+/// For a command that only writes files: says what they lack.
+pub fn report_loss(profile: &Profile, asked_type: Option<&str>) {
+    let Ok(column) = profile.choose_column(asked_type).or_else(|_| profile.choose_column(None))
+    else {
+        return;
+    };
+    let (name, unit) = profile.type_of(column);
+    let phrases = describe_loss(&profile.loss(column), profile.whole(column), unit);
+    if !phrases.is_empty() {
+        eprintln!("rootward: {}: {}", printable(name), phrases.join("; "));
+    }
 }

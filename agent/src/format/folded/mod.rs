@@ -10,3 +10,6 @@ pub use write::write;
 
 /// The format has no way to write an empty stack.
 const NO_STACK: &str = "[no stack]";
+
+/// Around a gap, which is a frame with a count of zero: not every reader skips comments.
+const GAP: (&str, &str) = ("[gap: ", "]");

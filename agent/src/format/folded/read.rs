@@ -3,11 +3,12 @@
 use anyhow::{Context, Result, bail, ensure};
 use hashbrown::HashMap;
 
-use super::NO_STACK;
+use super::{GAP, NO_STACK};
 use crate::limits::profiles::{MAX_STACK_DEPTH, MAX_TABLE_ROWS};
 use crate::profile::contract::THOUSANDTHS;
 use crate::profile::contract::sample_type::SAMPLES;
-use crate::profile::{Function, Line, Location, LocationId, Profile, Sample};
+use crate::profile::ops::Gap;
+use crate::profile::{LocationId, Profile, Sample};
 
 /// Values are whole numbers, so a file with fractions is counted in thousandths.
 const THOUSAND: i64 = 1000;
@@ -36,6 +37,10 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
                 ending(line)
             );
         };
+        if let Some(gap) = gap_in(stack).filter(|_| count.whole == 0) {
+            reader.profile.add_gap(gap.from, gap.to);
+            continue;
+        }
         reader.add(stack).with_context(|| format!("line {}", index + 1))?;
         fractional |= count.thousandths != 0;
         with_two_counts += usize::from(split_count(stack).is_some());
@@ -58,6 +63,10 @@ pub fn read(bytes: &[u8]) -> Result<Profile> {
     let values = counts.into_iter().map(value).collect::<Option<_>>();
     profile.values = values.context("a count is too large to be held in thousandths")?;
     Ok(profile)
+}
+
+fn gap_in(stack: &str) -> Option<Gap> {
+    Gap::parse(stack.strip_prefix(GAP.0)?.strip_suffix(GAP.1)?)
 }
 
 /// Both parts carry the sign.
@@ -105,7 +114,7 @@ impl<'a> Reader<'a> {
                     stack.len() < MAX_STACK_DEPTH,
                     "its stack is deeper than the limit of {MAX_STACK_DEPTH} frames"
                 );
-                stack.push(*locations.entry(name).or_insert_with(|| new_location(profile, name)));
+                stack.push(*locations.entry(name).or_insert_with(|| profile.named_location(name)));
             }
         }
         let rows = profile.samples.len().max(locations.len());
@@ -116,11 +125,4 @@ impl<'a> Reader<'a> {
         profile.samples.push(Sample { stack: profile.stacks.intern(stack), ..Sample::default() });
         Ok(())
     }
-}
-
-fn new_location(profile: &mut Profile, name: &str) -> LocationId {
-    let name = profile.strings.intern(name);
-    let function = profile.functions.push(Function { name, ..Function::default() });
-    let lines = profile.lines.intern(&[Line { function, ..Line::default() }]);
-    profile.locations.push(Location { lines, ..Location::default() })
 }

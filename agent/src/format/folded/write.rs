@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::NO_STACK;
+use super::{GAP, NO_STACK};
 use crate::profile::contract::THOUSANDTHS;
 use crate::profile::{Id, Location, Profile, Slices, StackId, StringId};
 
@@ -48,7 +48,7 @@ pub fn write(profile: &Profile, column: usize, out: &mut dyn Write) -> io::Resul
             false => writeln!(out, "{stack} {total}")?,
         }
     }
-    Ok(())
+    profile.gaps().iter().try_for_each(|gap| writeln!(out, "{}{gap}{} 0", GAP.0, GAP.1))
 }
 
 struct Names {

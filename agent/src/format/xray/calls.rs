@@ -18,7 +18,7 @@ pub struct Call {
 
 /// Where a log is not a tidy nest of entries and exits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Oddities {
+pub struct Anomalies {
     /// Calls still open at their thread's last record, which ends them.
     pub unfinished: u64,
     /// Calls ended by the exit of a caller, as after an exception or a `longjmp`.
@@ -26,6 +26,8 @@ pub struct Oddities {
     pub exits_without_entry: u64,
     pub too_deep: u64,
     pub stray_bytes: u64,
+    /// Distinct calls that the program's code cannot make.
+    pub impossible_calls: u64,
 }
 
 #[derive(Default)]
@@ -44,7 +46,7 @@ pub struct CallTree {
     current: Thread,
     current_id: Option<(u32, u32)>,
     others: HashMap<(u32, u32), Thread>,
-    oddities: Oddities,
+    anomalies: Anomalies,
 }
 
 impl CallTree {
@@ -78,7 +80,7 @@ impl CallTree {
                 depth <= MAX_STACK_DEPTH,
                 "a thread has more open calls than the limit of {MAX_STACK_DEPTH}"
             );
-            self.oddities.too_deep += 1;
+            self.anomalies.too_deep += 1;
         }
         let depth = depth.min(MAX_XRAY_DEPTH);
         let caller = self.current.stack[depth - 1];
@@ -103,9 +105,9 @@ impl CallTree {
         match open.position(|&call| self.calls[call as usize].function == function) {
             Some(above) => {
                 stack.truncate(stack.len() - above - 1);
-                self.oddities.unwound += above as u64;
+                self.anomalies.unwound += above as u64;
             }
-            None => self.oddities.exits_without_entry += 1,
+            None => self.anomalies.exits_without_entry += 1,
         }
     }
 
@@ -136,9 +138,9 @@ impl CallTree {
         Ok(self.calls.len() as u32 - 1)
     }
 
-    pub fn finish(self, stray_bytes: u64) -> (Vec<Call>, Oddities) {
+    pub fn finish(self, stray_bytes: u64) -> (Vec<Call>, Anomalies) {
         let threads = self.others.values().chain([&self.current]);
         let unfinished = threads.map(|thread| thread.stack.len().saturating_sub(1) as u64).sum();
-        (self.calls, Oddities { unfinished, stray_bytes, ..self.oddities })
+        (self.calls, Anomalies { unfinished, stray_bytes, ..self.anomalies })
     }
 }

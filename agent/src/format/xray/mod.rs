@@ -1,5 +1,6 @@
 //! LLVM XRay's basic-mode logs: every entry to a function and exit from it, added up by stack.
 
+mod call_graph;
 mod calls;
 mod log;
 mod sleds;
@@ -11,8 +12,8 @@ use std::io::Read;
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
+pub use self::calls::Anomalies;
 use self::calls::CallTree;
-pub use self::calls::Oddities;
 pub use self::log::is_log;
 pub use self::sleds::Program;
 use crate::profile::contract::sample_type::{CALLS, WALL};
@@ -27,10 +28,10 @@ const LIBRARY_SHIFT: u32 = 24;
 /// One sample for each thread and stack, with its calls and the time spent in it but not in callees.
 ///
 /// The locations of `program`, the first mapping, are left for a symbolizer to name.
-pub fn read(input: impl Read, program: Option<&Program>) -> Result<(Profile, Oddities)> {
+pub fn read(input: impl Read, program: Option<&Program>) -> Result<(Profile, Anomalies)> {
     let mut tree = CallTree::default();
     let log = log::read(input, |record| tree.add(record))?;
-    let (calls, oddities) = tree.finish(log.stray_bytes);
+    let (calls, mut anomalies) = tree.finish(log.stray_bytes);
     ensure!(
         calls.iter().any(|call| call.caller.is_some()),
         "the log holds no call; XRAY_BASIC_OPTIONS=func_duration_threshold_us=0 keeps short ones"
@@ -73,7 +74,19 @@ pub fn read(input: impl Read, program: Option<&Program>) -> Result<(Profile, Odd
         profile.push_sample(sample, &[call.count as i64, time(call.own_ticks)]);
         samples.push(sample);
     }
-    Ok((profile, oddities))
+    if let Some((program, _)) = program {
+        let fit = call_graph::fit(program, &calls, anomalies != Anomalies::default());
+        ensure!(
+            !fit.is_bad(),
+            "the code of {} cannot make {} of the log's {} distinct calls: give the very build that \
+             wrote the log, or leave out --binary to see functions by number",
+            program.path,
+            fit.unlikely,
+            fit.calls
+        );
+        anomalies.impossible_calls = fit.impossible as u64;
+    }
+    Ok((profile, anomalies))
 }
 
 /// To be called once the locations have names. Each stands for a whole function, though the code at
@@ -90,7 +103,7 @@ pub fn keep_outermost_frames(profile: &mut Profile) {
 
 fn add_mapping(profile: &mut Profile, program: &Program) -> MappingId {
     let mapping = Mapping {
-        limit: program.offsets.iter().max().map_or(0, |last| last.0.saturating_add(1)),
+        limit: program.functions.iter().map(|it| it.offset.0.saturating_add(1)).max().unwrap_or(0),
         file: profile.strings.intern(&program.path),
         build_id: profile.strings.intern(&program.build_id),
         ..Mapping::default()
@@ -106,7 +119,7 @@ fn add_location(
     let (library, number) = (id >> LIBRARY_SHIFT, id & ((1 << LIBRARY_SHIFT) - 1));
     let name = match (library, program) {
         (0, Some((program, mapping))) => {
-            let address = program.offset_of(number)?.0;
+            let address = program.function(number)?.offset.0;
             let location = Location { mapping: Some(mapping), address, ..Location::default() };
             return Ok(profile.locations.push(location));
         }

@@ -1,4 +1,4 @@
-use super::{Oddities, read};
+use super::{Anomalies, read};
 use crate::format::{allocations, folded};
 
 const ENTER: u8 = 0;
@@ -20,14 +20,14 @@ fn log(records: impl IntoIterator<Item = (u32, u8, u32, u64)>) -> Vec<u8> {
 }
 
 /// The calls and the times, as folded text.
-fn totals(log: &[u8]) -> ([String; 2], Oddities) {
-    let (profile, oddities) = read(log, None).unwrap();
+fn totals(log: &[u8]) -> ([String; 2], Anomalies) {
+    let (profile, anomalies) = read(log, None).unwrap();
     let column = |column| {
         let mut out = Vec::new();
         folded::write(&profile, column, &mut out).unwrap();
         String::from_utf8(out).unwrap().replace("function#", "").trim().replace('\n', ", ")
     };
-    ([0, 1].map(column), oddities)
+    ([0, 1].map(column), anomalies)
 }
 
 #[test]
@@ -42,9 +42,9 @@ fn threads_keep_their_own_stacks_and_a_tail_call_replaces_its_caller() {
         (1, EXIT, 3, 161),
         (1, EXIT, 1, 200),
     ]);
-    let (columns, oddities) = totals(&log);
+    let (columns, anomalies) = totals(&log);
     assert_eq!(columns, ["1 1, 1;2 1, 1;3 1, 3 1", "1 50, 1;2 20, 1;3 30, 3 7"]);
-    assert_eq!(oddities, Oddities::default());
+    assert_eq!(anomalies, Anomalies::default());
 }
 
 #[test]
@@ -60,26 +60,26 @@ fn lost_entries_lost_exits_and_a_cut_off_end_are_counted() {
         (1, EXIT, 3, 99),
     ]);
     log.truncate(log.len() - 12);
-    let (columns, oddities) = totals(&log);
+    let (columns, anomalies) = totals(&log);
     assert_eq!(columns, ["1 1, 1;2 2, 1;2;3 2", "1 1, 1;2 10, 1;2;3 4"]);
-    let expected = Oddities {
+    let expected = Anomalies {
         unfinished: 3,
         unwound: 1,
         exits_without_entry: 1,
-        too_deep: 0,
         stray_bytes: 20,
+        ..Anomalies::default()
     };
-    assert_eq!(oddities, expected);
+    assert_eq!(anomalies, expected);
 }
 
 #[test]
 fn calls_past_the_depth_limit_keep_their_count_and_time() {
     let entries = (0..5000).map(|time| (1, ENTER, 1, time));
     let log = log(entries.chain((5000..10_000).map(|time| (1, EXIT, 1, time))));
-    let (profile, oddities) = read(&*log, None).unwrap();
+    let (profile, anomalies) = read(&*log, None).unwrap();
     let total = |column| profile.column_rows(column).map(|(_, value)| value).sum::<i64>();
     assert_eq!((total(0), total(1), profile.samples.len()), (5000, 9999, 4096));
-    assert_eq!(oddities, Oddities { too_deep: 904, ..Oddities::default() });
+    assert_eq!(anomalies, Anomalies { too_deep: 904, ..Anomalies::default() });
 }
 
 #[test]

@@ -8,6 +8,8 @@ use crate::profile::{
     Profile, Sample, StackId, StringId, ValueType,
 };
 
+pub(super) const VDSO: &str = "[vdso]";
+
 /// A profile that is being filled, and the indexes that keep its rows distinct.
 #[derive(Default)]
 pub(super) struct Target {
@@ -198,6 +200,10 @@ impl Profile {
         let mut target = Target::default();
         let mut copier = Copier::new(self, &mut target);
         copier.header();
+        // It tells the snapshots of one process from those of another.
+        for (id, _) in self.mappings.iter().filter(|(_, it)| &self.strings[it.file] == VDSO) {
+            copier.mapping(id);
+        }
         for row in rows {
             let sample = copier.sample(self.samples[row]);
             copier.target.profile.push_sample(sample, &self.values[row * width..][..width]);

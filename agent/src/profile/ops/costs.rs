@@ -41,27 +41,27 @@ impl Keys {
 
     /// Each key's cost, given each stack's weight.
     pub fn costs(&self, profile: &Profile, weights: &[i64]) -> Vec<Cost> {
-        let mut tally = self.tally();
+        let mut accumulator = self.accumulator();
         for (stack, weight) in profile.weighted_stacks(weights) {
-            tally.add(self.along(stack), weight);
+            accumulator.add(self.along(stack), weight);
         }
-        tally.into_costs()
+        accumulator.into_costs()
     }
 
-    pub fn tally(&self) -> Tally {
+    pub fn accumulator(&self) -> CostAccumulator {
         let count = self.keys.iter().max().map_or(0, |&last| last as usize + 1);
-        Tally { cells: vec![Default::default(); count], stacks: 0 }
+        CostAccumulator { cells: vec![Default::default(); count], stacks: 0 }
     }
 }
 
 /// Costs that are being added up.
-pub struct Tally {
+pub struct CostAccumulator {
     /// Beside each cost, the last stack that added to it: recursion then counts once, with no set.
     cells: Vec<(Cost, u64)>,
     stacks: u64,
 }
 
-impl Tally {
+impl CostAccumulator {
     /// Adds one stack, leaf first.
     #[inline]
     pub fn add(&mut self, mut keys: impl Iterator<Item = u32>, weight: i64) {
@@ -77,7 +77,7 @@ impl Tally {
         });
     }
 
-    /// Removes a key's cost, so that one tally can serve many groups of samples.
+    /// Removes a key's cost, so that one accumulator can serve many groups of samples.
     pub fn take(&mut self, key: u32) -> Cost {
         std::mem::take(&mut self.cells[key as usize].0)
     }

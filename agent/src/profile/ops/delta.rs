@@ -2,35 +2,39 @@
 
 use anyhow::{Result, ensure};
 
-use super::Merger;
 use super::columns::BASE_LABEL;
-use super::origin::{AGENT_WINDOW, COMMAND_RUN};
-use crate::profile::{Id, Profile};
+use super::origin::{AGENT_WINDOW, COMMAND_RUN, DIFFERENCE, END, MERGED_RUNS};
+use super::snapshot_origin::{Origin, SNAPSHOT_COMMENT, SNAPSHOT_LABEL};
+use super::snapshots::SnapshotsOf;
+use super::sum::Sum;
+use crate::profile::Profile;
 
 impl Profile {
     /// As pprof's `-diff_base` has it: the samples of `base`, times `factor`, stay apart from ours,
     /// negative and labelled. That keeps the size of both sides.
-    pub fn compared_to(&self, mut base: Profile, factor: f64) -> Result<Profile> {
+    pub fn compared_to(self, mut base: Profile, factor: f64) -> Result<Profile> {
         base.negate(factor);
-        let mark = base.text_label(BASE_LABEL, "true");
-        let marked = base.labels.iter().map(|(_, labels)| [labels, &[mark]].concat());
-        let marked: Vec<_> = marked.collect();
-        let marked: Vec<_> = marked.iter().map(|labels| base.labels.intern(labels)).collect();
-        base.samples.iter_mut().for_each(|sample| sample.labels = marked[sample.labels.index()]);
-        self.plus(&base)
+        base.set_label(BASE_LABEL, Some("true"));
+        self.plus(base)
     }
 
     /// What was added since `earlier`, for profiles that count from the start of their process.
-    pub fn added_since(&self, mut earlier: Profile) -> Result<Profile> {
+    pub fn added_since(self, mut earlier: Profile, stated: Option<SnapshotsOf>) -> Result<Profile> {
+        let (from, to) = (earlier.time_nanos, self.time_nanos);
+        ensure!(to == 0 || from <= to, "BASE was taken after NEW: give the earlier profile first");
+        let [before, after] = [&earlier, &self].map(Origin::all_in);
+        let is_in = |origins: &[Origin], one: &Origin| {
+            origins.iter().any(|other| one.is_same_process(other) != Some(false))
+        };
         ensure!(
-            self.time_nanos == 0 || earlier.time_nanos <= self.time_nanos,
-            "BASE was taken after NEW: give the earlier profile first"
+            stated == Some(SnapshotsOf::SameProcess) || before.iter().all(|one| is_in(&after, one)),
+            "BASE and NEW are of different processes: without --cumulative they are compared"
         );
+        let running_totals: Vec<_> = self.running_total_columns().collect();
         earlier.negate(1.0);
-        let mut delta = self.plus(&earlier)?;
-        let has_times = earlier.time_nanos > 0 && self.time_nanos > 0;
-        delta.duration_nanos = if has_times { self.time_nanos - earlier.time_nanos } else { 0 };
-        for column in delta.cumulative_columns() {
+        let mut delta = self.plus(earlier)?;
+        delta.duration_nanos = if from > 0 && to > 0 { to - from } else { 0 };
+        for column in running_totals {
             ensure!(
                 delta.total(column) >= 0,
                 "NEW has less {} than BASE: the process restarted between them, or they are of two",
@@ -40,19 +44,17 @@ impl Profile {
         Ok(delta)
     }
 
-    /// The sample types that Go counts from the start of the process.
-    pub fn cumulative_columns(&self) -> impl Iterator<Item = usize> {
-        let names = ["alloc_objects", "alloc_space", "contentions", "delay"];
-        names.into_iter().filter_map(|name| self.column(name))
-    }
-
-    fn plus(&self, other: &Profile) -> Result<Profile> {
-        let mut merger = Merger::new();
-        merger.add(self)?;
-        merger.add(other)?;
-        let mut sum = merger.finish();
-        sum.comments.retain(|&text| ![AGENT_WINDOW, COMMAND_RUN].contains(&&sum.strings[text]));
-        sum.duration_nanos = self.duration_nanos;
+    fn plus(self, other: Profile) -> Result<Profile> {
+        let (mut sum, duration_nanos) = (Sum::default(), self.duration_nanos);
+        for mut part in [self, other] {
+            part.set_label(SNAPSHOT_LABEL, None);
+            sum.add(&part.pruned())?;
+        }
+        let mut sum = Profile { duration_nanos, ..sum.finish() };
+        for comment in [AGENT_WINDOW, COMMAND_RUN, MERGED_RUNS, END, SNAPSHOT_COMMENT] {
+            sum.remove_comments(comment);
+        }
+        sum.add_comment(DIFFERENCE);
         Ok(sum)
     }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
-use super::{Cost, Keys};
+use super::costs::{Cost, Keys};
 use crate::profile::{FrameKind, Id, Location, Profile, StringId};
 
 /// A position among the names of a [`Frames`].
@@ -65,7 +65,7 @@ impl<'a> Frames<'a> {
         function: NameId,
         side: Neighbour,
     ) -> Vec<Cost> {
-        let mut tally = self.keys.tally();
+        let mut accumulator = self.keys.accumulator();
         for (stack, weight) in profile.weighted_stacks(weights) {
             let calls = self.keys.along(stack).zip(self.keys.along(stack).skip(1));
             let neighbours = calls.filter_map(|(callee, caller)| {
@@ -73,9 +73,9 @@ impl<'a> Frames<'a> {
                     if side == Neighbour::Caller { (callee, caller) } else { (caller, callee) };
                 (near == function && far != function).then_some(far)
             });
-            tally.add(neighbours, weight);
+            accumulator.add(neighbours, weight);
         }
-        tally.into_costs()
+        accumulator.into_costs()
     }
 
     /// For each stack, whether one of its frames has such a name.

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use wildmatch::WildMatch;
 
+use super::loss::Outcome;
 use crate::profile::label::{self, Source};
 use crate::profile::{Id, Label, LabelsId, Profile, Sample, StringId};
 
@@ -62,13 +63,6 @@ impl Condition {
             Some(_) => values.any(|value| self.pattern.matches(&value)),
         }
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Outcome {
-    Kept,
-    Dropped,
-    Unknown,
 }
 
 impl Outcome {
@@ -161,7 +155,35 @@ impl<'a> LabelFilter<'a> {
     }
 }
 
+/// Fails, and says what there is, if one of `asked` is not among the labels of `profiles`.
+pub fn check_labels_exist(asked: &[String], profiles: &[&Profile]) -> Result<()> {
+    let keys: BTreeSet<_> = profiles.iter().flat_map(|profile| profile.label_keys()).collect();
+    let known: Vec<_> = keys.iter().map(|key| key.escape_debug().to_string()).collect();
+    let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+    for key in asked {
+        ensure!(keys.contains(key.as_str()), "no label {key:?}: the profile has {known}");
+    }
+    Ok(())
+}
+
 impl Profile {
+    pub(super) fn has_label(&self, key: &str) -> bool {
+        self.strings.find(key).is_some()
+            && self.labels.iter().any(|(labels, _)| self.label(labels, key).is_some())
+    }
+
+    /// Gives every sample this value of a label, or takes the label away.
+    pub(super) fn set_label(&mut self, key: &str, text: Option<&str>) {
+        let new = text.map(|text| self.text_label(key, text));
+        let (key, old) = (self.strings.find(key), std::mem::take(&mut self.labels));
+        let relabel = |(_, labels): (_, &[Label])| {
+            let others = labels.iter().copied().filter(|label| Some(label.key) != key);
+            self.labels.intern(&others.chain(new).collect::<Vec<_>>())
+        };
+        let ids: Vec<_> = old.iter().map(relabel).collect();
+        self.samples.iter_mut().for_each(|sample| sample.labels = ids[sample.labels.index()]);
+    }
+
     pub fn label_text(&self, label: &Label) -> Cow<'_, str> {
         match label.text == StringId::default() {
             true => label.number.to_string().into(),
@@ -175,7 +197,7 @@ impl Profile {
         self.labels[labels].iter().filter(has_key).map(|label| self.label_text(label))
     }
 
-    pub fn label_keys(&self) -> BTreeSet<&str> {
+    fn label_keys(&self) -> BTreeSet<&str> {
         let labels = self.labels.iter().flat_map(|(_, labels)| labels);
         labels.map(|label| &self.strings[label.key]).collect()
     }

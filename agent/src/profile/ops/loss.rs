@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::Serialize;
 
+use super::origin::timestamp;
 use crate::profile::contract::LOST_FRAME_PREFIX;
 use crate::profile::{Id, LocationId, Profile, StackId};
 
@@ -53,8 +54,13 @@ impl fmt::Display for Gap {
     }
 }
 
-pub fn timestamp(nanos: i64) -> Timestamp {
-    Timestamp::UNIX_EPOCH + SignedDuration::from_nanos(nanos)
+/// What a selection makes of a sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Kept,
+    Dropped,
+    /// It is lost, and may belong to the selection or not.
+    Unknown,
 }
 
 /// All that a profile lacks of one sample type.
@@ -69,7 +75,7 @@ pub fn is_lost_frame(name: &str) -> bool {
     name.starts_with(LOST_FRAME_PREFIX)
 }
 
-pub(super) fn is_unattributed_frame(name: &str) -> bool {
+fn is_unattributed_frame(name: &str) -> bool {
     is_lost_frame(name) && name.ends_with(UNATTRIBUTED)
 }
 
@@ -103,6 +109,12 @@ impl Profile {
     /// no labels.
     pub fn lost_stacks(&self) -> Vec<bool> {
         self.stacks.iter().map(|(_, stack)| self.lost_frame(stack).is_some()).collect()
+    }
+
+    /// For each stack, whether it stands for lost samples that may not belong to the profile.
+    pub fn unattributed_stacks(&self) -> Vec<bool> {
+        let frames = self.stacks.iter().map(|(_, stack)| self.lost_frame(stack));
+        frames.map(|name| name.is_some_and(is_unattributed_frame)).collect()
     }
 
     fn lost_frame(&self, stack: &[LocationId]) -> Option<&str> {

@@ -1,159 +1,56 @@
-//! Adding profiles together.
-
-use std::collections::hash_map::Entry;
+//! Merging profiles: costs add up, and of a process's snapshots only the latest counts.
 
 use anyhow::{Result, ensure};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
-use super::copy::{Copier, Target};
-use super::origin::{COMMAND_RUN, MERGED_RUNS};
-use crate::profile::{Profile, Sample};
+use super::snapshots::{Snapshots, SnapshotsOf};
+use super::sum::Sum;
+use crate::profile::Profile;
 
-/// Sums profiles, one at a time. Samples with equal stacks and labels become one.
-///
-/// The sum has every sample type of its parts, so that a history stays readable across a change of
-/// the agent's events. Its time is the earliest, its duration the sum, its period the longest.
 #[derive(Default)]
 pub struct Merger {
-    target: Target,
-    rows: HashMap<Sample, u32>,
-    runs: u32,
+    sum: Sum,
+    snapshots: Snapshots,
+    /// For each sample type so far.
+    is_snapshot: HashMap<String, bool>,
 }
 
 impl Merger {
-    pub fn new() -> Self {
-        Self::default()
+    /// `snapshots_of` overrules what the files say of their processes.
+    pub fn new(snapshots_of: Option<SnapshotsOf>) -> Self {
+        Self { snapshots: Snapshots::new(snapshots_of), ..Self::default() }
     }
 
-    /// Fails, and changes nothing, if the profile measures something else than those before it.
+    /// Fails if the profile measures something else than those before it.
     pub fn add(&mut self, source: &Profile) -> Result<()> {
-        let is_first = self.runs == 0;
-        if !is_first {
-            check_compatible(&self.target.profile, source)?;
-        }
-        self.runs = self.runs.saturating_add(source.runs());
-        self.target.joins_mappings = true;
-
-        let mut copier = Copier::new(source, &mut self.target);
-        let columns = if is_first {
-            copier.header();
-            (0..source.sample_types.len()).collect()
-        } else {
-            extend_header(&mut copier, source)
-        };
-        if is_first {
-            self.rows.reserve(source.samples.len());
-        }
-        let width = copier.target.profile.sample_types.len();
-        for (sample, values) in source.rows() {
-            let sample = copier.sample(sample);
-            let sum = &mut copier.target.profile;
-            let row = match self.rows.entry(sample) {
-                Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(new) => {
-                    sum.samples.push(sample);
-                    sum.values.resize(sum.values.len() + width, 0);
-                    *new.insert(sum.samples.len() as u32 - 1)
-                }
-            };
-            for (&column, &value) in columns.iter().zip(values) {
-                let cell = &mut sum.values[row as usize * width + column];
-                *cell = cell.saturating_add(value);
-            }
-        }
-        Ok(())
-    }
-
-    pub fn finish(self) -> Profile {
-        let mut sum = self.target.profile;
-        sum.retain_samples(|_, values| values.iter().any(|&value| value != 0));
-        let mut seen = HashSet::default();
-        sum.comments
-            .retain(|&text| !sum.strings[text].starts_with(MERGED_RUNS) && seen.insert(text));
-        if self.runs > 1 && sum.has_comment(COMMAND_RUN) {
-            sum.add_comment(&format!("{MERGED_RUNS}{}", self.runs));
-        }
-        sum
-    }
-}
-
-fn check_compatible(sum: &Profile, source: &Profile) -> Result<()> {
-    let mut in_common = sum.sample_types.is_empty() || source.sample_types.is_empty();
-    for column in 0..source.sample_types.len() {
-        let (name, unit) = source.type_of(column);
-        if let Some(known) = sum.column(name) {
-            let known = sum.type_of(known).1;
+        let source = source.pruned();
+        let is_snapshot = source.snapshot_columns();
+        for (name, &is_snapshot) in source.type_names().zip(&is_snapshot) {
+            let kinds = ["a change over its duration", "a snapshot"];
             ensure!(
-                unit == known,
-                "sample type {name:?} is in {unit:?}, and in {known:?} before it"
+                *self.is_snapshot.entry(name.into()).or_insert(is_snapshot) == is_snapshot,
+                "its {name:?} is {}, and that of the profiles before it {}",
+                kinds[usize::from(is_snapshot)],
+                kinds[usize::from(!is_snapshot)]
             );
-            in_common = true;
         }
-    }
-    ensure!(
-        in_common,
-        "it measures {}, and the profiles before it {}",
-        source.type_list(),
-        sum.type_list()
-    );
-    Ok(())
-}
-
-/// Returns, for each of the source's columns, its place in the sum.
-fn extend_header(copier: &mut Copier, source: &Profile) -> Vec<usize> {
-    let kinds: Vec<_> = source.sample_types.iter().map(|&kind| copier.value_type(kind)).collect();
-    let comments: Vec<_> = source.comments.iter().map(|&text| copier.string(text)).collect();
-    let period_type = source.period_type.map(|kind| copier.value_type(kind));
-    let sum = &mut copier.target.profile;
-    sum.comments.extend(comments);
-    sum.duration_nanos = sum.duration_nanos.saturating_add(source.duration_nanos);
-    if sum.time_nanos == 0 || (source.time_nanos != 0 && source.time_nanos < sum.time_nanos) {
-        sum.time_nanos = source.time_nanos;
-    }
-    sum.period_type = sum.period_type.or(period_type);
-    if sum.period_type == period_type {
-        sum.period = sum.period.max(source.period);
-    }
-    if kinds == sum.sample_types {
-        return (0..kinds.len()).collect();
+        if !is_snapshot.contains(&true) {
+            return self.sum.add(&source);
+        }
+        self.sum.add(&source.without_snapshots())?;
+        self.snapshots.add(&source)
     }
 
-    let old_width = sum.sample_types.len();
-    // A new last column must not become the default by accident.
-    if let Some(kind) = sum.sample_types.get(sum.default_column()) {
-        sum.default_sample_type = kind.name;
+    pub fn snapshots(&self) -> &Snapshots {
+        &self.snapshots
     }
-    let place = |kind| {
-        sum.sample_types.iter().position(|&known| known == kind).unwrap_or_else(|| {
-            sum.sample_types.push(kind);
-            sum.sample_types.len() - 1
-        })
-    };
-    let columns = kinds.into_iter().map(place).collect();
-    let width = sum.sample_types.len();
-    if width > old_width {
-        let old = std::mem::replace(&mut sum.values, vec![0; sum.samples.len() * width]);
-        for (new, old) in sum.values.chunks_mut(width).zip(old.chunks(old_width.max(1))) {
-            new[..old_width].copy_from_slice(old);
-        }
-    }
-    columns
-}
 
-impl Profile {
-    /// Drops samples in place. The tables keep their rows.
-    pub fn retain_samples(&mut self, mut keep: impl FnMut(Sample, &[i64]) -> bool) {
-        let width = self.sample_types.len();
-        let mut kept = 0;
-        for row in 0..self.samples.len() {
-            let values = row * width..(row + 1) * width;
-            if keep(self.samples[row], &self.values[values.clone()]) {
-                self.samples[kept] = self.samples[row];
-                self.values.copy_within(values, kept * width);
-                kept += 1;
-            }
+    pub fn finish(mut self) -> Profile {
+        let latest = self.snapshots.latest_time();
+        self.snapshots.into_labelled().for_each(|snapshot| self.sum.add_samples(&snapshot));
+        if let Some(time) = latest {
+            self.sum.date_instant(time);
         }
-        self.samples.truncate(kept);
-        self.values.truncate(kept * width);
+        self.sum.finish()
     }
 }

@@ -1,5 +1,7 @@
 //! The comments by which a profile says how it was taken. Stored files hold them: none may change.
 
+use jiff::{SignedDuration, Timestamp};
+
 use crate::profile::Profile;
 
 /// The profile covers a stretch of time, so its cost means something only per second.
@@ -8,8 +10,21 @@ pub const AGENT_WINDOW: &str = "rootward: agent window";
 pub const COMMAND_RUN: &str = "rootward: command run";
 /// Followed by the number of runs that were merged into the profile.
 pub(super) const MERGED_RUNS: &str = "rootward: merged runs: ";
+/// Followed by the end of a merge, in nanoseconds since the epoch, where its parts do not lie end to end.
+pub(super) const END: &str = "rootward: end: ";
+/// The profile is one less another.
+pub(super) const DIFFERENCE: &str = "rootward: difference";
+
+pub fn timestamp(nanos: i64) -> Timestamp {
+    Timestamp::UNIX_EPOCH + SignedDuration::from_nanos(nanos)
+}
 
 impl Profile {
+    pub fn end_nanos(&self) -> i64 {
+        let stored = self.comments_after(END).find_map(|nanos| nanos.parse().ok());
+        stored.unwrap_or(self.time_nanos.saturating_add(self.duration_nanos))
+    }
+
     pub fn has_comment(&self, text: &str) -> bool {
         self.comments.iter().any(|&comment| &self.strings[comment] == text)
     }

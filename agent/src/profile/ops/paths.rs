@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::NameId;
+use super::frames::NameId;
 use crate::profile::{Id, Slices, StackId};
 
 #[derive(Default)]
@@ -13,7 +13,7 @@ pub struct Paths {
 }
 
 /// A path, parted at the place that a search has reached, and its growth.
-struct Trail<'a> {
+struct SplitPath<'a> {
     above: &'a [NameId],
     below: &'a [NameId],
     growth: f64,
@@ -32,42 +32,43 @@ impl Paths {
         self.paths.iter().zip(&self.costs).map(|((_, path), &cost)| (path, cost))
     }
 
-    /// The path that explains the growth of a function, or of the whole, and the growth along it.
-    /// It comes through the callers that add most, and goes on while one callee holds most of that.
-    pub fn explain(&self, function: Option<NameId>) -> (Vec<NameId>, f64) {
-        let trails = self.iter().filter_map(|(path, [base, new])| {
+    /// The path that explains the change of a function, or of the whole, and the change along it.
+    /// It comes through the callers that hold most, and goes on while one callee holds most of that.
+    /// `sign` is 1 for growth and -1 for a gain.
+    pub fn explain(&self, function: Option<NameId>, sign: f64) -> (Vec<NameId>, f64) {
+        let splits = self.iter().filter_map(|(path, [base, new])| {
             let place = |function| path.iter().position(|&name| name == function).map(|at| at + 1);
             let (above, below) = path.split_at(function.map_or(Some(0), place)?);
-            Some(Trail { above, below, growth: new - base })
+            Some(SplitPath { above, below, growth: sign * (new - base) })
         });
-        let mut trails: Vec<_> = trails.collect();
+        let mut splits: Vec<_> = splits.collect();
         let mut path = Vec::new();
-        while let Some((Some(caller), _)) = greatest(&trails, |trail| trail.above.last()) {
-            trails.retain_mut(|trail| trail.above.split_off_last() == Some(&caller));
+        while let Some((Some(caller), _)) = greatest(&splits, |split| split.above.last()) {
+            splits.retain_mut(|split| split.above.split_off_last() == Some(&caller));
             path.push(caller);
         }
         path.reverse();
-        let whole: f64 = trails.iter().map(|trail| trail.growth).sum();
+        let whole: f64 = splits.iter().map(|split| split.growth).sum();
         let mut growth = whole;
-        while let Some((Some(callee), part)) = greatest(&trails, |trail| trail.below.first())
+        while let Some((Some(callee), part)) = greatest(&splits, |split| split.below.first())
             && part > whole / 2.0
         {
-            trails.retain_mut(|trail| trail.below.split_off_first() == Some(&callee));
+            splits.retain_mut(|split| split.below.split_off_first() == Some(&callee));
             path.push(callee);
             growth = part;
         }
-        (path, growth)
+        (path, sign * growth)
     }
 }
 
-/// The next name under which the trails grew most. It is `None` for those that end here.
+/// The next name under which the paths grew most. It is `None` for those that end here.
 fn greatest<'a>(
-    trails: &[Trail<'a>],
-    next: impl Fn(&Trail<'a>) -> Option<&'a NameId>,
+    splits: &[SplitPath<'a>],
+    next: impl Fn(&SplitPath<'a>) -> Option<&'a NameId>,
 ) -> Option<(Option<NameId>, f64)> {
     let mut sums = HashMap::<_, f64>::default();
-    for trail in trails {
-        *sums.entry(next(trail).copied()).or_default() += trail.growth;
+    for split in splits {
+        *sums.entry(next(split).copied()).or_default() += split.growth;
     }
     sums.into_iter().max_by(|a, b| a.1.total_cmp(&b.1).then(b.0.cmp(&a.0)))
 }
@@ -83,8 +84,10 @@ mod tests {
         paths.add(&[0, 2, 3, 4], [10.0, 11.0]);
         paths.add(&[0, 2, 3, 5, 6], [10.0, 20.0]);
         paths.add(&[0, 2, 3, 5, 7], [10.0, 20.0]);
-        assert_eq!(paths.explain(Some(3)), (vec![0, 2, 3, 5], 20.0));
-        assert_eq!(paths.explain(None), (vec![0, 2, 3, 5], 20.0));
-        assert_eq!(paths.explain(Some(4)), (vec![0, 1, 3, 4], 2.0));
+        assert_eq!(paths.explain(Some(3), 1.0), (vec![0, 2, 3, 5], 20.0));
+        assert_eq!(paths.explain(None, 1.0), (vec![0, 2, 3, 5], 20.0));
+        assert_eq!(paths.explain(Some(4), 1.0), (vec![0, 1, 3, 4], 2.0));
+        paths.add(&[0, 1, 8], [30.0, 5.0]);
+        assert_eq!(paths.explain(None, -1.0), (vec![0, 1, 8], -25.0));
     }
 }

@@ -3,7 +3,8 @@
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::{Frames, Keys, NameId};
+use super::costs::Keys;
+use super::frames::{Frames, NameId};
 use crate::profile::{Profile, StringId};
 
 /// Two functions on one line, as a closure and its parent may be, do not share a cost.

@@ -1,23 +1,42 @@
 //! What the page's script is given. `script/data.d.ts` has the same types.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Options;
 use super::stacks::Stacks;
+use crate::binary::Root;
 use crate::limits::reports::{PAGE_CODE_BYTES, PAGE_LISTING_BYTES};
 use crate::profile::FrameKind;
-use crate::profile::ops::{Frames, Keys, NameId, SourceLines};
-use crate::profile::{Id, LocationId, Profile};
-use crate::report::brief::brief;
+use crate::profile::ops::{Frames, Keys, NameId, SourceLines, is_lost_frame, process_labels};
+use crate::profile::{Id, LocationId, Profile, label};
 use crate::report::listing::{CostKey, Lister, Listing};
+use crate::report::loss::describe_gaps;
 use crate::report::machine_code::MachineCode;
-use crate::report::printable;
 use crate::report::provenance::Provenance;
-use crate::report::source::{Audience, Sources};
+use crate::report::short_name::short_name;
+use crate::report::source::{Audience, SourceMap, Sources};
+use crate::text::printable;
+
+/// With more processes than this, those of one name share a root in the graph.
+const MOST_ROOT_PIDS: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub title: String,
+    /// The sample type that is shown first.
+    pub column: usize,
+    /// Leaves out source text and machine code.
+    pub no_source: bool,
+    pub source_maps: Vec<SourceMap>,
+    /// Those of a recording that has just ended, whose processes may have gone.
+    pub roots: Vec<Arc<Root>>,
+    /// The labels that the graph starts with. Without any, those that tell its processes apart.
+    pub root_by: Vec<String>,
+}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,9 +47,13 @@ pub struct Samples {
     types: Vec<SampleType>,
     first_type: usize,
     names: Vec<String>,
-    brief_names: Vec<String>,
+    short_names: Vec<String>,
     kernel_names: Vec<NameId>,
-    sites: Sites,
+    lost_names: Vec<NameId>,
+    gaps: Option<String>,
+    process_labels: Vec<&'static str>,
+    root_by: Vec<String>,
+    frames: LocationFrames,
     stacks: Stacks,
     label_sets: Vec<Vec<[String; 2]>>,
     sample_stacks: Vec<u32>,
@@ -47,7 +70,7 @@ struct SampleType {
 /// The frames of all locations, end to end and outermost first, with the keys of their costs.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Sites {
+struct LocationFrames {
     location_ends: Vec<usize>,
     names: Vec<NameId>,
     lines: Vec<u32>,
@@ -87,9 +110,20 @@ pub fn of(profile: &Profile, options: &Options) -> Result<(Samples, Listings)> {
         types: (0..profile.sample_types.len()).map(|column| sample_type(profile, column)).collect(),
         first_type: options.column,
         names: frames.names().map(text).collect(),
-        brief_names: frames.names().map(|name| text(&brief(name))).collect(),
+        short_names: frames.names().map(|name| text(&short_name(name))).collect(),
         kernel_names: frames.names_of_kind(profile, FrameKind::Kernel).collect(),
-        sites: sites(profile, [&frames.keys, &lines.keys, &code.keys(profile)]),
+        lost_names: (0..)
+            .zip(frames.names())
+            .filter(|it| is_lost_frame(it.1))
+            .map(|it| it.0)
+            .collect(),
+        gaps: describe_gaps(&profile.gaps()),
+        process_labels: process_labels().collect(),
+        root_by: match &options.root_by[..] {
+            [] => labels_of_processes(profile),
+            asked => asked.iter().map(|key| text(key)).collect(),
+        },
+        frames: location_frames(profile, [&frames.keys, &lines.keys, &code.keys(profile)]),
         stacks,
         label_sets: label_sets(profile),
         sample_stacks: profile.samples.iter().map(|sample| places[sample.stack.index()]).collect(),
@@ -100,6 +134,24 @@ pub fn of(profile: &Profile, options: &Options) -> Result<(Samples, Listings)> {
 
 fn text(text: &str) -> String {
     printable(text).into_owned()
+}
+
+/// Those that tell the profile's processes apart. The sides of a difference, and the runs of a
+/// merge, are meant to be seen as one.
+fn labels_of_processes(profile: &Profile) -> Vec<String> {
+    if profile.is_difference() {
+        return Vec::new();
+    }
+    let used: BTreeSet<_> = profile.samples.iter().map(|sample| sample.labels).collect();
+    let [names, pids] = [label::PROCESS, label::PID].map(|key| {
+        used.iter()
+            .flat_map(|&labels| profile.label_values(labels, key))
+            .collect::<BTreeSet<_>>()
+            .len()
+    });
+    let by_pid = (names.max(1) + 1..=MOST_ROOT_PIDS).contains(&pids) && profile.runs() == 1;
+    let keys = [(label::PROCESS, names > 1 || by_pid && names > 0), (label::PID, by_pid)];
+    keys.into_iter().filter(|&(_, is_used)| is_used).map(|(key, _)| key.into()).collect()
 }
 
 fn sample_type(profile: &Profile, column: usize) -> SampleType {
@@ -117,15 +169,17 @@ fn label_sets(profile: &Profile) -> Vec<Vec<[String; 2]>> {
     sets.collect()
 }
 
-fn sites(profile: &Profile, [names, lines, instructions]: [&Keys; 3]) -> Sites {
-    let mut sites = Sites::default();
+fn location_frames(profile: &Profile, [names, lines, instructions]: [&Keys; 3]) -> LocationFrames {
+    let mut location_frames = LocationFrames::default();
     for (location, _) in profile.locations.iter() {
-        sites.names.extend(names.of(location).iter().rev());
-        sites.lines.extend(lines.of(location).iter().rev());
-        sites.instructions.resize(sites.names.len(), instructions.of(location)[0]);
-        sites.location_ends.push(sites.names.len());
+        location_frames.names.extend(names.of(location).iter().rev());
+        location_frames.lines.extend(lines.of(location).iter().rev());
+        location_frames
+            .instructions
+            .resize(location_frames.names.len(), instructions.of(location)[0]);
+        location_frames.location_ends.push(location_frames.names.len());
     }
-    sites
+    location_frames
 }
 
 /// Those that samples of any type have. The ones in which most were taken come first.

@@ -6,17 +6,17 @@
 mod data;
 mod stacks;
 
+use std::borrow::Cow;
 use std::io::Write;
-use std::sync::Arc;
 
 use anyhow::Result;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 
-use super::SourceMap;
-use crate::binary::Root;
+pub use self::data::Options;
 use crate::format::gzip;
 use crate::profile::Profile;
+use crate::profile::contract::sample_type::WALL;
 
 const LAYOUT: &str = include_str!("layout.html");
 const STYLE: &str = include_str!("style.css");
@@ -30,21 +30,10 @@ const SCRIPTS: [&str; 6] = [
     include_str!("script/main.js"),
 ];
 
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub title: String,
-    /// The sample type that is shown first.
-    pub column: usize,
-    /// Leaves out source text and machine code.
-    pub no_source: bool,
-    pub source_maps: Vec<SourceMap>,
-    /// Those of a recording that has just ended, whose processes may have gone.
-    pub roots: Vec<Arc<Root>>,
-}
-
 /// Returns whether the page holds source text or machine code.
 pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> Result<bool> {
-    let (samples, listings) = data::of(profile, options)?;
+    let profile = profile.with_type(Some(WALL.0)).unwrap_or(Cow::Borrowed(profile));
+    let (samples, listings) = data::of(&profile, options)?;
     let layout = LAYOUT.replace("<!-- style -->", &format!("<style>\n{STYLE}</style>"));
     let (top, bottom) = layout.split_once("<!-- scripts -->").expect("the layout has the mark");
     write!(out, "{top}")?;

@@ -1,9 +1,15 @@
 //! Comparing two builds function by function, with the noise of their runs taken into account.
 
 mod estimate;
+mod gate;
+mod rank;
 mod runs;
+mod side;
 #[cfg(test)]
 mod tests;
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashSet;
@@ -12,9 +18,15 @@ use indexmap::IndexSet;
 use serde::Serialize;
 
 pub use self::estimate::Estimate;
-use self::estimate::Estimator;
-pub use self::runs::{Runs, Scale, Side};
-use super::{Frames, NameId, Paths};
+use self::estimate::{Estimator, Of};
+use self::gate::Gate;
+pub use self::gate::{MOST_RUNS_PROPOSED, Verdict};
+pub use self::runs::{Runs, Subject};
+use self::side::{Costs, Moments};
+pub use self::side::{Scale, Side};
+use super::frames::{Frames, NameId};
+use super::loss::Gap;
+use super::paths::Paths;
 
 /// Each explanation takes a pass over all stacks, and the first few tell the story.
 const EXPLAINED: usize = 10;
@@ -32,9 +44,18 @@ pub struct Comparison {
     pub new: Size,
     pub fail_above_percent: Option<f64>,
     pub regressed: bool,
+    pub verdict: Option<Verdict>,
+    /// If the verdict is open, how many files a side would settle it.
+    pub runs_needed: Option<u32>,
     pub total: Growth,
-    /// Those that changed most surely, and not just through one callee, come first.
+    /// Those that changed most surely, and not just through their callees, come first.
     pub functions: Vec<Change>,
+    /// Those that changed most come first.
+    #[serde(skip)]
+    pub groups: Vec<GroupChange>,
+    /// How much a function that is only in the lost samples or the gaps may have grown.
+    #[serde(skip)]
+    pub unseen_percent: f64,
     /// What the base must be multiplied by to be on the scale of the new side.
     #[serde(skip)]
     pub base_factor: f64,
@@ -45,6 +66,10 @@ pub struct Size {
     pub files: u32,
     pub runs: u64,
     pub seconds: f64,
+    /// In all its files, as `lost` is.
+    pub cost: f64,
+    pub lost: f64,
+    pub gaps: Vec<Gap>,
 }
 
 #[derive(Serialize)]
@@ -53,6 +78,12 @@ pub struct Change {
     #[serde(rename = "self")]
     pub own: Estimate,
     pub total: Growth,
+}
+
+pub struct GroupChange {
+    pub values: Vec<String>,
+    pub total: Estimate,
+    pub functions: Vec<Change>,
 }
 
 #[derive(Serialize)]
@@ -77,68 +108,72 @@ type Names<'a> = IndexSet<&'a str, RandomState>;
 impl Comparison {
     pub fn new(sides: [&Side; 2], scale: Option<Scale>, fail_above: Option<f64>) -> Result<Self> {
         let [base, new] = sides;
-        let has_windows = base.has_windows || new.has_windows;
+        let has_windows = sides.iter().any(|side| !side.windows.is_empty());
         let scale = scale.unwrap_or(if has_windows { Scale::Time } else { Scale::Run });
         let (sample_type, unit) = check_comparable(sides, scale)?;
         let suspects = count_suspects(sides, scale, fail_above.unwrap_or(NOTABLE_PERCENT));
-        let estimator = Estimator::new(sides, scale, suspects);
-        let judge = |estimate: Estimate| {
-            let regressed = fail_above.is_some_and(|limit| estimate.sure_change() > limit);
-            Growth { estimate, regressed, path: None }
-        };
-        let mut total = judge(estimator.estimate([base.whole, new.whole]));
+        let estimator = Estimator::new(sides, scale, suspects, 0);
+        let costs = sides.map(|side| &side.costs);
+        let totals = costs.map(|costs| costs.total);
+        let mut total = Growth::new(estimator.estimate(totals, Of::Total), fail_above);
         ensure!(
             fail_above.is_none() || total.estimate.interval_percent.is_some(),
             "one file a side cannot tell a change in {sample_type:?} from noise: \
              give --fail-above folders of repeated runs"
         );
 
-        let mut names: Names =
-            sides.iter().flat_map(|side| side.functions.keys()).map(String::as_str).collect();
-        names.sort_unstable();
-        let change = |&name: &&str| {
-            let [base, new] =
-                sides.map(|side| side.functions.get(name).copied().unwrap_or_default());
-            let [own, total] = [0, 1].map(|part| estimator.estimate([base[part], new[part]]));
-            Change { name: name.into(), own, total: judge(total) }
-        };
-        let changes = names.iter().map(change).collect();
+        let names = names_in(costs);
         let paths = paths_of(sides, &sample_type, scale, &names)?;
-        let mut functions = rank(changes, &paths);
+        let mut functions = ranked_changes(costs, &names, &paths, &estimator, fail_above);
+        explain(&mut total, &mut functions, &names, &paths, &estimator);
 
-        let explain = |function: Option<&str>| {
-            let function = function.and_then(|name| names.get_index_of(name));
-            let (path, growth) = paths.explain(function.map(|index| index as NameId));
-            let functions = path.iter().map(|&name| names[name as usize].into()).collect();
-            Some(Explanation { functions, change_percent: estimator.percent(growth) })
-        };
-        if total.estimate.sure_change() > 0.0 {
-            total.path = explain(None).filter(|path| !path.functions.is_empty());
-        }
-        let mut grown: Vec<_> =
-            functions.iter_mut().filter(|each| each.total.estimate.sure_change() > 0.0).collect();
-        grown.sort_by_key(|each| !each.total.regressed);
-        for change in grown.into_iter().take(EXPLAINED) {
-            change.total.path = explain(Some(&change.name));
-        }
-
-        let size = |side: &Side| Size {
-            files: side.files,
-            runs: side.extent[Scale::Run as usize] as u64,
-            seconds: side.extent[Scale::Time as usize],
-        };
+        let gate = fail_above.map(|limit_percent| {
+            let functions = names.iter().map(|name| (moments_of(costs, name)[1], Of::Part));
+            let costs = functions.chain([(totals, Of::Total)]).collect();
+            Gate { sides, scale, suspects, limit_percent, costs }
+        });
+        let verdict = gate.as_ref().map(|gate| gate.verdict(0));
+        let open_gate = gate.filter(|_| verdict == Some(Verdict::Inconclusive));
         Ok(Self {
             sample_type,
             unit,
             scale,
-            base: size(base),
-            new: size(new),
+            base: Size::of(base),
+            new: Size::of(new),
             fail_above_percent: fail_above,
-            regressed: total.regressed || functions.iter().any(|each| each.total.regressed),
+            regressed: verdict == Some(Verdict::Regressed),
+            verdict,
+            runs_needed: open_gate.and_then(|gate| gate.files_needed()),
             total,
             functions,
+            groups: group_changes(sides, &estimator),
+            unseen_percent: estimator.estimate(Default::default(), Of::Part).bounds_percent[1],
             base_factor: new.extent[scale as usize] / base.extent[scale as usize],
         })
+    }
+}
+
+impl Size {
+    fn of(side: &Side) -> Self {
+        Self {
+            files: side.files,
+            runs: side.extent[Scale::Run as usize] as u64,
+            seconds: side.extent[Scale::Time as usize],
+            cost: side.whole() + side.unattributed,
+            lost: side.lost,
+            gaps: side.gaps.clone(),
+        }
+    }
+
+    pub fn lacks_data(&self) -> bool {
+        self.lost > 0.0 || !self.gaps.is_empty()
+    }
+}
+
+impl Growth {
+    fn new(estimate: Estimate, fail_above: Option<f64>) -> Self {
+        let regressed = fail_above.is_some_and(|limit| estimate.sure_change() > limit);
+        Self { estimate, regressed, path: None }
     }
 }
 
@@ -150,25 +185,110 @@ fn check_comparable(sides: [&Side; 2], scale: Scale) -> Result<(String, String)>
     ensure!(unit == new_unit, "{name:?} is in {unit:?} in BASE, and in {new_unit:?} in NEW");
     for (side, title) in sides.into_iter().zip(["BASE", "NEW"]) {
         // A gate must not pass because a recording went wrong.
-        ensure!(side.whole.sum > 0.0, "{title} has no cost of type {name:?} to compare");
+        ensure!(side.whole() > 0.0, "{title} has no cost of type {name:?} to compare");
         ensure!(
             scale != Scale::Time || !side.lacks_durations,
             "a profile of {title} does not say how long it took: use --scale run or --scale share"
         );
     }
+    ensure!(
+        sides.iter().any(|side| side.costs.total.sum != 0.0),
+        "--focus and --ignore leave no stack on either side"
+    );
     Ok(kind)
 }
 
 /// How many distinct costs are large enough to have grown by `percent` of the base's whole.
 fn count_suspects([base, new]: [&Side; 2], scale: Scale, percent: f64) -> usize {
     let factor = new.extent[scale as usize] / base.extent[scale as usize];
-    let least = base.whole.sum * factor * percent / 100.0;
+    let least = base.whole() * factor * percent / 100.0;
+    let (base, new) = (&base.costs, &new.costs);
     let in_base = |name| base.functions.get(name).map_or(0.0, |[_, total]| total.sum);
     let large = new.functions.iter().filter(|(_, [_, total])| total.sum > least);
     // A function and its only callee are one cost.
     let costs = large.map(|(name, [_, total])| [in_base(name), total.sum]);
-    let costs = costs.chain([[base.whole.sum, new.whole.sum]]);
+    let costs = costs.chain([[base.total.sum, new.total.sum]]);
     costs.map(|sums| sums.map(f64::to_bits)).collect::<HashSet<_>>().len()
+}
+
+fn names_in(costs: [&Costs; 2]) -> Names<'_> {
+    let names = costs.iter().flat_map(|costs| costs.functions.keys());
+    let mut names: Names = names.map(String::as_str).collect();
+    names.sort_unstable();
+    names
+}
+
+/// A function's own cost on both sides, and its total on both.
+fn moments_of(costs: [&Costs; 2], name: &str) -> [[Moments; 2]; 2] {
+    let [base, new] = costs.map(|costs| costs.functions.get(name).copied().unwrap_or_default());
+    [0, 1].map(|part| [base[part], new[part]])
+}
+
+fn ranked_changes(
+    costs: [&Costs; 2],
+    names: &Names,
+    paths: &Paths,
+    estimator: &Estimator,
+    fail_above: Option<f64>,
+) -> Vec<Change> {
+    let estimates =
+        |name: &&str| moments_of(costs, name).map(|part| estimator.estimate(part, Of::Part));
+    let estimates: Vec<_> = names.iter().map(estimates).collect();
+    let keys = rank::sort_keys(&estimates, paths, |cost| estimator.percent(cost));
+    let mut order: Vec<_> = (0..names.len()).collect();
+    order.sort_by_key(|&index| keys[index]);
+    let change = |index: usize| {
+        let [own, total] = estimates[index];
+        Change { name: names[index].into(), own, total: Growth::new(total, fail_above) }
+    };
+    order.into_iter().map(change).collect()
+}
+
+/// Gives a path to the total and to the first functions, if they surely grew or shrank.
+fn explain(
+    total: &mut Growth,
+    functions: &mut [Change],
+    names: &Names,
+    paths: &Paths,
+    estimator: &Estimator,
+) {
+    for sign in [1.0, -1.0] {
+        let path_of = |function: Option<&str>| {
+            let function = function.and_then(|name| names.get_index_of(name));
+            let (path, change) = paths.explain(function.map(|index| index as NameId), sign);
+            let functions = path.iter().map(|&name| names[name as usize].into()).collect();
+            Some(Explanation { functions, change_percent: estimator.percent(change) })
+        };
+        let has_changed = |growth: &Growth| sign * growth.estimate.sure_change() > 0.0;
+        if has_changed(total) {
+            total.path = path_of(None).filter(|path| !path.functions.is_empty());
+        }
+        let mut changed: Vec<_> =
+            functions.iter_mut().filter(|each| has_changed(&each.total)).collect();
+        changed.sort_by_key(|each| !each.total.regressed);
+        for change in changed.into_iter().take(EXPLAINED) {
+            change.total.path = path_of(Some(&change.name));
+        }
+    }
+}
+
+fn group_changes(sides: [&Side; 2], estimator: &Estimator) -> Vec<GroupChange> {
+    let all: BTreeSet<_> = sides.iter().flat_map(|side| side.groups.keys()).collect();
+    let (absent, no_paths) = Default::default();
+    let change = |values: &Vec<String>| {
+        let costs = sides.map(|side| side.groups.get(values).unwrap_or(&absent));
+        GroupChange {
+            values: values.clone(),
+            total: estimator.estimate(costs.map(|costs| costs.total), Of::Part),
+            functions: ranked_changes(costs, &names_in(costs), &no_paths, estimator, None),
+        }
+    };
+    let mut groups: Vec<_> = all.into_iter().map(change).collect();
+    let sizes = |it: &Estimate| {
+        [it.sure_change(), it.change_percent, it.new].map(|size| size.abs().to_bits())
+    };
+    groups.sort_by_key(|group| Reverse(sizes(&group.total)));
+    groups
 }
 
 fn paths_of(sides: [&Side; 2], sample_type: &str, scale: Scale, names: &Names) -> Result<Paths> {
@@ -187,27 +307,4 @@ fn paths_of(sides: [&Side; 2], sample_type: &str, scale: Scale, names: &Names) -
         }
     }
     Ok(paths)
-}
-
-/// All callers of a slower function are slower too, so each is ranked by the part of its change
-/// that no single callee accounts for.
-fn rank(changes: Vec<Change>, paths: &Paths) -> Vec<Change> {
-    let sure: Vec<_> = changes.iter().map(|each| each.total.estimate.sure_change()).collect();
-    let mut by_callee = vec![0.0f64; sure.len()];
-    for call in paths.iter().flat_map(|(path, _)| path.windows(2)) {
-        let (caller, callee) = (call[0] as usize, call[1] as usize);
-        if caller != callee && sure[caller] * sure[callee] > 0.0 {
-            by_callee[caller] = by_callee[caller].max(sure[callee].abs());
-        }
-    }
-    let keyed = changes.into_iter().enumerate().map(|(index, change)| {
-        let (own, total) = (change.own, change.total.estimate);
-        let unexplained = own.sure_change().abs().max(sure[index].abs() - by_callee[index]);
-        let sizes = [unexplained, sure[index], own.change_percent, total.change_percent, total.new];
-        // The bits of floats that are not negative sort as the floats do.
-        (std::cmp::Reverse(sizes.map(|size| size.abs().to_bits())), change)
-    });
-    let mut keyed: Vec<_> = keyed.collect();
-    keyed.sort_by_key(|&(key, _)| key);
-    keyed.into_iter().map(|(_, change)| change).collect()
 }

@@ -7,9 +7,13 @@ interface Samples {
   types: { name: string; unit: string; values: number[] }[];
   firstType: number;
   names: string[];
-  briefNames: string[];
+  shortNames: string[];
   kernelNames: number[];
-  sites: { locationEnds: number[]; names: number[]; lines: number[]; instructions: number[] };
+  lostNames: number[];
+  gaps: string | null;
+  processLabels: string[];
+  rootBy: string[];
+  frames: { locationEnds: number[]; names: number[]; lines: number[]; instructions: number[] };
   stacks: { numbers: number[]; callees: number[]; calleeStarts: number[]; frameCount: number };
   labelSets: [string, string][][];
   sampleStacks: number[];

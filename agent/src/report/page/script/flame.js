@@ -58,7 +58,7 @@ export class Flame {
       this.#pane.scrollTop = (node.depth - CALLERS_IN_SIGHT) * ROW;
       this.draw();
     }
-    if (node.name !== ROOT) this.open(node.name);
+    if (node.isFunction) this.open(node.name);
   }
 
   #layOut() {
@@ -122,19 +122,20 @@ export class Flame {
     context.fillStyle = context.strokeStyle = this.isDark ? "#f4f4f0" : "#16171a";
     const letters = Math.floor((width - 6) / letter);
     if (letters >= 3)
-      context.fillText(shorten(node.briefText, letters), x + 3, y + ROW - 6, width - 6);
+      context.fillText(shorten(node.shortText, letters), x + 3, y + ROW - 6, width - 6);
     if (node === this.cursor && node.name !== ROOT) {
       context.strokeRect(x + 0.5, y + 0.5, width - 1, ROW - 2);
     }
   }
 
   /** @param {CallNode} node */
-  #colour({ name, text, weight, base, selection }) {
+  #colour({ name, text, isFunction, weight, base, selection }) {
+    if (selection.profile.lostNames.has(name)) return this.#shade(0, 0);
     if (selection.isDifference) {
       const change = (weight - base) / Math.max(weight, base);
       return this.#shade(change > 0 ? 4 : 215, Math.min(95, 300 * Math.abs(change)));
     }
-    if (name === ROOT) return this.#shade(40, 10);
+    if (!isFunction) return this.#shade(40, 10);
     if (selection.profile.kernelNames.has(name)) return this.#shade(210, 55);
     let hash = 0;
     for (let at = Math.min(text.length, 48); at-- > 0; )

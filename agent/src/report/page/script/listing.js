@@ -18,8 +18,8 @@ export class ListingView {
     if (this.name < 0) return;
     this.#listings ??= unpack("listings-data");
     const listing = (await this.#listings)[this.name];
-    const { names, briefNames, sites } = selection.profile.data;
-    const { own, total } = selection.costs(this.isAssembly ? sites.instructions : sites.lines);
+    const { names, shortNames, frames } = selection.profile.data;
+    const { own, total } = selection.costs(this.isAssembly ? frames.instructions : frames.lines);
     /** @type {[HTMLElement, number][]} */
     const costly = [];
     /** @type {MakeRow} */
@@ -33,7 +33,7 @@ export class ListingView {
     const parts = !listing
       ? [element("p", "The page had no room for it. `rootward annotate` lists any function.")]
       : (this.isAssembly ? assemblyParts : sourceParts)(listing, makeRow);
-    byId("listing-name").textContent = briefNames[this.name];
+    byId("listing-name").textContent = shortNames[this.name];
     byId("listing-name").title = names[this.name];
     byId("listing-body").replaceChildren(...parts);
 

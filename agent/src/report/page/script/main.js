@@ -12,6 +12,7 @@ const USUAL_LABELS = ["process", "thread", "stack"];
 const SHORT_MENU = 200;
 
 const typeMenu = /** @type {HTMLSelectElement} */ (byId("type"));
+const rootMenu = /** @type {HTMLSelectElement} */ (byId("root"));
 const invertBox = /** @type {HTMLInputElement} */ (byId("invert"));
 const searchBox = /** @type {HTMLInputElement} */ (byId("search"));
 const help = /** @type {HTMLDialogElement} */ (byId("help"));
@@ -21,7 +22,9 @@ const profile = new Profile(await unpack("samples-data"));
 const { data } = profile;
 /** @type {Map<string, string>} */
 const filters = new Map();
-let selection = new Selection(profile, data.firstType, filters);
+/** The labels that each entry of the menu roots the graph by. @type {string[][]} */
+const rootChoices = [[]];
+let selection = new Selection(profile, data.firstType, filters, data.rootBy);
 let root = selection.root(false);
 const flame = new Flame(root, openFunction);
 const table = new FunctionTable(selection, openFunction);
@@ -40,7 +43,8 @@ function afterPaint(work) {
 }
 
 function select() {
-  selection = new Selection(profile, typeMenu.selectedIndex, filters);
+  const rootBy = rootChoices[rootMenu.selectedIndex];
+  selection = new Selection(profile, typeMenu.selectedIndex, filters, rootBy);
   root = selection.root(invertBox.checked);
   flame.zoom(root.follow(flame.zoomed));
   summarize();
@@ -49,7 +53,7 @@ function select() {
 }
 
 function summarize() {
-  const { unit, isDifference } = selection;
+  const { unit, isDifference, lost } = selection;
   const { weight, base, repaired, truncated } = root;
   let text = `${data.types[typeMenu.selectedIndex].name}: `;
   if (isDifference) text += `${quantity(base, unit)} before, ${quantity(weight, unit)} after`;
@@ -57,6 +61,10 @@ function summarize() {
   if (data.durationNanos > 0) text += ` in ${quantity(data.durationNanos, "nanoseconds")}`;
   if (repaired > 0) text += `, ${percent(repaired, weight)} repaired`;
   if (truncated > 0) text += `, ${percent(truncated, weight)} truncated`;
+  if (lost.base > 0) text += `, ${percent(lost.base, base)} lost before`;
+  if (lost.weight > 0) text += `, ${percent(lost.weight, weight)} lost`;
+  if (lost.weight > 0 && isDifference) text += " after";
+  if (data.gaps) text += `, ${data.gaps}`;
   byId("summary").textContent = text;
   for (const key of byId("legend").querySelectorAll("[data-kind]")) {
     const isForDifference = key.getAttribute("data-kind") === "difference";
@@ -128,7 +136,16 @@ function addFilterMenus() {
       select();
     });
     byId("filters").append(element("label", `${key} `, menu));
+    rootChoices.push([key]);
   }
+}
+
+function fillRootMenu() {
+  const isFirst = (/** @type {string[]} */ keys) => keys.join() === data.rootBy.join();
+  if (!rootChoices.some(isFirst)) rootChoices.push(data.rootBy);
+  rootMenu.append(...rootChoices.map((keys) => new Option(keys.join(", ") || "nothing")));
+  rootMenu.selectedIndex = rootChoices.findIndex(isFirst);
+  byId("root-by").hidden = rootChoices.length === 1;
 }
 
 /** @type {Record<string, (() => void) | undefined>} */
@@ -155,6 +172,7 @@ document.addEventListener("keydown", (event) => {
   KEYS[key]();
 });
 typeMenu.addEventListener("change", select);
+rootMenu.addEventListener("change", select);
 invertBox.addEventListener("change", invert);
 searchBox.addEventListener("input", search);
 darkSystem.addEventListener("change", () => setTheme(darkSystem.matches));
@@ -170,6 +188,7 @@ byId("holds-source").hidden = !data.hasSource;
 typeMenu.append(...data.types.map(({ name }) => new Option(name)));
 typeMenu.selectedIndex = data.firstType;
 addFilterMenus();
+fillRootMenu();
 summarize();
 setTheme(darkSystem.matches);
 flame.zoom(root);

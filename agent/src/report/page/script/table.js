@@ -25,7 +25,7 @@ export class FunctionTable {
   constructor(selection, open) {
     this.open = open;
     this.#selection = selection;
-    this.#costs = selection.costs(selection.profile.siteNames);
+    this.#costs = selection.costs(selection.profile.frameNames);
     for (const order of /** @type {const} */ (["own", "total"])) {
       byId(`sort-${order}`).addEventListener("click", () => {
         this.#order = order;
@@ -42,7 +42,7 @@ export class FunctionTable {
    * @param {boolean[] | null} matches
    */
   show(selection, matches) {
-    if (selection !== this.#selection) this.#costs = selection.costs(selection.profile.siteNames);
+    if (selection !== this.#selection) this.#costs = selection.costs(selection.profile.frameNames);
     this.#selection = selection;
     this.#matches = matches;
     this.#fill();
@@ -78,8 +78,8 @@ export class FunctionTable {
     const { own, total } = this.#costs;
     const shown = this.#body.childElementCount;
     for (const name of this.#names.slice(shown, shown + ROWS_AT_A_TIME)) {
-      const { names, briefNames } = this.#selection.profile.data;
-      const row = costRow(this.#selection, [own[name], total[name]], briefNames[name]);
+      const { names, shortNames } = this.#selection.profile.data;
+      const row = costRow(this.#selection, [own[name], total[name]], shortNames[name]);
       row.title = names[name];
       row.tabIndex = this.#body.hasChildNodes() ? -1 : 0;
       row.addEventListener("click", () => this.open(name));

@@ -10,9 +10,9 @@ export function byId(id) {
  * @param {(string | Node)[]} children
  */
 export function element(tag, ...children) {
-  const made = document.createElement(tag);
-  made.append(...children);
-  return made;
+  const node = document.createElement(tag);
+  node.append(...children);
+  return node;
 }
 
 /** @param {string} id of a script element that holds gzipped JSON in base64 */

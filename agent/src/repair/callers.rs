@@ -17,19 +17,19 @@ impl Caller {
 }
 
 #[derive(Clone, Copy)]
-pub struct Votes {
+pub struct CallerCounts {
     callers: [Caller; 2],
     /// For each of them, and for all others.
     counts: [u32; 3],
 }
 
-impl Default for Votes {
+impl Default for CallerCounts {
     fn default() -> Self {
         Self { callers: [Caller::new(None); 2], counts: [0; 3] }
     }
 }
 
-impl Votes {
+impl CallerCounts {
     #[inline]
     pub fn add(&mut self, caller: Caller) {
         let is_free_for = |slot: usize| self.counts[slot] == 0 || self.callers[slot] == caller;
@@ -49,31 +49,31 @@ impl Votes {
     }
 }
 
-/// How often so many donors that agree are wrong, found by holding out each vote of the profile in
+/// How often so many donors that agree are wrong, found by holding out each donor of the profile in
 /// turn and asking the others. Counts of donors are grouped by powers of two.
 #[derive(Default)]
-pub struct TrackRecord([Trials; 7]);
+pub struct ErrorRates([Predictions; 7]);
 
 #[derive(Clone, Copy, Default)]
-struct Trials {
+struct Predictions {
     all: u32,
     wrong: u32,
 }
 
-impl TrackRecord {
-    pub fn add(&mut self, votes: &Votes) {
-        let (donors, all, wrong) = match votes.counts {
+impl ErrorRates {
+    pub fn add(&mut self, callers: &CallerCounts) {
+        let (donors, all, wrong) = match callers.counts {
             [count @ (2..), 0, 0] => (count - 1, count, 0),
             [1, 1, 0] => (1, 2, 2),
             [1, others @ (2..), 0] | [others @ (2..), 1, 0] => (others, 1, 1),
             _ => return,
         };
-        let trials = &mut self.0[self.group(donors)];
-        *trials = Trials { all: trials.all + all, wrong: trials.wrong + wrong };
+        let predictions = &mut self.0[self.group(donors)];
+        *predictions = Predictions { all: predictions.all + all, wrong: predictions.wrong + wrong };
     }
 
     pub fn error_rate(&self, donors: u32) -> f32 {
-        let Trials { all, wrong } = self.0[self.group(donors)];
+        let Predictions { all, wrong } = self.0[self.group(donors)];
         wrong as f32 / all.max(1) as f32
     }
 

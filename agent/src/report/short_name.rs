@@ -9,16 +9,16 @@ const WIDTH: usize = 80;
 const DEEPEST_KEPT: usize = 1;
 
 /// Replaces a long name's type arguments and parameters with `…`, the innermost first.
-pub fn brief(name: &str) -> Cow<'_, str> {
+pub fn short_name(name: &str) -> Cow<'_, str> {
     if name.len() <= WIDTH {
         return name.into();
     }
     let fitting = collapsed(name, DEEPEST_KEPT).filter(|short| short.len() <= WIDTH);
-    fitting.map_or_else(|| bare(name), Cow::Owned)
+    fitting.map_or_else(|| without_arguments(name), Cow::Owned)
 }
 
 /// The name without any type argument or parameter.
-pub fn bare(name: &str) -> Cow<'_, str> {
+pub fn without_arguments(name: &str) -> Cow<'_, str> {
     collapsed(name, 0).map_or(name.into(), Cow::Owned)
 }
 
@@ -87,24 +87,24 @@ mod tests {
             ("[truncated: depth]", "[truncated: depth]"),
             ("un<matched(é", "un<matched(é"),
         ] {
-            assert_eq!(bare(name), short);
+            assert_eq!(without_arguments(name), short);
         }
     }
 
     #[test]
     fn a_name_loses_no_more_than_it_must() {
-        assert_eq!(brief("f<a<b> >(int)"), "f<a<b> >(int)");
+        assert_eq!(short_name("f<a<b> >(int)"), "f<a<b> >(int)");
         let long = "x".repeat(WIDTH);
-        assert_eq!(brief(&format!("f<a<{long}> >(int)")), "f<a<…> >(int)");
-        assert_eq!(brief(&format!("f<{long}>(int)")), "f<…>(…)");
+        assert_eq!(short_name(&format!("f<a<{long}> >(int)")), "f<a<…> >(int)");
+        assert_eq!(short_name(&format!("f<{long}>(int)")), "f<…>(…)");
     }
 
     proptest::proptest! {
         #![proptest_config(crate::seeded(512))]
         #[test]
         fn shortening_twice_changes_nothing_more(name in r"(operator|é|f|::|[<>()\[\] -]){0,12}") {
-            let once = bare(&name);
-            proptest::prop_assert_eq!(&bare(&once), &once);
+            let once = without_arguments(&name);
+            proptest::prop_assert_eq!(&without_arguments(&once), &once);
         }
     }
 }
