@@ -5,6 +5,7 @@
 
 #![no_std]
 
+pub mod arch;
 pub mod record;
 pub mod rule;
 pub mod settings;

@@ -1,40 +1,49 @@
-//! What the kernel sends for one sample: a [`Header`], the kernel's frames, the user [`Frame`]s
-//! that it walked and, if the agent must go on from there, [`PageCopy`]s of the stack.
+//! What the kernel sends. A record is a [`Header`], and then the sections that it announces.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
 
 use crate::PAGE_BYTES;
+use crate::arch::{self, Registers, USER_ADDRESS_LIMIT};
 
 pub const MAX_KERNEL_FRAMES: usize = 127;
 /// The most user frames that the kernel walks. The agent takes deeper stacks from there.
 pub const MAX_WALKED_FRAMES: usize = 5120;
 pub const MAX_COPIED_PAGES: u64 = 256;
-pub const USER_ADDRESS_LIMIT: u64 = 1 << 47;
 
-/// DWARF's numbers for the x86-64 registers.
-pub mod register {
-    pub const AX: usize = 0;
-    pub const BX: usize = 3;
-    pub const SI: usize = 4;
-    pub const DI: usize = 5;
-    pub const BP: usize = 6;
-    pub const SP: usize = 7;
-    pub const IP: usize = 16;
-    pub const COUNT: usize = 17;
-    pub const ALL: u32 = (1 << COUNT) - 1;
+/// The record's tag: which hook sent it, and so what its payload is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, CheckedBitPattern, NoUninit, Zeroable)]
+#[repr(u32)]
+pub enum Kind {
+    /// A [`CpuSample`].
+    Cpu = 0,
+    /// An [`OffCpu`].
+    OffCpu = 1,
 }
 
-/// How far the kernel got.
-pub mod ending {
-    pub const ROOT: u8 = 0;
-    /// The agent goes on from [`super::Header::registers`], a frame that is not among those sent.
-    pub const HANDED_OVER: u8 = 1;
-    pub const MAX_DEPTH: u8 = 2;
-    pub const NOT_RESIDENT: u8 = 3;
-    pub const KERNEL_THREAD: u8 = 4;
-    pub const EXITING: u8 = 5;
-    pub const IN_EXEC: u8 = 6;
-    pub const COMPAT_32_BIT: u8 = 7;
+impl Kind {
+    pub const ALL: [Self; 2] = [Self::Cpu, Self::OffCpu];
+}
+
+#[derive(Clone, Copy, Debug, CheckedBitPattern, NoUninit, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    pub kind: Kind,
+    pub cpu: u32,
+    /// On `CLOCK_MONOTONIC`, like every time here.
+    pub time: u64,
+    pub pid: u32,
+    pub tid: u32,
+    /// The inode number of the thread's cgroup v2 folder, or 0 if it is not known.
+    pub cgroup_id: u64,
+    /// The part that depends on `kind`.
+    payload: [u64; 4],
+    pub image: Image,
+    pub thread_name: [u8; 16],
+    /// The system call that the thread is in, or a negative number.
+    pub syscall: i64,
+    pub syscall_argument: u64,
+    pub stack: UserStack,
+    pub sections: Sections,
 }
 
 /// Tells one program image from another that has, or had, the same pid.
@@ -47,48 +56,84 @@ pub struct Image {
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Header {
-    /// On `CLOCK_MONOTONIC`, like every time here.
-    pub time: u64,
-    pub pid: u32,
-    pub tid: u32,
-    pub image: Image,
-    pub thread_name: [u8; 16],
-    /// All zero in a CPU sample.
-    pub absence: Absence,
-    /// The system call that the thread is in, or a negative number.
-    pub syscall: i64,
-    pub syscall_argument: u64,
-    /// The stack pointer of the first frame.
-    pub leaf_sp: u64,
-    pub registers: [u64; register::COUNT],
-    pub known_registers: u32,
-    /// The `as_of` of the ranges with which the frames were walked.
-    pub as_of: u32,
-    /// The address of the first copied page.
-    pub copy_start: u64,
-    pub copied_pages: u16,
-    pub kernel_frames: u16,
-    pub user_frames: u16,
-    pub ending: u8,
-    /// Whether `registers` are those of an interrupted instruction, and not of a caller.
-    pub is_exact: u8,
+pub struct CpuSample {
+    /// The sampling periods that it stands for: more than one if the timer was late or throttled.
+    pub periods: u64,
 }
 
 /// A time off the CPU: blocked from `out_at` to `woken_at`, then runnable until the record's time.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Absence {
+pub struct OffCpu {
     pub out_at: u64,
     /// Zero while the thread is still blocked.
     pub woken_at: u64,
-    /// If not zero, this is a sample of the short absences, and stands for this many nanoseconds.
+    /// If not zero, this is a sample of the short times, and stands for this many nanoseconds.
     pub stands_for: u64,
     /// The `st_mode` of the descriptor in the system call's first argument, if it is one.
     pub file_mode: u16,
     pub in_io_wait: u16,
     /// The scheduler's state bits.
     pub state: u32,
+}
+
+/// How far the kernel got with the user stack, and what the agent needs to go on.
+#[derive(Clone, Copy, Debug, CheckedBitPattern, NoUninit, Zeroable)]
+#[repr(C)]
+pub struct UserStack {
+    /// The stack pointer of the first frame.
+    pub leaf_sp: u64,
+    pub registers: Registers,
+    /// The address of the first copied page.
+    pub copy_start: u64,
+    /// A bit for each of `registers`.
+    pub known_registers: u32,
+    /// The `as_of` of the ranges with which the frames were walked.
+    pub as_of: u32,
+    pub ending: Ending,
+    /// That of the instruction pointer in `registers`.
+    pub ip_source: IpSource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, CheckedBitPattern, NoUninit, Zeroable)]
+#[repr(u32)]
+pub enum Ending {
+    Root = 0,
+    /// The agent goes on from [`UserStack::registers`], a frame that is not among those sent.
+    HandedOver,
+    MaxDepth,
+    NotResident,
+    KernelThread,
+    Exiting,
+    InExec,
+    Compat32Bit,
+    /// An interrupt on a CPU that was idle.
+    Interrupt,
+}
+
+/// How a frame's instruction pointer came to be known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, CheckedBitPattern, NoUninit, Zeroable)]
+#[repr(u32)]
+pub enum IpSource {
+    /// It is the instruction that a timer, a signal or a system call interrupted.
+    Interrupted = 0,
+    /// It is a return address, found by unwind information.
+    UnwindInfo,
+    /// It is a return address, found by a frame pointer or by reading machine code.
+    Heuristic,
+}
+
+/// How many items each section has. They follow the header in this order.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sections {
+    /// Addresses.
+    pub kernel_frames: u16,
+    /// [`PackedFrame`]s.
+    pub user_frames: u16,
+    /// [`PageCopy`]s.
+    pub pages: u16,
+    padding: u16,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -103,9 +148,9 @@ pub struct PageCopy {
 /// look-alike frames apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Frame(u64);
+pub struct PackedFrame(u64);
 
-impl Frame {
+impl PackedFrame {
     pub fn new(code_address: u64, sp: u64) -> Self {
         Self((code_address % USER_ADDRESS_LIMIT) | ((sp >> 3) << 47))
     }
@@ -120,23 +165,52 @@ impl Frame {
     }
 }
 
-/// Indexes into the map of counters.
-pub mod counter {
-    pub const RING_FULL: u32 = 0;
-    pub const TOO_MANY_THREADS: u32 = 1;
-    pub const COUNT: u32 = 2;
-}
-
 impl Header {
-    /// Whether this is a new thread that has yet to return from `clone`. It has the instruction
-    /// pointer of its creator, but a stack of its own with no frame on it.
+    #[inline(always)]
+    pub fn payload<T: Pod>(&self) -> &T {
+        bytemuck::from_bytes(&bytemuck::bytes_of(&self.payload)[..size_of::<T>()])
+    }
+
+    #[inline(always)]
+    pub fn payload_mut<T: Pod>(&mut self) -> &mut T {
+        const { assert!(size_of::<T>() <= size_of::<[u64; 4]>() && align_of::<T>() <= 8) };
+        // SAFETY: it fits, and any bits are valid. The verifier would refuse a cast that can panic.
+        unsafe { &mut *self.payload.as_mut_ptr().cast() }
+    }
+
     #[inline(always)]
     pub fn is_unstarted_thread(&self) -> bool {
-        const CLONE: i64 = 56;
-        const CLONE3: i64 = 435;
-        self.user_frames == 0
-            && self.registers[register::AX] == 0
-            && (self.syscall == CLONE3
-                || self.syscall == CLONE && self.registers[register::SI] != 0)
+        self.sections.user_frames == 0
+            && arch::is_unstarted_thread(self.syscall, &self.stack.registers)
     }
+}
+
+/// Whose records did not fit in the ring.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct LostKey {
+    /// A [`Kind`].
+    pub kind: u32,
+    pub tid: u32,
+}
+
+/// What those records stood for.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Lost {
+    pub samples: u64,
+    pub amounts: Amounts,
+    pub pid: u64,
+    pub cgroup_id: u64,
+    pub thread_name: [u8; 16],
+}
+
+/// For [`Kind::Cpu`], periods. For [`Kind::OffCpu`], nanoseconds blocked, waits, and nanoseconds
+/// runnable.
+pub type Amounts = [u64; 3];
+
+/// Indexes into the map of counters.
+pub mod counter {
+    pub const TOO_MANY_THREADS: u32 = 0;
+    pub const COUNT: u32 = 1;
 }

@@ -4,28 +4,31 @@
 use bytemuck::{Pod, Zeroable};
 
 pub mod scope {
-    pub const MARKED_PROCESSES: u32 = 0;
+    pub const TARGET_PIDS: u32 = 0;
     pub const CGROUP: u32 = 1;
     pub const HOST: u32 = 2;
 }
 
-/// The map of marks has one byte for each pid, in values of this size.
-pub const MARKS_PER_VALUE: u32 = 4096;
+/// The map of target pids has one byte for each pid, in values of this size.
+pub const PIDS_PER_VALUE: u32 = 4096;
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Settings {
     pub scope: u32,
-    /// 0 where the kernel has no `bpf_loop`.
+    pub has_bpf_loop: u32,
+    /// Whether the kernel walks stacks, which takes `bpf_loop`. Otherwise it copies every one.
     pub walks: u32,
+    /// Nanoseconds between the timer's ticks.
+    pub period: u32,
     pub max_depth: u32,
     /// One in so many stacks is walked past `max_depth`, as a check on repair. 0 for none.
     pub check_one_in: u32,
     pub cpus: u32,
     pub ring_bytes: u32,
-    /// Absences below this many nanoseconds are sampled.
-    pub long_absence: u32,
-    /// Whether an absence that is all run-queue delay is wanted.
+    /// Times off the CPU below this many nanoseconds are sampled.
+    pub long_off_cpu: u32,
+    /// Whether a time off the CPU that is all run-queue delay is wanted.
     pub wants_delays: u32,
     pub offsets: Offsets,
 }
@@ -37,6 +40,8 @@ pub struct Offsets {
     pub task_flags: u32,
     pub task_state: u32,
     pub task_on_cpu: u32,
+    pub task_runtime: u32,
+    pub task_stack: u32,
     pub task_mm: u32,
     pub task_group_leader: u32,
     pub task_thread_pid: u32,

@@ -100,14 +100,58 @@ fn same_tag(a: u64, b: u64) -> bool {
     (a ^ b).is_multiple_of(u64::from(TAGS))
 }
 
-/// Read access to the pool of rules. A position past the end reads as zero.
-pub trait Pool {
+/// Read access to the tables, which may change between any two reads. A position past the end
+/// reads as zero.
+pub trait Tables {
+    fn process_sequence(&self, slot: u32) -> u32;
+    fn process(&self, slot: u32) -> ProcessSlot;
+    fn range(&self, index: u32) -> Range;
     fn block_slot(&self, index: u32) -> [u64; 2];
     fn row(&self, index: u32) -> u64;
 }
 
+/// One process's ranges. What was found through them counts only if [`Self::is_unchanged`] after.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct ProcessRanges {
+    pub slot: u32,
+    sequence: u32,
+    pub as_of: u32,
+    pub count: u32,
+}
+
+impl ProcessRanges {
+    #[inline(always)]
+    pub fn find(tables: &impl Tables, pid: u32, image: &Image) -> Option<Self> {
+        let first = first_process_slot(pid);
+        for slot in first..first + WAYS {
+            let sequence = tables.process_sequence(slot);
+            let found = tables.process(slot);
+            if found.pid == pid {
+                let is_valid = sequence.is_multiple_of(2) && found.image == *image;
+                let ranges = Self { slot, sequence, as_of: found.as_of, count: found.ranges };
+                return is_valid.then_some(ranges);
+            }
+        }
+        None
+    }
+
+    #[inline(always)]
+    pub fn is_unchanged(&self, tables: &impl Tables) -> bool {
+        tables.process_sequence(self.slot) == self.sequence
+    }
+}
+
+/// The position of the only one of a slot's `count` ranges that may hold `address`.
 #[inline(always)]
-pub fn find_rule(pool: &impl Pool, range: &Range, address: u64) -> Rule {
+pub fn find_range(tables: &impl Tables, slot: u32, count: u32, address: u64) -> u32 {
+    let first = slot.wrapping_mul(RANGES_PER_PROCESS);
+    let starts_below = |index| tables.range(index).start <= address;
+    last_where::<{ RANGES_PER_PROCESS.ilog2() }>(first, count, starts_below)
+}
+
+#[inline(always)]
+pub fn find_rule(pool: &impl Tables, range: &Range, address: u64) -> Rule {
     if range.binary == Range::ANONYMOUS {
         return Rule::FRAME_POINTER;
     }
@@ -130,7 +174,7 @@ pub fn find_rule(pool: &impl Pool, range: &Range, address: u64) -> Rule {
 }
 
 #[inline(always)]
-fn find_block(pool: &impl Pool, key: BlockKey) -> Option<u64> {
+fn find_block(pool: &impl Tables, key: BlockKey) -> Option<u64> {
     let first = key.first_slot();
     for way in 0..WAYS {
         let [name, place] = pool.block_slot(first + way);

@@ -1,8 +1,7 @@
 //! One step of the stack walk, for any memory.
 
-use bytemuck::{Pod, Zeroable};
-
-use crate::record::{USER_ADDRESS_LIMIT, register};
+use crate::arch::{USER_ADDRESS_LIMIT, offset_in_signal_frame, register};
+use crate::record::{IpSource, UserStack};
 use crate::rule::{Base, Rule, Saved};
 
 pub trait Stack {
@@ -10,7 +9,7 @@ pub trait Stack {
 }
 
 /// The registers that the walker follows.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Cursor {
     pub ip: u64,
@@ -19,8 +18,7 @@ pub struct Cursor {
     pub bx: u64,
     /// [`KNOWS_BP`] and [`KNOWS_BX`].
     pub known: u32,
-    /// 1 if `ip` is the instruction that was interrupted, 0 if it is a return address.
-    pub is_exact: u32,
+    pub ip_source: IpSource,
 }
 
 pub const KNOWS_BP: u32 = 1 << register::BP;
@@ -41,17 +39,34 @@ pub enum Stop {
     Unreadable,
 }
 
-/// Where the kernel's `ucontext_t` holds a register, by its DWARF number.
-pub const fn offset_in_signal_frame(register: usize) -> u64 {
-    const POSITIONS: [u64; register::COUNT] =
-        [13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16];
-    40 + 8 * POSITIONS[register]
-}
-
 impl Cursor {
+    #[inline(always)]
+    pub fn at_leaf(stack: &UserStack) -> Self {
+        let registers = &stack.registers;
+        Self {
+            ip: registers[register::IP],
+            sp: registers[register::SP],
+            bp: registers[register::BP],
+            bx: registers[register::BX],
+            known: KNOWS_BP | KNOWS_BX,
+            ip_source: IpSource::Interrupted,
+        }
+    }
+
+    /// Makes this the frame from which the agent goes on.
+    #[inline(always)]
+    pub fn hand_over(&self, stack: &mut UserStack) {
+        stack.registers[register::IP] = self.ip;
+        stack.registers[register::SP] = self.sp;
+        stack.registers[register::BP] = self.bp;
+        stack.registers[register::BX] = self.bx;
+        stack.known_registers = self.known | 1 << register::IP | 1 << register::SP;
+        stack.ip_source = self.ip_source;
+    }
+
     /// A call may be a function's last instruction, so its return address may lie in the next one.
     pub fn code_address(&self) -> u64 {
-        self.ip.wrapping_add(u64::from(self.is_exact)).wrapping_sub(1)
+        self.ip.wrapping_sub(u64::from(self.ip_source != IpSource::Interrupted))
     }
 
     /// Moves to the caller, or stays where it is.
@@ -73,7 +88,14 @@ impl Cursor {
         }
         let bp = stack.word(self.bp).ok_or(Stop::Unreadable)?;
         let ip = return_address(self.bp.wrapping_add(8), stack)?;
-        *self = Self { ip, sp: self.bp.wrapping_add(16), bp, bx: 0, known: KNOWS_BP, is_exact: 0 };
+        *self = Self {
+            ip,
+            sp: self.bp.wrapping_add(16),
+            bp,
+            bx: 0,
+            known: KNOWS_BP,
+            ip_source: IpSource::Heuristic,
+        };
         Ok(())
     }
 
@@ -93,7 +115,7 @@ impl Cursor {
         let bx = restore(self.bx, rule.saved_bx(), KNOWS_BX, &mut known, cfa, stack)?;
         let bp = restore(self.bp, rule.saved_bp(), KNOWS_BP, &mut known, cfa, stack)?;
         let ip = return_address(cfa.wrapping_sub(8), stack)?;
-        *self = Self { ip, sp: cfa, bp, bx, known, is_exact: 0 };
+        *self = Self { ip, sp: cfa, bp, bx, known, ip_source: IpSource::UnwindInfo };
         Ok(())
     }
 
@@ -104,7 +126,8 @@ impl Cursor {
         let bx = stack.word(place(register::BX)).ok_or(Stop::Unreadable)?;
         let sp = stack.word(place(register::SP)).ok_or(Stop::Unreadable)?;
         let ip = return_address(place(register::IP), stack)?;
-        *self = Self { ip, sp, bp, bx, known: KNOWS_BP | KNOWS_BX, is_exact: 1 };
+        *self =
+            Self { ip, sp, bp, bx, known: KNOWS_BP | KNOWS_BX, ip_source: IpSource::Interrupted };
         Ok(())
     }
 }

@@ -8,10 +8,11 @@ use std::{fs, io};
 
 use crate::binary::{Binary, DebugFiles, ElfAddress, GoTable, Root};
 use crate::format::{self, folded, pprof, xray};
-use crate::profile::{Location, Mapping, Profile};
+use crate::process::{MapVersion, PerfMapFile, PerfMaps};
+use crate::profile::{LocationId, Profile};
 use crate::repair::repair;
 use crate::ship::SpoolFile;
-use crate::symbolize::{Options, Source, Symbolizer};
+use crate::symbolize::{Options, Symbolizer};
 use crate::unwind_info::UnwindInfo;
 
 /// Says whether the parser made anything of the input.
@@ -82,16 +83,12 @@ fn perf_map(input: &[u8]) -> bool {
         fs::write(folder.path().join("tmp/perf-1.map"), input)?;
         Root::at(folder.path())
     });
-    let sources =
-        [Source::PerfMap { root: root.expect("the map is written").into(), pid: 1, user: None }];
-    let mut profile = Profile::default();
-    let mapping = Some(profile.mappings.push(Mapping::default()));
-    for address in [0, 1, 0x1000, 0x1010, 0x101f, 1 << 47, u64::MAX] {
-        profile.locations.push(Location { mapping, address, ..Location::default() });
-    }
-    SYMBOLIZER.with_borrow_mut(|it| it.name_locations(&mut profile, &sources, &|_, _| {}));
-    assert!(profile.locations.iter().all(|(id, _)| !profile.lines_of(id).is_empty()));
-    profile.functions.len() > 1
+    let own = PerfMapFile { root: root.expect("the map is written").into(), pid: 1, user: None };
+    let maps = PerfMaps { inherited: vec![(own.clone(), MapVersion::default())], own };
+    let addresses = [0, 1, 0x1000, 0x1010, 0x101f, 1 << 47, u64::MAX].into_iter().zip(0..);
+    let version = MapVersion { perhaps_written: input.len() as u64 / 2, ..MapVersion::default() };
+    let batch = addresses.map(|(address, id)| (LocationId(id), address, version)).collect();
+    !SYMBOLIZER.with_borrow(|it| it.name_generated([(&maps, batch)].into_iter(), drop)).is_empty()
 }
 
 fn elf(input: &[u8]) -> Option<Binary> {

@@ -2,10 +2,12 @@
 //!
 //! The product is the `rootward` command; [`run`] is this library's whole public interface.
 
+mod arch;
 mod atomic_file;
 mod binary;
 mod budget;
 mod cli;
+mod clock;
 mod format;
 
 #[cfg(any(test, fuzzing))]

@@ -6,15 +6,14 @@ use aya_ebpf::helpers::generated::{
     bpf_loop, bpf_probe_read_kernel, bpf_probe_read_user, bpf_ringbuf_reserve, bpf_ringbuf_submit,
 };
 use rootward_ebpf::PAGE_BYTES;
-use rootward_ebpf::record::{MAX_COPIED_PAGES, PageCopy, register};
+use rootward_ebpf::arch::{RED_ZONE_BYTES, register};
+use rootward_ebpf::record::{MAX_COPIED_PAGES, PageCopy};
 
 use crate::maps::{self, RECORDS, fresh, setting};
 use crate::sample::{MAX_HEAD_BYTES, Scratch, ring_fill};
 use crate::task::Task;
 use crate::walker::{GO_ON, STOP};
 
-/// Functions may keep data, saved registers too, this far below the stack pointer.
-const RED_ZONE_BYTES: u64 = 128;
 /// A top further away than this belongs to another stack: we are on a fiber or a goroutine.
 const MAX_STACK_BYTES: u64 = 64 << 20;
 const PAGES_OF_UNKNOWN_STACK: u64 = 8;
@@ -31,7 +30,7 @@ const MAX_RECORD_BYTES: u64 = MAX_HEAD_BYTES + MAX_COPIED_PAGES * PAGE_COPY_BYTE
 
 /// A token bucket, kept as the time until which its tokens are spent.
 #[repr(C)]
-pub struct Budget {
+pub struct CopyBudget {
     spent_until: u64,
     record_bytes: u64,
     /// Kept here so that the verifier knows nothing of it. Linux 6.1 would follow branches that its
@@ -39,7 +38,7 @@ pub struct Budget {
     written_bytes: u64,
 }
 
-impl Budget {
+impl CopyBudget {
     #[inline(always)]
     fn take(&mut self, wanted: u64, now: u64) -> u64 {
         let spent_until = self.spent_until.max(now.saturating_sub(BURST_PAGES * NANOS_PER_PAGE));
@@ -59,12 +58,12 @@ impl Scratch {
     #[inline(always)]
     pub fn send_with_copy(&mut self, task: Task) -> bool {
         self.plan_copy(task);
-        fresh(&self.header.copied_pages) != 0 && self.send_planned_copy()
+        fresh(&self.header.sections.pages) != 0 && self.send_planned_copy()
     }
 
     #[inline(never)]
     fn plan_copy(&mut self, task: Task) {
-        let sp = self.header.registers[register::SP];
+        let sp = self.header.stack.registers[register::SP];
         let start = sp.wrapping_sub(RED_ZONE_BYTES) & !(PAGE_BYTES - 1);
         let wanted = match task.bytes_to_stack_top(sp) {
             above @ ..MAX_STACK_BYTES => (sp.wrapping_sub(start) + above) / PAGE_BYTES + 1,
@@ -74,8 +73,8 @@ impl Scratch {
         // A stack that began elsewhere is cut at the end of this one, however small the copy.
         let is_alternate = task.is_on_alternate_stack(sp);
         self.is_urgent |= u64::from(pages < wanted || pages >= URGENT_PAGES || is_alternate);
-        self.header.copy_start = start;
-        self.header.copied_pages = pages as u16;
+        self.header.stack.copy_start = start;
+        self.header.sections.pages = pages as u16;
         self.budget.record_bytes = self.head_bytes() + pages * PAGE_COPY_BYTES;
     }
 
@@ -99,7 +98,7 @@ impl Scratch {
         self.budget.written_bytes = head_bytes;
         let mut copy = Copying { record, last_offset: size - PAGE_COPY_BYTES, scratch: self };
         // The verifier takes far less time over `bpf_loop`, where there is one.
-        if setting!(walks) != 0 {
+        if setting!(has_bpf_loop) != 0 {
             let (pages, copy) = (MAX_COPIED_PAGES as u32, (&raw mut copy).cast());
             // SAFETY: `copy_page` takes a pointer to a `Copying`.
             unsafe { bpf_loop(pages, copy_page as *mut c_void, copy, 0) };
@@ -128,10 +127,10 @@ extern "C" fn copy_page(page: u32, copy: &mut Copying) -> u64 {
     let Scratch { header, budget, .. } = &mut *copy.scratch;
     let offset = fresh(&budget.written_bytes);
     budget.written_bytes = offset.wrapping_add(PAGE_COPY_BYTES);
-    if page >= fresh(&header.copied_pages).into() || offset > copy.last_offset {
+    if page >= fresh(&header.sections.pages).into() || offset > copy.last_offset {
         return STOP;
     }
-    let source = header.copy_start.wrapping_add(u64::from(page) * PAGE_BYTES);
+    let source = header.stack.copy_start.wrapping_add(u64::from(page) * PAGE_BYTES);
     // SAFETY: the page lies within the record, as just checked; the helper checks the source.
     unsafe {
         let place = copy.record.byte_add(offset as usize).cast::<PageCopy>();

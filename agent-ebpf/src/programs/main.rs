@@ -3,54 +3,41 @@
 #![no_std]
 #![no_main]
 
-mod absence;
 mod copy;
+mod lost;
 mod maps;
+mod off_cpu;
 mod sample;
 mod task;
+mod timer;
 mod walker;
 
 use core::ffi::c_void;
 
-use aya_ebpf::helpers::generated::{bpf_ktime_get_ns, bpf_snprintf};
+use aya_ebpf::helpers::generated::bpf_snprintf;
 use rootward_ebpf::settings::SymbolText;
 
 use crate::maps::{PID_NAMESPACE, SYMBOL_TEXT};
-use crate::sample::{Context, Scratch};
 use crate::task::Task;
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "license")]
 static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 
-#[unsafe(no_mangle)]
-#[unsafe(link_section = "perf_event")]
-extern "C" fn on_timer(context: *mut c_void) -> u32 {
-    let task = Task::current();
-    if task.is_current_in_scope()
-        && let Some(scratch) = Scratch::of(Context::Timer)
-    {
-        // SAFETY: the helper has no arguments.
-        scratch.describe(task, unsafe { bpf_ktime_get_ns() });
-        scratch.send_with_stack(task, context);
-    }
-    0
-}
-
-/// Passes the parent's mark on. That also clears the mark of a pid that is used again.
+/// A child is a target if its parent is. That also clears the flag of a pid that is used again.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp/sched_process_fork")]
 extern "C" fn on_fork(arguments: &[u64; 2]) -> u32 {
-    if let Some(mark) = maps::mark(task::pid_of_untyped(arguments[1])) {
-        *mark = u8::from(Task::current().is_current_in_scope());
+    if let Some(is_target) = maps::target_flag(task::pid_of_untyped(arguments[1])) {
+        *is_target = u8::from(Task::current().is_current_in_scope());
     }
     0
 }
 
 /// Run once by the agent itself, to note its pid namespace.
 #[unsafe(no_mangle)]
-#[unsafe(link_section = "raw_tp/introduce")]
-extern "C" fn introduce(_: *mut c_void) -> u32 {
+#[unsafe(link_section = "raw_tp/note_pid_namespace")]
+extern "C" fn note_pid_namespace(_: *mut c_void) -> u32 {
     if let Some(namespace) = maps::value(&PID_NAMESPACE, 0) {
         *namespace = Task::current().pid_namespace();
     }

@@ -7,14 +7,17 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::btf_maps::{Array, CgroupArray, HashMap, PerCpuArray, RingBuf};
 use aya_ebpf::helpers::generated::bpf_map_lookup_elem;
 use aya_ebpf::macros::btf_map;
-use rootward_ebpf::record::counter;
-use rootward_ebpf::settings::{MARKS_PER_VALUE, PidNamespace, Settings, SymbolText};
+use rootward_ebpf::record::{Kind, Lost, LostKey, counter};
+use rootward_ebpf::settings::{PIDS_PER_VALUE, PidNamespace, Settings, SymbolText};
 use rootward_ebpf::tables::{BLOCK_SLOTS, PROCESS_SLOTS, ProcessSlot, RANGES_PER_PROCESS, Range};
 
-use crate::absence::{Snapshot, Thread};
+use crate::off_cpu::{Snapshot, Thread};
 use crate::sample::Scratch;
+use crate::timer::{ACCOUNT_SLOTS, Account, Ticks};
 
 const SHARED: usize = BPF_F_MMAPABLE as usize;
+/// A flag for `insert`.
+pub const ONLY_IF_NEW: u64 = 1;
 
 #[unsafe(no_mangle)]
 // SAFETY: the settings are plain numbers.
@@ -36,7 +39,16 @@ pub static SCRATCH: Array<Scratch, 1> = Array::new();
 #[btf_map]
 pub static COUNTERS: PerCpuArray<u64, { counter::COUNT as usize }> = PerCpuArray::new();
 #[btf_map]
-pub static MARKS: Array<[u8; MARKS_PER_VALUE as usize], 1, SHARED> = Array::new();
+pub static TICKS: PerCpuArray<Ticks, 1> = PerCpuArray::new();
+#[btf_map]
+pub static ACCOUNTS: Array<Account, { ACCOUNT_SLOTS as usize }> = Array::new();
+#[btf_map]
+pub static LOST_BY_THREAD: HashMap<LostKey, Lost, 1024> = HashMap::new();
+/// For the threads that the map above has no room for.
+#[btf_map]
+pub static LOST_BY_KIND: PerCpuArray<Lost, { Kind::ALL.len() }> = PerCpuArray::new();
+#[btf_map]
+pub static TARGET_PIDS: Array<[u8; PIDS_PER_VALUE as usize], 1, SHARED> = Array::new();
 #[btf_map]
 pub static CGROUP: CgroupArray<1> = CgroupArray::new();
 #[btf_map]
@@ -83,9 +95,9 @@ pub fn value<T, const N: usize, const FLAGS: usize>(
 }
 
 #[inline(always)]
-pub fn mark(pid: u32) -> Option<&'static mut u8> {
-    let marks = value(&MARKS, pid / MARKS_PER_VALUE).filter(|_| pid != 0)?;
-    marks.get_mut((pid % MARKS_PER_VALUE) as usize)
+pub fn target_flag(pid: u32) -> Option<&'static mut u8> {
+    let flags = value(&TARGET_PIDS, pid / PIDS_PER_VALUE).filter(|_| pid != 0)?;
+    flags.get_mut((pid % PIDS_PER_VALUE) as usize)
 }
 
 #[inline(always)]

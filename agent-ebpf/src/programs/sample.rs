@@ -5,15 +5,15 @@ use core::ptr;
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::{
-    bpf_get_smp_processor_id, bpf_get_stack, bpf_ringbuf_output, bpf_ringbuf_query,
+    bpf_get_current_cgroup_id, bpf_get_smp_processor_id, bpf_get_stack, bpf_ktime_get_ns,
+    bpf_ringbuf_output, bpf_ringbuf_query,
 };
-use rootward_ebpf::record::{
-    Header, MAX_KERNEL_FRAMES, MAX_WALKED_FRAMES, counter, ending, register,
-};
+use rootward_ebpf::arch::{SavedRegisters, register};
+use rootward_ebpf::record::{Ending, Header, IpSource, Kind, MAX_KERNEL_FRAMES, MAX_WALKED_FRAMES};
 
-use crate::copy::Budget;
+use crate::copy::CopyBudget;
 use crate::maps::{self, RECORDS, SCRATCH, fresh, setting};
-use crate::task::{Task, UserRegisters};
+use crate::task::Task;
 use crate::walker::Walk;
 
 /// The timer can interrupt the scheduler's hook, so each has its own scratch space.
@@ -27,9 +27,9 @@ pub struct Scratch {
     pub header: Header,
     /// The kernel's frames, and right after them the user's.
     pub frames: [u64; MAX_KERNEL_FRAMES + MAX_WALKED_FRAMES],
-    pub entry_registers: UserRegisters,
+    pub entry_registers: SavedRegisters,
     pub walk: Walk,
-    pub budget: Budget,
+    pub budget: CopyBudget,
     /// Set when later samples will suffer until the agent has seen this one.
     pub is_urgent: u64,
     last_wake: u64,
@@ -41,38 +41,38 @@ const MIN_NANOS_BETWEEN_WAKES: u64 = 500_000;
 impl Scratch {
     #[inline(always)]
     pub fn of(context: Context) -> Option<&'static mut Self> {
-        // SAFETY: the helper has no arguments.
-        let cpu = unsafe { bpf_get_smp_processor_id() };
-        maps::value(&SCRATCH, context as u32 * setting!(cpus) + cpu)
+        maps::value(&SCRATCH, context as u32 * setting!(cpus) + cpu())
     }
 
-    /// Fills in who the thread is and where it entered the kernel.
+    /// Fills in who the current thread is and where it entered the kernel.
     #[inline(always)]
-    pub fn describe(&mut self, task: Task, time: u64) {
+    pub fn describe(&mut self, kind: Kind, task: Task, time: u64) {
         task.copy_user_registers(&mut self.entry_registers);
-        describe(&mut self.header, task, &self.entry_registers, time);
+        describe(&mut self.header, kind, task, &self.entry_registers, time);
+        // SAFETY: the helper has no arguments.
+        self.header.cgroup_id = unsafe { bpf_get_current_cgroup_id() };
         self.is_urgent = 0;
     }
 
+    /// False if the ring has no room.
     #[inline(always)]
-    pub fn send_with_stack(&mut self, task: Task, context: *mut c_void) {
+    #[must_use]
+    pub fn send_with_stack(&mut self, task: Task, context: *mut c_void) -> bool {
         let size = (MAX_KERNEL_FRAMES * 8) as u32;
         // SAFETY: the context is the program's own, and the buffer is larger than `size`.
         let bytes = unsafe { bpf_get_stack(context, self.frames.as_mut_ptr().cast(), size, 0) };
-        self.header.kernel_frames = (bytes.max(0) / 8) as u16;
-        if setting!(walks) != 0 && fresh(&self.header.ending) == ending::HANDED_OVER {
+        self.header.sections.kernel_frames = (bytes.max(0) / 8) as u16;
+        if setting!(walks) != 0 && fresh(&self.header.stack.ending) == Ending::HandedOver {
             self.walk_stack();
         }
-        if fresh(&self.header.ending) == ending::HANDED_OVER && self.send_with_copy(task) {
-            return;
+        if fresh(&self.header.stack.ending) == Ending::HandedOver && self.send_with_copy(task) {
+            return true;
         }
-        self.header.copied_pages = 0;
+        self.header.sections.pages = 0;
         let flags = self.wake_flag();
         let bytes = self.head_bytes().min(MAX_HEAD_BYTES);
         // SAFETY: the header and the frames lie together, and take at most `MAX_HEAD_BYTES`.
-        if unsafe { bpf_ringbuf_output(maps::raw(&RECORDS), self.head(), bytes, flags) } != 0 {
-            maps::count(counter::RING_FULL);
-        }
+        unsafe { bpf_ringbuf_output(maps::raw(&RECORDS), self.head(), bytes, flags) == 0 }
     }
 
     #[inline(always)]
@@ -82,8 +82,8 @@ impl Scratch {
 
     #[inline(always)]
     pub fn head_bytes(&self) -> u64 {
-        let frames = u64::from(fresh(&self.header.kernel_frames))
-            + u64::from(fresh(&self.header.user_frames));
+        let frames = u64::from(fresh(&self.header.sections.kernel_frames))
+            + u64::from(fresh(&self.header.sections.user_frames));
         size_of::<Header>() as u64 + frames * 8
     }
 
@@ -100,40 +100,50 @@ impl Scratch {
 }
 
 #[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper has no arguments.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+fn cpu() -> u32 {
+    // SAFETY: the helper has no arguments.
+    unsafe { bpf_get_smp_processor_id() }
+}
+
+#[inline(always)]
 pub fn ring_fill() -> u32 {
     // SAFETY: the map is a ring buffer.
     unsafe { bpf_ringbuf_query(maps::raw(&RECORDS), BPF_RB_AVAIL_DATA.into()) as u32 }
 }
 
 #[inline(always)]
-pub fn describe(header: &mut Header, task: Task, entry: &UserRegisters, time: u64) {
-    const USER_32_BIT_CODE_SEGMENT: u16 = 0x23;
+pub fn describe(header: &mut Header, kind: Kind, task: Task, entry: &SavedRegisters, time: u64) {
+    header.kind = kind;
+    header.cpu = cpu();
     header.time = time;
     header.pid = task.pid();
     header.tid = task.tid();
     header.image = task.image();
     task.copy_name(&mut header.thread_name);
     header.syscall = entry.syscall;
-    header.syscall_argument = entry.di;
-    header.leaf_sp = entry.sp;
-    header.registers = [
-        entry.ax, entry.dx, entry.cx, entry.bx, entry.si, entry.di, entry.bp, entry.sp, entry.r8,
-        entry.r9, entry.r10, entry.r11, entry.r12, entry.r13, entry.r14, entry.r15, entry.ip,
-    ];
-    header.known_registers = register::ALL;
-    header.is_exact = 1;
-    header.user_frames = 0;
-    header.copied_pages = 0;
+    header.syscall_argument = entry.first_argument();
+    header.stack.leaf_sp = entry.sp;
+    header.stack.registers = entry.by_dwarf_number();
+    header.stack.known_registers = register::ALL;
+    header.stack.ip_source = IpSource::Interrupted;
+    header.sections.user_frames = 0;
+    header.sections.pages = 0;
     // The kernel's workers inside a process, such as io_uring's, have no user stack either.
-    header.ending = if task.is_kernel_thread() || entry.sp == 0 {
-        ending::KERNEL_THREAD
+    header.stack.ending = if task.is_kernel_thread() || entry.sp == 0 {
+        Ending::KernelThread
     } else if task.is_exiting() {
-        ending::EXITING
+        Ending::Exiting
     } else if task.is_in_exec() {
-        ending::IN_EXEC
-    } else if entry.cs as u16 == USER_32_BIT_CODE_SEGMENT {
-        ending::COMPAT_32_BIT
+        Ending::InExec
+    } else if entry.is_32_bit() {
+        Ending::Compat32Bit
     } else {
-        ending::HANDED_OVER
+        Ending::HandedOver
     };
 }

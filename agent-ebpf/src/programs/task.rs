@@ -6,6 +6,7 @@ use aya_ebpf::helpers::generated::{
     bpf_current_task_under_cgroup, bpf_get_current_pid_tgid, bpf_get_current_task_btf,
     bpf_probe_read_kernel, bpf_task_pt_regs,
 };
+use rootward_ebpf::arch::SavedRegisters;
 use rootward_ebpf::record::Image;
 use rootward_ebpf::settings::{PidNamespace, scope};
 
@@ -15,31 +16,6 @@ use crate::maps::{self, CGROUP, PID_NAMESPACE, setting};
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Task(pub *mut u8);
-
-/// The kernel's `pt_regs`.
-#[repr(C)]
-pub struct UserRegisters {
-    pub r15: u64,
-    pub r14: u64,
-    pub r13: u64,
-    pub r12: u64,
-    pub bp: u64,
-    pub bx: u64,
-    pub r11: u64,
-    pub r10: u64,
-    pub r9: u64,
-    pub r8: u64,
-    pub ax: u64,
-    pub cx: u64,
-    pub dx: u64,
-    pub si: u64,
-    pub di: u64,
-    pub syscall: i64,
-    pub ip: u64,
-    pub cs: u64,
-    flags: u64,
-    pub sp: u64,
-}
 
 /// Zero if the address is bad.
 #[inline(always)]
@@ -124,14 +100,12 @@ impl Task {
         if setting!(scope) == scope::CGROUP && !is_in_cgroup() {
             return false;
         }
-        let pid = match maps::value(&PID_NAMESPACE, 0) {
-            Some(PidNamespace { level: 0, .. }) => {
-                // SAFETY: the helper has no arguments.
-                (unsafe { bpf_get_current_pid_tgid() } >> 32) as _
-            }
-            _ => self.pid(),
+        let pid = match is_in_first_pid_namespace() {
+            // SAFETY: the helper has no arguments.
+            true => (unsafe { bpf_get_current_pid_tgid() } >> 32) as _,
+            false => self.pid(),
         };
-        if setting!(scope) == scope::MARKED_PROCESSES { is_marked(pid) } else { pid != 0 }
+        if setting!(scope) == scope::TARGET_PIDS { is_target(pid) } else { pid != 0 }
     }
 
     #[inline(always)]
@@ -150,13 +124,21 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn copy_user_registers(self, registers: &mut UserRegisters) {
-        let size = size_of::<UserRegisters>() as u32;
+    pub fn copy_user_registers(self, registers: &mut SavedRegisters) {
+        let size = size_of::<SavedRegisters>() as u32;
         // SAFETY: the helper checks the source, and the size is the buffer's.
         unsafe {
             let source = bpf_task_pt_regs(self.0.cast());
             bpf_probe_read_kernel(core::ptr::from_mut(registers).cast(), size, source as _);
         }
+    }
+
+    /// Interrupt handlers run on a stack of their CPU's, and not on the task's.
+    #[inline(always)]
+    pub fn has_on_kernel_stack(self, sp: u64) -> bool {
+        // SAFETY: the task's type is known to the verifier.
+        let top = unsafe { bpf_task_pt_regs(self.0.cast()) } as u64;
+        (read(self.address(), setting!(offsets.task_stack))..=top).contains(&sp)
     }
 
     #[inline(always)]
@@ -184,6 +166,12 @@ impl Task {
     #[inline(always)]
     pub fn in_io_wait(self) -> u16 {
         self.bit(setting!(offsets.task_in_iowait_bit)).into()
+    }
+
+    /// Nanoseconds on a CPU, as of the scheduler's last look.
+    #[inline(always)]
+    pub fn runtime(self) -> u64 {
+        self.field(setting!(offsets.task_runtime))
     }
 
     #[inline(always)]
@@ -238,6 +226,12 @@ impl Task {
 }
 
 #[inline(always)]
-pub fn is_marked(pid: u32) -> bool {
-    maps::mark(pid).is_some_and(|mark| *mark != 0)
+pub fn is_target(pid: u32) -> bool {
+    maps::target_flag(pid).is_some_and(|flag| *flag != 0)
+}
+
+/// Whether the agent is.
+#[inline(always)]
+pub fn is_in_first_pid_namespace() -> bool {
+    maps::value(&PID_NAMESPACE, 0).is_some_and(|namespace| namespace.level == 0)
 }

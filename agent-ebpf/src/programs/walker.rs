@@ -5,10 +5,11 @@ use core::ptr;
 
 use aya_ebpf::helpers::generated::{bpf_get_prandom_u32, bpf_loop, bpf_probe_read_user};
 use rootward_ebpf::PAGE_BYTES;
-use rootward_ebpf::record::{Frame, MAX_WALKED_FRAMES, ending, register};
+use rootward_ebpf::arch::register;
+use rootward_ebpf::record::{Ending, MAX_WALKED_FRAMES, PackedFrame};
 use rootward_ebpf::rule::Rule;
-use rootward_ebpf::tables::{self, Pool, ProcessSlot, RANGES_PER_PROCESS, Range, WAYS};
-use rootward_ebpf::walk::{Cursor, KNOWS_BP, KNOWS_BX, Stack, Stop};
+use rootward_ebpf::tables::{self, ProcessRanges, ProcessSlot, Range, Tables};
+use rootward_ebpf::walk::{Cursor, Stack, Stop};
 
 use crate::maps::{self, BLOCKS, PROCESSES, RANGES, ROWS, fresh, setting};
 use crate::sample::Scratch;
@@ -27,24 +28,23 @@ pub const STOP: u64 = 1;
 #[repr(C)]
 pub struct Walk {
     cursor: Cursor,
-    first_range: u32,
-    ranges: u32,
+    ranges: ProcessRanges,
     /// The last range and rule found: neighbouring frames mostly share one, recursion both.
     range: Range,
     rule_address: u64,
     rule: Rule,
-    window: Window,
+    page: StackPage,
 }
 
 /// One page of the stack. A helper call for each word would cost far more.
 #[repr(C)]
-struct Window {
+struct StackPage {
     start: u64,
     loads: u64,
     words: [u64; PAGE_BYTES as usize / 8],
 }
 
-impl Window {
+impl StackPage {
     const EMPTY: u64 = 1;
 
     #[inline(never)]
@@ -57,7 +57,7 @@ impl Window {
     }
 }
 
-impl Stack for Window {
+impl Stack for StackPage {
     #[inline(always)]
     fn word(&mut self, address: u64) -> Option<u64> {
         // An unaligned address keeps its low bits here, and so never matches.
@@ -72,9 +72,24 @@ impl Stack for Window {
     }
 }
 
-struct SharedPool;
+struct Maps;
 
-impl Pool for SharedPool {
+impl Tables for Maps {
+    #[inline(always)]
+    fn process_sequence(&self, slot: u32) -> u32 {
+        maps::value(&PROCESSES, slot).map_or(0, |slot| fresh(&slot.sequence))
+    }
+
+    #[inline(always)]
+    fn process(&self, slot: u32) -> ProcessSlot {
+        maps::value(&PROCESSES, slot).map_or_else(ProcessSlot::default, |slot| fresh(slot))
+    }
+
+    #[inline(always)]
+    fn range(&self, index: u32) -> Range {
+        maps::value(&RANGES, index).map_or_else(Range::default, |range| *range)
+    }
+
     #[inline(always)]
     fn block_slot(&self, index: u32) -> [u64; 2] {
         maps::value(&BLOCKS, index).map_or([0; 2], |slot| [fresh(&slot[0]), fresh(&slot[1])])
@@ -90,25 +105,21 @@ impl Pool for SharedPool {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn search_ranges(first: u32, count: u32, address: u64) -> u32 {
-    let starts_below = |index| maps::value(&RANGES, index).is_some_and(|r| r.start <= address);
-    tables::last_where::<{ RANGES_PER_PROCESS.ilog2() }>(first, count, starts_below)
+extern "C" fn search_ranges(slot: u32, count: u32, address: u64) -> u32 {
+    tables::find_range(&Maps, slot, count, address)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn search_rules(start: u64, first_page: u32, binary: u32, address: u64) -> u32 {
-    tables::find_rule(&SharedPool, &Range { start, end: 0, first_page, binary }, address).0
+    tables::find_rule(&Maps, &Range { start, end: 0, first_page, binary }, address).0
 }
 
 impl Walk {
     #[inline(never)]
     fn find_rule(&mut self, address: u64) {
-        if !self.range.contains(address)
-            && let Some(range) =
-                maps::value(&RANGES, search_ranges(self.first_range, self.ranges, address))
-        {
-            self.range = *range;
+        if !self.range.contains(address) {
+            self.range = Maps.range(search_ranges(self.ranges.slot, self.ranges.count, address));
         }
         self.rule_address = address;
         let range = fresh(&self.range);
@@ -124,7 +135,7 @@ impl Scratch {
     /// Leaves the header as it is if nothing is gained.
     #[inline(never)]
     pub fn walk_stack(&mut self) {
-        let Some((slot, sequence)) = self.find_process() else {
+        let Some(ranges) = ProcessRanges::find(&Maps, self.header.pid, &self.header.image) else {
             self.is_urgent = 1;
             return;
         };
@@ -132,60 +143,34 @@ impl Scratch {
             return;
         }
         let (header, walk) = (&mut self.header, &mut self.walk);
-        header.as_of = fresh(&slot.as_of);
-        walk.ranges = fresh(&slot.ranges);
+        header.stack.as_of = ranges.as_of;
+        walk.ranges = ranges;
         walk.range.end = walk.range.start;
         (walk.rule_address, walk.rule) = (0, Rule::MISS);
-        (walk.window.start, walk.window.loads) = (Window::EMPTY, 0);
-        walk.cursor = Cursor {
-            ip: header.registers[register::IP],
-            sp: header.registers[register::SP],
-            bp: header.registers[register::BP],
-            bx: header.registers[register::BX],
-            known: KNOWS_BP | KNOWS_BX,
-            is_exact: 1,
-        };
+        (walk.page.start, walk.page.loads) = (StackPage::EMPTY, 0);
+        walk.cursor = Cursor::at_leaf(&header.stack);
         let limit = depth_limit();
         let mut context = ptr::from_mut(self);
         // SAFETY: `visit_frame` takes a pointer to a pointer to the scratch space.
         unsafe { bpf_loop(limit, visit_frame as *mut c_void, (&raw mut context).cast(), 0) };
-        if fresh(&slot.sequence) != sequence {
-            (self.header.user_frames, self.header.ending) = (0, ending::HANDED_OVER);
-        } else if fresh(&self.header.ending) == ending::HANDED_OVER {
+        if !self.walk.ranges.is_unchanged(&Maps) {
+            (self.header.sections.user_frames, self.header.stack.ending) = (0, Ending::HandedOver);
+        } else if fresh(&self.header.stack.ending) == Ending::HandedOver {
             self.stop_early(limit);
         }
     }
 
     #[inline(always)]
-    fn find_process(&mut self) -> Option<(&'static ProcessSlot, u32)> {
-        let first = tables::first_process_slot(self.header.pid);
-        for index in first..first + WAYS {
-            let slot = maps::value(&PROCESSES, index)?;
-            let sequence = fresh(&slot.sequence);
-            if fresh(&slot.pid) == self.header.pid {
-                self.walk.first_range = index * RANGES_PER_PROCESS;
-                let is_valid =
-                    sequence.is_multiple_of(2) && fresh(&slot.image) == self.header.image;
-                return is_valid.then_some((slot, sequence));
-            }
-        }
-        None
-    }
-
-    #[inline(always)]
     fn stop_early(&mut self, limit: u32) {
         let (header, cursor) = (&mut self.header, &self.walk.cursor);
-        if u32::from(header.user_frames) >= limit.max(setting!(max_depth)) {
-            header.ending = ending::MAX_DEPTH;
-        } else if cursor.sp.wrapping_sub(header.registers[register::SP]) < RESTART_WITHIN_BYTES {
-            header.user_frames = 0;
+        if u32::from(header.sections.user_frames) >= limit.max(setting!(max_depth)) {
+            header.stack.ending = Ending::MaxDepth;
+        } else if cursor.sp.wrapping_sub(header.stack.registers[register::SP])
+            < RESTART_WITHIN_BYTES
+        {
+            header.sections.user_frames = 0;
         } else {
-            header.registers[register::IP] = cursor.ip;
-            header.registers[register::SP] = cursor.sp;
-            header.registers[register::BP] = cursor.bp;
-            header.registers[register::BX] = cursor.bx;
-            header.known_registers = cursor.known | 1 << register::IP | 1 << register::SP;
-            header.is_exact = cursor.is_exact as u8;
+            cursor.hand_over(&mut header.stack);
         }
     }
 }
@@ -202,26 +187,26 @@ fn depth_limit() -> u32 {
 
 extern "C" fn visit_frame(_index: u32, scratch: &mut &mut Scratch) -> u64 {
     let Scratch { header, frames, walk, .. } = &mut **scratch;
-    if fresh(&walk.window.loads) >= MAX_PAGE_LOADS {
+    if fresh(&walk.page.loads) >= MAX_PAGE_LOADS {
         return STOP;
     }
     let address = walk.cursor.code_address();
     if address != walk.rule_address {
         walk.find_rule(address);
     }
-    let position =
-        usize::from(fresh(&header.kernel_frames)) + usize::from(fresh(&header.user_frames));
+    let position = usize::from(fresh(&header.sections.kernel_frames))
+        + usize::from(fresh(&header.sections.user_frames));
     let Some(place) = frames.get_mut(position) else { return STOP };
-    *place = bytemuck::cast(Frame::new(address, walk.cursor.sp));
-    header.ending = match walk.cursor.step(fresh(&walk.rule), &mut walk.window) {
+    *place = bytemuck::cast(PackedFrame::new(address, walk.cursor.sp));
+    header.stack.ending = match walk.cursor.step(fresh(&walk.rule), &mut walk.page) {
         Ok(()) => {
-            header.user_frames = fresh(&header.user_frames).wrapping_add(1);
+            header.sections.user_frames = fresh(&header.sections.user_frames).wrapping_add(1);
             return GO_ON;
         }
         Err(Stop::Miss) => return STOP,
-        Err(Stop::Root) => ending::ROOT,
-        Err(Stop::Unreadable) => ending::NOT_RESIDENT,
+        Err(Stop::Root) => Ending::Root,
+        Err(Stop::Unreadable) => Ending::NotResident,
     };
-    header.user_frames = fresh(&header.user_frames).wrapping_add(1);
+    header.sections.user_frames = fresh(&header.sections.user_frames).wrapping_add(1);
     STOP
 }

@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use object::read::elf::{FileHeader, NoteIterator};
@@ -78,6 +78,7 @@ pub struct Binary {
     entry: ElfAddress,
     segments: Vec<elf::ProgramHeader64<LE>>,
     sections: SectionTable,
+    names_checksum: OnceLock<u32>,
 }
 
 impl Binary {
@@ -109,6 +110,7 @@ impl Binary {
             entry: ElfAddress(header.e_entry(LE)),
             segments,
             sections: SectionTable::new(&sections, &section_names),
+            names_checksum: OnceLock::new(),
         };
         binary.build_id = binary.read_build_id(&sections);
         Ok(binary)
@@ -281,6 +283,15 @@ impl Binary {
         let (compression, _) = pod::from_bytes::<elf::CompressionHeader64<LE>>(&prefix).ok()?;
         let len = Some(compression.ch_size.get(LE)).filter(|&len| len <= MAX_SECTION_BYTES)?;
         Section::compressed(part, compression.ch_type.get(LE).0, len as usize)
+    }
+
+    /// Of the names in its symbol table, which linkers leave out of the build id.
+    pub fn names_checksum(&self) -> u32 {
+        *self.names_checksum.get_or_init(|| {
+            let Some(names) = self.stream(".strtab") else { return 0 };
+            let mut names = flate2::CrcReader::new(names);
+            io::copy(&mut names, &mut io::sink()).map_or(0, |_| names.crc().sum())
+        })
     }
 
     /// An uncompressed section as a stream, for tables that are read once from end to end.

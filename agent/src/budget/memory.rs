@@ -63,6 +63,15 @@ impl Drop for MemoryBudget {
     }
 }
 
+/// glibc keeps what one thread has freed for that thread alone.
+pub fn return_freed_memory() {
+    // SAFETY: the call has no preconditions.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,5 +5,5 @@ mod memory;
 mod time;
 
 pub use cgroup::memory_limit;
-pub use memory::MemoryBudget;
+pub use memory::{MemoryBudget, return_freed_memory};
 pub use time::{TimeBudget, thread_time};

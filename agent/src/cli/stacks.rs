@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
-use syscalls::Sysno;
 
 use super::symbolize::SymbolArgs;
 use super::target::{Children, pids_of};
-use crate::pipeline::{Options, Pipeline, RawWindow, Target, ThreadNow};
+use crate::arch::syscall::Syscall;
+use crate::pipeline::{Options, Pipeline, RawWindow, Target, ThreadState};
 use crate::process::live_threads;
 use crate::profile::Event;
 use crate::profile::FrameKind;
@@ -44,7 +44,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let pipeline = Pipeline::start(Options {
         events: vec![Event::Cpu, Event::Wait, Event::Sched],
         repair: false,
-        notes_threads: true,
+        tracks_threads: true,
         debug_dirs: args.symbols.options().folders(),
         allow_unsafe_kernel: args.allow_unsafe_kernel,
         ..Options::new(Target::Processes(pids.clone()), 999)
@@ -56,7 +56,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     ensure!(!window.threads.is_empty(), "no thread was found: the process may have exited");
     window.threads.sort_by_key(|thread| (thread.pid, thread.tid));
 
-    let mut groups: IndexMap<_, Vec<&ThreadNow>> = IndexMap::new();
+    let mut groups: IndexMap<_, Vec<&ThreadState>> = IndexMap::new();
     for thread in &window.threads {
         let frames = frames(&window.profile, thread.stack, args.kernel);
         groups.entry((thread.pid, doing(thread), frames)).or_default().push(thread);
@@ -79,22 +79,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// number of threads that never did.
 fn look(pipeline: &Pipeline, pids: &[u32]) -> Result<(RawWindow, usize)> {
     const LONGEST: Duration = Duration::from_millis(300);
-    let mut patience = Duration::from_millis(10);
+    let mut pause = Duration::from_millis(10);
     loop {
         let before: Vec<u32> = pids.iter().flat_map(|&pid| live_threads(pid)).collect();
-        std::thread::sleep(patience);
+        std::thread::sleep(pause);
         let window = pipeline.close_window()?;
         let unseen = before.into_iter().filter(|&tid| !window.has_seen_thread(tid)).count();
-        if unseen == 0 || patience > LONGEST {
+        if unseen == 0 || pause > LONGEST {
             return Ok((window, unseen));
         }
-        patience *= 4;
+        pause *= 4;
     }
 }
 
-fn doing(thread: &ThreadNow) -> String {
+fn doing(thread: &ThreadState) -> String {
     match thread.syscall {
-        Some(call @ (Sysno::futex | Sysno::futex_wait)) => {
+        Some(call @ (Syscall::futex | Syscall::futex_wait)) => {
             format!("{} in {} on {:#x}", thread.state, call.name(), thread.syscall_argument)
         }
         Some(call) => format!("{} in {}", thread.state, call.name()),

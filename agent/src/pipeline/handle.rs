@@ -10,19 +10,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
-use super::collector::{self, Collector};
+use super::filter::Filter;
+use super::options::Options;
+use super::sampling_thread::{Request, SamplingThread};
 use super::targets::Started;
-use super::{Options, RawWindow};
-
-pub(super) enum Request {
-    Cut,
-    Stop,
-}
+use super::window::RawWindow;
+use crate::budget::return_freed_memory;
 
 pub struct Pipeline {
     requests: Sender<Request>,
     /// Wakes the thread to read a request.
-    bell: Arc<OwnedFd>,
+    wakeup: Arc<OwnedFd>,
     windows: std::sync::Mutex<Receiver<Result<RawWindow>>>,
     thread: Option<JoinHandle<()>>,
     target: Started,
@@ -31,25 +29,30 @@ pub struct Pipeline {
 impl Pipeline {
     /// Returns once samples are being taken. A failure that will recur downcasts to [`super::UnsupportedHost`].
     pub fn start(options: Options) -> Result<Self> {
-        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let wakeup = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
         let ((requests, asked), (answers, windows)) = (mpsc::channel(), mpsc::channel());
         let (announce, started) = mpsc::channel();
-        let heard = bell.clone();
-        let run = move || match Collector::start(options) {
+        let woken = wakeup.clone();
+        let run = move || match SamplingThread::start(options) {
             Err(error) => drop(announce.send(Err(error))),
-            Ok((collector, target)) => {
+            Ok((sampling, target)) => {
                 let _ = announce.send(Ok(target));
-                collector.run(&heard, &asked, &answers);
+                sampling.run(&woken, &asked, &answers);
             }
         };
         let thread = Some(thread::Builder::new().name("sampler".into()).spawn(run)?);
         let target = started.recv().context("the sampler failed to start")??;
-        Ok(Self { requests, bell, windows: windows.into(), thread, target })
+        Ok(Self { requests, wakeup, windows: windows.into(), thread, target })
     }
 
     /// Closes the window and opens the next, without a gap.
     pub fn close_window(&self) -> Result<RawWindow> {
-        self.ask(Request::Cut)
+        self.ask(Request::CloseWindow)
+    }
+
+    /// It applies to all of the open window.
+    pub fn set_filter(&self, filter: Filter) {
+        self.send(Request::SetFilter(filter));
     }
 
     /// Closes the last window. Nothing of ours is left in the kernel afterwards.
@@ -65,7 +68,7 @@ impl Pipeline {
 
     fn send(&self, request: Request) {
         let _ = self.requests.send(request);
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
     }
 
     /// The command that was started, if that is the target.
@@ -101,12 +104,6 @@ impl Drop for Pipeline {
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
-        collector::return_freed_memory();
+        return_freed_memory();
     }
-}
-
-/// Loads everything that `options` need and samples nothing. Returns the number of instructions
-/// that the verifier went through for each program, and whether the kernel walks stacks itself.
-pub fn trial(options: Options) -> Result<(Vec<(String, u32)>, bool)> {
-    Ok(Collector::start(options)?.0.describe_programs())
 }

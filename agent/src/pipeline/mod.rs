@@ -1,21 +1,28 @@
-//! The one pipeline, from samples to a symbolized window.
+//! The one pipeline, from the kernel's records to a symbolized window.
 
-mod absence;
-mod collector;
-mod finish;
+mod event_loop;
+mod filter;
 mod handle;
-mod intake;
+mod labels;
+mod off_cpu;
 mod options;
-mod places;
+mod processor;
+mod sampling_thread;
 mod stats;
-mod supply;
-mod tally;
+mod table_loader;
 mod targets;
+#[cfg(test)]
+mod tests;
+mod unwinder;
+mod wait;
+mod weight;
+mod window;
 
-use crate::profile::Event;
-pub use finish::{RawWindow, ThreadNow, Window};
-pub use handle::{Pipeline, trial};
+pub use filter::{Filter, Rule};
+pub use handle::Pipeline;
 pub use options::{Options, Target, Tuning};
+pub use sampling_thread::trial;
 pub use stats::SampleStats;
+pub use window::{RawWindow, ThreadState, Window};
 
 pub use crate::sampler::UnsupportedHost;

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use super::filter::Filter;
 use crate::limits::sampling::MAX_WINDOW_FRAMES;
 use crate::profile::Event;
 
@@ -17,7 +18,7 @@ pub enum Target {
     Host,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Options {
     pub target: Target,
     /// CPU samples per second of a thread's CPU time.
@@ -27,6 +28,9 @@ pub struct Options {
     pub repair: bool,
     /// Keeps only threads whose name matches one of these, with `*` and `?`. Empty keeps all.
     pub threads: Vec<String>,
+    /// Keeps only these threads. Empty keeps all.
+    pub tids: Vec<u32>,
+    pub filter: Filter,
     /// Searched by build id for unwind information.
     pub debug_dirs: Vec<PathBuf>,
     /// Runs even on a kernel whose version is known to be unsafe.
@@ -34,7 +38,7 @@ pub struct Options {
     /// The frames that one window's distinct stacks may have. Later ones are counted as lost.
     pub max_window_frames: usize,
     /// Notes where each thread was last seen, for [`super::Window::threads`].
-    pub notes_threads: bool,
+    pub tracks_threads: bool,
     /// Puts the sampling thread ahead of others, so that it keeps up on a busy machine.
     pub has_priority: bool,
     pub tuning: Tuning,
@@ -59,10 +63,12 @@ impl Options {
             max_depth: Self::DEFAULT_MAX_DEPTH,
             repair: true,
             threads: Vec::new(),
+            tids: Vec::new(),
+            filter: Filter::default(),
             debug_dirs: Vec::new(),
             allow_unsafe_kernel: false,
             max_window_frames: MAX_WINDOW_FRAMES,
-            notes_threads: false,
+            tracks_threads: false,
             has_priority: false,
             tuning: Tuning::default(),
         }
@@ -72,10 +78,19 @@ impl Options {
         self.events.contains(&event)
     }
 
+    pub fn has_off_cpu(&self) -> bool {
+        self.events.iter().any(|event| event.spec().is_off_cpu)
+    }
+
+    /// Whether a running pipeline can go on under `other`.
+    pub fn samples_like(&self, other: &Self) -> bool {
+        *self == Self { filter: self.filter.clone(), ..other.clone() }
+    }
+
     /// Fails if the windows will have no sample type of this name.
     pub fn require_sample_type(&self, name: Option<&str>) -> anyhow::Result<()> {
-        let kinds = super::finish::COLUMNS.iter().filter(|(event, _)| self.has(*event));
-        let names: Vec<&str> = kinds.map(|(_, ((name, _), _))| *name).collect();
+        let events = Event::all().filter(|&event| self.has(event));
+        let names: Vec<&str> = events.flat_map(Event::sample_types).map(|(name, _)| name).collect();
         match name.filter(|name| !names.iter().any(|known| known.eq_ignore_ascii_case(name))) {
             Some(name) => anyhow::bail!("these --events give {}, and no {name}", names.join(", ")),
             None => Ok(()),

@@ -11,9 +11,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
 
-use super::Target;
+use super::options::Target;
 use crate::inherited;
-use crate::process::{Processes, descendants, members_of_cgroup};
+use crate::process::{ProcessTable, descendants, members_of_cgroup};
 use crate::sampler::{Scope, TargetPids};
 use crate::sudo_user::SudoUser;
 
@@ -39,38 +39,40 @@ impl Started {
 /// Fails if there is no such target.
 pub fn scope_of(target: &Target) -> Result<Scope> {
     match target {
-        Target::Command(_) => Ok(Scope::MarkedProcesses),
+        Target::Command(_) => Ok(Scope::TargetPids),
         Target::Processes(pids) => {
             pids.iter().try_for_each(|&pid| watch(pid).map(drop))?;
-            Ok(Scope::MarkedProcesses)
+            Ok(Scope::TargetPids)
         }
-        Target::Cgroup(path) => open_cgroup(path).map(Scope::Cgroup),
+        Target::Cgroup(path) => {
+            Ok(Scope::Cgroup { path: path.clone(), folder: open_cgroup(path)? })
+        }
         Target::Host => Ok(Scope::Host),
     }
 }
 
 pub fn start(
     target: &Target,
-    marks: &TargetPids,
-    processes: &mut Processes,
+    target_pids: &TargetPids,
+    processes: &mut ProcessTable,
     files: Rlimit,
 ) -> Result<Started> {
     match target {
         Target::Command(words) => {
-            let child = spawn(words, marks.clone(), files)?;
+            let child = spawn(words, target_pids.clone(), files)?;
             processes.await_exec(child.id());
             Ok(Started {
                 exits: vec![watch(child.id())?],
                 child: Some(child),
-                offspring: Some(marks.clone()),
+                offspring: Some(target_pids.clone()),
             })
         }
         Target::Processes(pids) => {
-            // The kernel marks the children that are born from here on.
-            pids.iter().for_each(|&pid| marks.set(pid, true));
+            // The kernel adds the children that are born from here on.
+            pids.iter().for_each(|&pid| target_pids.set(pid, true));
             for pid in descendants(pids) {
-                marks.set(pid, true);
-                processes.target(pid, None);
+                target_pids.set(pid, true);
+                processes.add_target(pid);
             }
             Ok(Started {
                 child: None,
@@ -80,7 +82,7 @@ pub fn start(
         }
         Target::Cgroup(path) => {
             for pid in members_of_cgroup(path) {
-                processes.target(pid, None);
+                processes.add_target(pid);
             }
             Ok(Started::default())
         }
@@ -120,7 +122,7 @@ fn open_cgroup(path: &Path) -> Result<File> {
     Ok(folder)
 }
 
-fn spawn(words: &[OsString], marks: TargetPids, files: Rlimit) -> Result<Child> {
+fn spawn(words: &[OsString], target_pids: TargetPids, files: Rlimit) -> Result<Child> {
     let (program, arguments) = words.split_first().context("the command is empty")?;
     let mut command = Command::new(program);
     command.args(arguments);
@@ -128,7 +130,7 @@ fn spawn(words: &[OsString], marks: TargetPids, files: Rlimit) -> Result<Child> 
     // SAFETY: this stores one byte and makes bare system calls.
     unsafe {
         command.pre_exec(move || {
-            marks.set(std::process::id(), true);
+            target_pids.set(std::process::id(), true);
             Ok(rustix::process::setrlimit(Resource::Nofile, files)?)
         });
     }

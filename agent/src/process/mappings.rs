@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Module;
+use super::modules::Module;
 use crate::binary::FileOffset;
 
 #[derive(Clone, Debug)]

@@ -1,13 +1,27 @@
 //! What was mapped where and when, and where each process belongs.
 
+mod cgroups;
+mod change;
 mod container;
 mod mappings;
 mod modules;
+mod perf_map;
 mod proc;
+mod state;
+mod system;
 mod table;
 
+pub use cgroups::members_of_cgroup;
+pub use change::{Change, MappedFile};
+#[cfg(test)]
 pub use container::Placement;
 pub use mappings::{Mapping, Mappings};
-pub use modules::{Code, MappedFile, Module};
-pub use proc::{descendants, innermost_pid_and_user, live_threads, members_of_cgroup};
-pub use table::{Change, Process, ProcessInfo, Processes};
+pub use modules::{Code, Module};
+#[cfg(test)]
+pub use perf_map::Prefix;
+pub use perf_map::{MapVersion, PerfMapFile, PerfMaps};
+pub use proc::{ProcFs, descendants, live_threads};
+pub use state::{AddressSpace, Process, ProcessInfo};
+#[cfg(test)]
+pub use system::{Identity, Status, System};
+pub use table::ProcessTable;

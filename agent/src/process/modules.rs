@@ -8,19 +8,9 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 use rustix::fs::{self, Mode, OFlags};
 
+use super::change::MappedFile;
 use crate::binary::{Binary, BuildId, Root, reopen_regular};
 use crate::limits::sampling::MAX_OPEN_BINARIES;
-
-/// An executable mapping, as the kernel reports it.
-#[derive(Clone, Debug, Default)]
-pub struct MappedFile {
-    pub start: u64,
-    pub end: u64,
-    pub offset: u64,
-    /// Zero for anonymous memory.
-    pub inode: u64,
-    pub path: PathBuf,
-}
 
 #[derive(Debug)]
 pub struct Module {
@@ -97,7 +87,7 @@ impl Modules {
         self.by_version.len()
     }
 
-    /// The error is a stand-in, with the kind of trouble.
+    /// The error is a placeholder, with the incident.
     pub fn find(
         &mut self,
         mapped: &MappedFile,
@@ -113,20 +103,20 @@ impl Modules {
             path.strip_suffix(b" (deleted)").unwrap_or(path),
         ));
         let Some((located, version)) = locate(mapped, path, tid, root) else {
-            return Err((self.stand_in(path), "a mapped file was gone"));
+            return Err((self.placeholder(path), "a mapped file was gone"));
         };
         if let Some(module) = self.by_version.get(&version) {
             return Ok(module.clone());
         }
         if self.len() >= self.capacity {
-            return Err((self.stand_in(path), "too many binaries"));
+            return Err((self.placeholder(path), "too many binaries"));
         }
         let Ok(file) = reopen_regular(&located) else {
             // A private mapping of /dev/zero is anonymous memory under a device's name.
             if is_in_memory(path) {
                 return Ok(self.generated.clone());
             }
-            return Err((self.stand_in(path), "a mapped file could not be opened"));
+            return Err((self.placeholder(path), "a mapped file could not be opened"));
         };
         let code = match Binary::new(file, path, Some(root.clone())) {
             Ok(binary) => Code::Elf(Arc::new(binary)),
@@ -144,7 +134,7 @@ impl Modules {
         Arc::new(Module { id: self.last_id, path: path.to_owned(), code })
     }
 
-    fn stand_in(&mut self, path: &Path) -> Arc<Module> {
+    fn placeholder(&mut self, path: &Path) -> Arc<Module> {
         self.unreadable.get(path).and_then(Weak::upgrade).unwrap_or_else(|| {
             let module = self.add(path, Code::Unreadable);
             self.unreadable.insert(path.to_owned(), Arc::downgrade(&module));

@@ -1,25 +1,85 @@
-//! What `/proc` and the cgroup tree say of processes that are older than our knowledge of them.
+//! What `/proc` says of processes that are older than our knowledge of them.
 
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
+use procfs::process::{Process, StatFlags};
+use rustix::time::{ClockId, clock_gettime};
 
-use super::{MappedFile, Placement};
+use super::cgroups::CgroupPaths;
+use super::change::MappedFile;
+use super::container::Placement;
+use super::system::{Identity, Status, System};
+use crate::binary::Root;
 
-/// A process's executable mappings, with a thread through which they can be reached: the main
-/// thread has none once it has exited.
-pub fn executable_mappings(pid: u32) -> Option<(u32, Vec<MappedFile>)> {
-    let threads = || numbered(format!("/proc/{pid}/task").as_ref());
-    std::iter::once(pid).chain(std::iter::once_with(threads).flatten().take(8)).find_map(|tid| {
-        // The procfs crate refuses paths that are not UTF-8.
-        let lines = BufReader::new(fs::File::open(format!("/proc/{tid}/maps")).ok()?).split(b'\n');
-        let mapped: Vec<_> = lines.map_while(Result::ok).filter_map(|line| parse(&line)).collect();
-        (!mapped.is_empty()).then_some((tid, mapped))
-    })
+#[derive(Default)]
+pub struct ProcFs {
+    cgroups: CgroupPaths,
+}
+
+impl System for ProcFs {
+    fn executable_mappings(&self, pid: u32) -> Option<(u32, Vec<MappedFile>)> {
+        let threads = || numbered(format!("/proc/{pid}/task").as_ref());
+        std::iter::once(pid).chain(std::iter::once_with(threads).flatten().take(8)).find_map(
+            |tid| {
+                // The procfs crate refuses paths that are not UTF-8.
+                let lines =
+                    BufReader::new(fs::File::open(format!("/proc/{tid}/maps")).ok()?).split(b'\n');
+                let mapped: Vec<_> =
+                    lines.map_while(Result::ok).filter_map(|line| parse(&line)).collect();
+                (!mapped.is_empty()).then_some((tid, mapped))
+            },
+        )
+    }
+
+    fn status(&self, pid: u32) -> Option<Status> {
+        let stat = Process::new(pid as i32).ok()?.stat().ok()?;
+        let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+        let start = Duration::from_secs(stat.starttime) / procfs::ticks_per_second() as u32;
+        Some(Status {
+            parent: stat.ppid as u32,
+            started: SystemTime::now() - uptime.saturating_sub(start),
+            is_fork: stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0,
+            has_exited: stat.state == 'Z' && stat.num_threads <= 1,
+            name: stat.comm,
+        })
+    }
+
+    fn executable(&self, tid: u32) -> Option<PathBuf> {
+        fs::read_link(format!("/proc/{tid}/exe")).ok()
+    }
+
+    fn root(&self, tid: u32) -> Option<Root> {
+        Root::of_thread(tid).ok()
+    }
+
+    fn identity(&self, pid: u32) -> Option<Identity> {
+        // The procfs crate parses every line, and refuses a name that is not UTF-8.
+        let status = read_text(pid, "status")?;
+        let last_number = |key| {
+            let line = status.lines().find_map(|line| line.strip_prefix(key))?;
+            line.split_whitespace().next_back()?.parse().ok()
+        };
+        Some(Identity { pid: last_number("NSpid:")?, user: last_number("Uid:")? })
+    }
+
+    fn placement(&self, pid: u32) -> Option<Placement> {
+        Some(Placement::of_cgroup_file(&read_text(pid, "cgroup")?))
+    }
+
+    fn placement_of_cgroup(&mut self, cgroup_id: u64) -> Option<Placement> {
+        let path = self.cgroups.find(Some(cgroup_id).filter(|&id| id != 0)?)?;
+        Some(Placement::of_cgroup_file(&format!("0::{}", path.display())))
+    }
+}
+
+fn read_text(pid: u32, file: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
 }
 
 fn parse(line: &[u8]) -> Option<MappedFile> {
@@ -33,34 +93,9 @@ fn parse(line: &[u8]) -> Option<MappedFile> {
     Some(MappedFile { start: hex(start)?, end: hex(end)?, offset, inode, path })
 }
 
-pub fn name(pid: u32) -> Option<String> {
-    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
-    Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into_owned())
-}
-
-pub fn executable(tid: u32) -> Option<PathBuf> {
-    fs::read_link(format!("/proc/{tid}/exe")).ok()
-}
-
-pub fn placement(pid: u32) -> Option<Placement> {
-    let text = fs::read(format!("/proc/{pid}/cgroup")).ok()?;
-    Some(Placement::of_cgroup_file(&String::from_utf8_lossy(&text)))
-}
-
-/// The pid by which the process knows itself.
-pub fn innermost_pid_and_user(pid: u32) -> Option<(u32, u32)> {
-    let status = procfs::process::Process::new(pid as i32).ok()?.status().ok()?;
-    Some((*status.nspid?.last()? as u32, status.fuid))
-}
-
-pub fn has_exited(pid: u32) -> bool {
-    let status = procfs::process::Process::new(pid as i32).and_then(|process| process.stat());
-    !status.is_ok_and(|status| status.state != 'Z' || status.num_threads > 1)
-}
-
 /// A main thread that has exited stays listed, and is left out here.
 pub fn live_threads(pid: u32) -> Vec<u32> {
-    let threads = procfs::process::Process::new(pid as i32).and_then(|process| process.tasks());
+    let threads = Process::new(pid as i32).and_then(|process| process.tasks());
     let statuses = threads.into_iter().flatten().filter_map(|thread| thread.ok()?.stat().ok());
     statuses.filter(|status| status.state != 'Z').map(|status| status.pid as u32).collect()
 }
@@ -84,17 +119,4 @@ pub fn descendants(ancestors: &[u32]) -> Vec<u32> {
         next += 1;
     }
     found
-}
-
-/// The processes in a cgroup and in those below it.
-pub fn members_of_cgroup(folder: &Path) -> Vec<u32> {
-    let (mut folders, mut members) = (vec![folder.to_owned()], Vec::new());
-    while let Some(folder) = folders.pop() {
-        let listed = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
-        members.extend(listed.lines().filter_map(|pid| pid.parse::<u32>().ok()));
-        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
-        let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        folders.extend(below.map(|entry| entry.path()));
-    }
-    members
 }

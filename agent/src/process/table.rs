@@ -4,113 +4,39 @@ use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::io;
 use std::sync::{Arc, Weak};
+use std::time::SystemTime;
 
 use foldhash::HashMap;
 use rootward_ebpf::record::Image;
 
-use super::modules::Modules;
-use super::{Code, MappedFile, Mapping, Mappings, Module, Placement, proc};
+use super::change::{Change, MappedFile};
+use super::mappings::{Mapping, Mappings};
+use super::modules::{Code, Modules};
+use super::perf_map::PerfMapWatch;
+use super::state::{AddressSpace, Process, ProcessInfo};
+use super::system::System;
 use crate::binary::Root;
+use crate::clock::{self, MILLISECOND};
 use crate::limits::sampling::MAX_MAPPINGS;
 
-/// Samples may still be queued, or yet to be taken, for a while after a thread's exit is reported.
-const LINGER_NANOS: u64 = 500_000_000;
+/// Samples may still be queued, or yet to be taken, for a while after an exit or exec is reported.
+const LINGER_NANOS: u64 = 500 * MILLISECOND;
 /// The kernel does not report unmapping, so after this many mappings we look which are left.
 const MAPPINGS_BETWEEN_CHECKS: usize = 128;
 
-/// What the kernel reports of processes.
-#[derive(Debug)]
-pub enum Change {
-    Fork {
-        parent: u32,
-        child: u32,
-    },
-    Exec {
-        pid: u32,
-        name: String,
-    },
-    Rename {
-        pid: u32,
-        name: String,
-    },
-    Map {
-        pid: u32,
-        tid: u32,
-        file: MappedFile,
-    },
-    MainThreadExit {
-        pid: u32,
-    },
-    /// Some reports were dropped.
-    Lost,
-}
-
-/// What samples are labelled with.
-#[derive(Debug)]
-pub struct ProcessInfo {
-    pub pid: u32,
-    pub name: String,
-    pub executable: Option<Arc<Module>>,
-    pub placement: Placement,
-}
-
-impl ProcessInfo {
-    /// That of the executable, or empty.
-    pub fn build_id(&self) -> String {
-        let id = self.executable.as_ref().and_then(|module| module.build_id());
-        id.map(ToString::to_string).unwrap_or_default()
-    }
-}
-
-/// One program in one process: an exec makes a new one.
-pub struct Process {
-    pub pid: u32,
-    /// Changes whenever an address may have changed its meaning, and is never used again.
-    pub generation: u64,
-    pub mappings: Mappings,
-    pub root: Arc<Root>,
-    /// As the kernel told it with the first sample.
-    pub image: Option<Image>,
-    name: String,
-    parent: u32,
-    executable: Option<Arc<Module>>,
-    info: Option<Arc<ProcessInfo>>,
-    /// The mappings of a process that may be none of ours, which are opened only if it proves to be.
-    unopened: Option<Vec<MappedFile>>,
-    exiting_since: Option<u64>,
-    unchecked_mappings: usize,
-}
-
-impl Process {
-    pub fn info(&mut self) -> &Arc<ProcessInfo> {
-        self.info.get_or_insert_with(|| {
-            let file =
-                self.executable.as_ref().and_then(|module| module.path.file_name()?.to_str());
-            // The kernel keeps only 15 bytes of a name.
-            let full_name =
-                file.filter(|file| self.name.len() == 15 && file.starts_with(&self.name));
-            let placement = proc::placement(self.pid).or_else(|| proc::placement(self.parent));
-            Arc::new(ProcessInfo {
-                pid: self.pid,
-                name: full_name.unwrap_or(&self.name).to_owned(),
-                executable: self.executable.clone(),
-                placement: placement.unwrap_or_default(),
-            })
-        })
-    }
-}
-
-pub struct Processes {
+pub struct ProcessTable {
     by_pid: HashMap<u32, Process>,
-    opener: Opener,
+    loader: Loader,
     /// Whether a process that we have not met may be a target, as it may in a cgroup or on the host.
-    follows_strangers: bool,
+    follows_unknown_pids: bool,
     /// A child of ours that is a target from its exec on.
     awaited: Option<u32>,
+    idle_task: Arc<ProcessInfo>,
 }
 
-/// Makes processes and their mappings.
-struct Opener {
+/// Makes processes, and opens what they map.
+struct Loader {
+    system: Box<dyn System>,
     modules: Modules,
     host: Arc<Root>,
     roots: HashMap<(u64, u64), Weak<Root>>,
@@ -119,10 +45,11 @@ struct Opener {
     incidents: BTreeMap<&'static str, u64>,
 }
 
-impl Processes {
-    pub fn new(follows_strangers: bool) -> io::Result<Self> {
+impl ProcessTable {
+    pub fn new(system: impl System + 'static, follows_unknown_pids: bool) -> io::Result<Self> {
         let host = Arc::new(Root::host()?);
-        let opener = Opener {
+        let loader = Loader {
+            system: Box::new(system),
             modules: Modules::new(),
             roots: HashMap::from_iter([(host.identity()?, Arc::downgrade(&host))]),
             host,
@@ -130,7 +57,14 @@ impl Processes {
             last_generation: 0,
             incidents: BTreeMap::new(),
         };
-        Ok(Self { by_pid: HashMap::default(), opener, follows_strangers, awaited: None })
+        let idle_task = Arc::new(ProcessInfo { name: "swapper".into(), ..ProcessInfo::default() });
+        Ok(Self {
+            by_pid: HashMap::default(),
+            loader,
+            follows_unknown_pids,
+            awaited: None,
+            idle_task,
+        })
     }
 
     pub fn await_exec(&mut self, pid: u32) {
@@ -150,36 +84,68 @@ impl Processes {
     }
 
     pub fn open_binaries(&self) -> usize {
-        self.opener.modules.len()
+        self.loader.modules.len()
     }
 
     pub fn last_serial(&self) -> u32 {
-        self.opener.last_serial
+        self.loader.last_serial
     }
 
     pub fn take_incidents(&mut self) -> BTreeMap<&'static str, u64> {
-        std::mem::take(&mut self.opener.incidents)
+        std::mem::take(&mut self.loader.incidents)
     }
 
-    /// A process that is known to be a target, read from `/proc` if need be. With an `image`, one
+    /// Opens the files of a process that is known to be a target.
+    pub fn add_target(&mut self, pid: u32) {
+        self.target_at(pid, u64::MAX, None);
+    }
+
+    /// The program that a target ran at `time`, read from `/proc` if need be. With an `image`, one
     /// that we know as another program is read anew: we missed its exec.
-    pub fn target(&mut self, pid: u32, image: Option<Image>) -> &mut Process {
-        let is_other = |process: &Process| process.image.zip(image).is_some_and(|(a, b)| a != b);
-        let process = match self.by_pid.entry(pid) {
-            Entry::Occupied(known) if !is_other(known.get()) => known.into_mut(),
-            entry => entry.insert_entry(self.opener.read(pid)).into_mut(),
-        };
-        process.image = process.image.or(image);
-        for file in process.unopened.take().unwrap_or_default() {
-            self.opener.map(process, pid, &file, 0);
+    pub fn target_at(&mut self, pid: u32, time: u64, image: Option<Image>) -> &mut Process {
+        find_target(&mut self.by_pid, &mut self.loader, pid, time, image)
+    }
+
+    pub fn address_space_at(&mut self, pid: u32, time: u64) -> AddressSpace {
+        let process = find_target(&mut self.by_pid, &mut self.loader, pid, time, None);
+        let perf_maps = process.perf_map.at(time, || self.loader.system.identity(pid));
+        AddressSpace {
+            generation: process.generation,
+            mappings: process.mappings.clone(),
+            perf_maps,
         }
-        process
+    }
+
+    /// What a CPU runs when it has nothing to do.
+    pub fn idle_task(&self) -> Arc<ProcessInfo> {
+        self.idle_task.clone()
+    }
+
+    /// `cgroup_id` is that of the thread `tid` at `time`, or 0.
+    pub fn info_at(
+        &mut self,
+        (pid, tid): (u32, u32),
+        time: u64,
+        cgroup_id: u64,
+    ) -> Arc<ProcessInfo> {
+        let process = find_target(&mut self.by_pid, &mut self.loader, pid, time, None);
+        // Other threads may be in cgroups of their own.
+        let has_moved =
+            |info: &ProcessInfo| tid == pid && ![0, info.cgroup_id].contains(&cgroup_id);
+        if let Some(info) = process.info.as_ref().filter(|info| !has_moved(info)) {
+            return info.clone();
+        }
+        let system = &mut self.loader.system;
+        let placement = (!process.is_superseded).then(|| system.placement(pid)).flatten();
+        let placement = placement.or_else(|| system.placement_of_cgroup(cgroup_id));
+        let info = process.describe(cgroup_id, placement.unwrap_or_default());
+        process.info.insert(Arc::new(info)).clone()
     }
 
     pub fn apply(&mut self, change: Change, time: u64) {
         match change {
-            Change::Fork { parent, child } => self.fork(parent, child),
-            Change::Exec { pid, name } => self.exec(pid, name),
+            Change::Fork { parent, child } => self.fork(parent, child, time),
+            Change::Exec { pid, name } => self.exec(pid, name, time),
             Change::Rename { pid, name } => {
                 let Some(process) = self.by_pid.get_mut(&pid) else { return };
                 (process.name, process.info) = (name, None);
@@ -189,88 +155,111 @@ impl Processes {
                 match &mut process.unopened {
                     Some(files) if files.len() < MAPPINGS_BETWEEN_CHECKS => files.push(file),
                     Some(_) => drop(self.by_pid.remove(&pid)),
-                    None => self.opener.map(process, tid, &file, time),
+                    None => self.loader.map(process, tid, &file, time),
                 }
             }
             Change::MainThreadExit { pid } => {
                 self.by_pid.entry(pid).and_modify(|process| process.exiting_since = Some(time));
             }
             Change::Lost => {
-                self.opener.note("reports of mappings were lost");
+                self.loader.note("reports of mappings were lost");
                 self.by_pid.clear();
                 self.awaited = None;
             }
         }
     }
 
-    fn fork(&mut self, parent: u32, pid: u32) {
-        let Some(from) = self.by_pid.get(&parent) else {
+    fn fork(&mut self, parent: u32, pid: u32, time: u64) {
+        let Some(from) = self.by_pid.get_mut(&parent) else {
             self.by_pid.remove(&pid);
             return;
         };
-        let child = Process {
+        let mut child = Process {
             mappings: from.mappings.clone(),
             executable: from.executable.clone(),
             unopened: from.unopened.clone(),
-            parent,
-            ..self.opener.blank(pid, from.name.clone(), from.root.clone())
+            ..self.loader.blank(pid, from.name.clone(), from.root.clone(), clock::to_date(time))
         };
-        self.by_pid.insert(pid, child);
+        if from.perf_map.is_active() {
+            let identity = (pid, self.loader.system.identity(pid));
+            child.perf_map.activate(&child.root, identity, from.perf_map.for_child(Some(time)));
+        }
+        self.replace(child, time);
     }
 
-    fn exec(&mut self, pid: u32, name: String) {
-        let old = self.by_pid.remove(&pid);
+    fn exec(&mut self, pid: u32, name: String, time: u64) {
+        let old = self.by_pid.get(&pid);
         let is_awaited = self.awaited.take_if(|awaited| *awaited == pid).is_some();
-        if old.is_none() && !self.follows_strangers && !is_awaited {
+        if old.is_none() && !self.follows_unknown_pids && !is_awaited {
             return;
         }
-        let inherited = old.as_ref().map_or(&self.opener.host, |old| &old.root).clone();
-        let root = self.opener.root_of(pid).unwrap_or(inherited);
-        let is_target = is_awaited || old.as_ref().is_some_and(|old| old.unopened.is_none());
-        let process = Process {
-            parent: old.map_or(0, |old| old.parent),
+        let inherited = old.map_or(&self.loader.host, |old| &old.root).clone();
+        let root = self.loader.root_of(pid).unwrap_or(inherited);
+        let is_target = is_awaited || old.is_some_and(|old| old.unopened.is_none());
+        let mut process = Process {
             unopened: (!is_target).then(Vec::new),
-            ..self.opener.blank(pid, name, root)
+            ..self.loader.blank(pid, name, root, clock::to_date(time))
         };
-        self.by_pid.insert(pid, process);
+        // Asking is slow, and a pid namespace seldom comes without a root of its own.
+        let own_pid = match Arc::ptr_eq(&process.root, &self.loader.host) {
+            true => None,
+            false => self.loader.system.identity(pid).map(|identity| identity.pid),
+        };
+        process.perf_map.note_leftover(&process.root, own_pid.unwrap_or(pid));
+        self.replace(process, time);
+    }
+
+    fn replace(&mut self, mut process: Process, time: u64) {
+        process.previous = self
+            .by_pid
+            .remove(&process.pid)
+            .map(|old| (Box::new(Process { previous: None, is_superseded: true, ..old }), time));
+        self.by_pid.insert(process.pid, process);
     }
 
     /// Forgets what is gone, and returns the ids of the modules that were closed. Every sample up
-    /// to `now` must have been seen.
+    /// to about `now` must have been seen.
     pub fn sweep(&mut self, now: u64) -> Vec<u64> {
+        let (system, is_old) = (&*self.loader.system, |time: u64| time + LINGER_NANOS < now);
         self.by_pid.retain(|&pid, process| {
-            let is_due = process.exiting_since.is_some_and(|since| since + LINGER_NANOS < now);
-            !(is_due && proc::has_exited(pid))
+            process.previous.take_if(|(_, until)| is_old(*until));
+            let has_exited = || system.status(pid).is_none_or(|status| status.has_exited);
+            !(process.exiting_since.is_some_and(is_old) && has_exited())
         });
         for process in self.by_pid.values_mut() {
             if process.unchecked_mappings >= MAPPINGS_BETWEEN_CHECKS {
-                let before = process.mappings.len();
-                drop_unmapped(process);
-                if process.mappings.len() < before {
-                    process.generation = self.opener.next_generation();
-                }
+                self.loader.drop_unmapped(process);
             }
         }
-        self.opener.roots.retain(|_, root| root.strong_count() > 0);
-        self.opener.modules.close_unused()
+        self.loader.roots.retain(|_, root| root.strong_count() > 0);
+        self.loader.modules.close_unused()
     }
 }
 
-fn drop_unmapped(process: &mut Process) {
-    let Some((_, live)) = proc::executable_mappings(process.pid) else { return };
-    // The newest may have been unmapped with samples of theirs still queued.
-    let mut serials: Vec<u32> = process.mappings.iter().map(|mapping| mapping.serial).collect();
-    serials.sort_unstable();
-    let spared = &serials[serials.len().saturating_sub(MAPPINGS_BETWEEN_CHECKS / 2)..];
-    process.mappings.retain(|mapping| {
-        let next = live.partition_point(|live| live.end <= mapping.start);
-        live.get(next).is_some_and(|live| live.start < mapping.end)
-            || spared.contains(&mapping.serial)
-    });
-    process.unchecked_mappings = 0;
+fn find_target<'a>(
+    by_pid: &'a mut HashMap<u32, Process>,
+    loader: &mut Loader,
+    pid: u32,
+    time: u64,
+    image: Option<Image>,
+) -> &'a mut Process {
+    let is_other = |process: &Process| process.image.zip(image).is_some_and(|(a, b)| a != b);
+    let is_late = |process: &Process| process.previous.as_ref().is_some_and(|old| time < old.1);
+    let process = match by_pid.entry(pid) {
+        Entry::Occupied(known) if is_late(known.get()) => {
+            &mut *known.into_mut().previous.as_mut().expect("it was just seen").0
+        }
+        Entry::Occupied(known) if !is_other(known.get()) => known.into_mut(),
+        entry => entry.insert_entry(loader.read(pid)).into_mut(),
+    };
+    process.image = process.image.or(image);
+    for file in process.unopened.take().unwrap_or_default() {
+        loader.map(process, pid, &file, 0);
+    }
+    process
 }
 
-impl Opener {
+impl Loader {
     fn note(&mut self, incident: &'static str) {
         *self.incidents.entry(incident).or_default() += 1;
     }
@@ -281,24 +270,27 @@ impl Opener {
     }
 
     fn root_of(&mut self, tid: u32) -> Option<Arc<Root>> {
-        let root = Root::of_thread(tid).ok()?;
+        let root = self.system.root(tid)?;
         let known = self.roots.entry(root.identity().ok()?).or_default();
         let root = known.upgrade().unwrap_or_else(|| Arc::new(root));
         *known = Arc::downgrade(&root);
         Some(root)
     }
 
-    fn blank(&mut self, pid: u32, name: String, root: Arc<Root>) -> Process {
+    fn blank(&mut self, pid: u32, name: String, root: Arc<Root>, started: SystemTime) -> Process {
         Process {
             pid,
             generation: self.next_generation(),
             mappings: Mappings::default(),
-            root,
+            remapped_at: 0,
             image: None,
+            is_superseded: false,
+            perf_map: PerfMapWatch::new(started),
+            root,
             name,
-            parent: 0,
             executable: None,
             info: None,
+            previous: None,
             unopened: None,
             exiting_since: None,
             unchecked_mappings: 0,
@@ -306,13 +298,19 @@ impl Opener {
     }
 
     fn read(&mut self, pid: u32) -> Process {
-        let (tid, files) = proc::executable_mappings(pid).unwrap_or((pid, Vec::new()));
+        let (tid, files) = self.system.executable_mappings(pid).unwrap_or((pid, Vec::new()));
         let root = self.root_of(tid).unwrap_or_else(|| self.host.clone());
-        let mut process = self.blank(pid, proc::name(pid).unwrap_or_default(), root);
+        let status = self.system.status(pid);
+        let name = status.as_ref().map(|status| status.name.clone()).unwrap_or_default();
+        let started = status.as_ref().map_or_else(SystemTime::now, |status| status.started);
+        let mut process = self.blank(pid, name, root, started);
         for file in &files {
             self.map(&mut process, tid, file, 0);
         }
-        let path = proc::executable(tid);
+        if let Some(status) = status.filter(|it| it.is_fork && process.perf_map.is_active()) {
+            self.inherit_perf_map(&mut process, status.parent);
+        }
+        let path = self.system.executable(tid);
         let main = files.iter().find(|file| Some(&file.path) == path.as_ref());
         process.executable =
             main.and_then(|main| Some(process.mappings.find(main.start)?.module.clone()));
@@ -322,6 +320,17 @@ impl Opener {
         process
     }
 
+    /// For a process that was forked before we came. An orphan's parent is another program.
+    fn inherit_perf_map(&mut self, process: &mut Process, parent: u32) {
+        let Some(status) = self.system.status(parent) else { return };
+        if self.system.executable(parent) == self.system.executable(process.pid) {
+            let mut watch = PerfMapWatch::new(status.started);
+            watch.activate(&process.root, (parent, self.system.identity(parent)), Vec::new());
+            let identity = (process.pid, self.system.identity(process.pid));
+            process.perf_map.activate(&process.root, identity, watch.for_child(None));
+        }
+    }
+
     fn map(&mut self, process: &mut Process, tid: u32, file: &MappedFile, time: u64) {
         if process.mappings.len() >= MAX_MAPPINGS {
             self.note("too many mappings");
@@ -329,21 +338,42 @@ impl Opener {
             return;
         }
         let module =
-            self.modules.find(file, tid, &process.root).unwrap_or_else(|(stand_in, why)| {
+            self.modules.find(file, tid, &process.root).unwrap_or_else(|(placeholder, why)| {
                 self.note(why);
-                stand_in
+                placeholder
             });
         // The kernel maps a program before its loader.
         if process.executable.is_none() && file.inode != 0 {
             (process.executable, process.info) = (Some(module.clone()), None);
         }
-        let offset = if matches!(module.code, Code::Generated) { file.start } else { file.offset };
+        let is_generated = matches!(module.code, Code::Generated);
+        if is_generated && !process.perf_map.is_active() {
+            let identity = (process.pid, self.system.identity(process.pid));
+            process.perf_map.activate(&process.root, identity, Vec::new());
+        }
+        let offset = if is_generated { file.start } else { file.offset };
         self.last_serial = self.last_serial.wrapping_add(1);
         let (start, end, serial) = (file.start, file.end, self.last_serial);
         let mapping = Mapping { start, end, offset, module, serial, replaced_at: 0 };
-        let replaces = process.mappings.insert(mapping, time);
         process.unchecked_mappings += 1;
-        if replaces {
+        if process.mappings.insert(mapping, time) {
+            (process.generation, process.remapped_at) = (self.next_generation(), time);
+        }
+    }
+
+    fn drop_unmapped(&mut self, process: &mut Process) {
+        let Some((_, live)) = self.system.executable_mappings(process.pid) else { return };
+        // The newest may have been unmapped with samples of theirs still queued.
+        let mut serials: Vec<u32> = process.mappings.iter().map(|mapping| mapping.serial).collect();
+        serials.sort_unstable();
+        let spared = &serials[serials.len().saturating_sub(MAPPINGS_BETWEEN_CHECKS / 2)..];
+        process.mappings.retain(|mapping| {
+            let next = live.partition_point(|live| live.end <= mapping.start);
+            live.get(next).is_some_and(|live| live.start < mapping.end)
+                || spared.contains(&mapping.serial)
+        });
+        process.unchecked_mappings = 0;
+        if process.mappings.len() < serials.len() {
             process.generation = self.next_generation();
         }
     }

@@ -76,14 +76,14 @@ struct Recent {
 }
 
 #[derive(Default)]
-pub struct Donors {
+pub struct KnownCallers {
     in_all: Callers,
     in_checks: Callers,
     hasher: RandomState,
     recent: Vec<Recent>,
 }
 
-impl Donors {
+impl KnownCallers {
     /// Once this holds, cut stacks should be completed and [`Self::age`] called.
     pub fn is_full(&self) -> bool {
         self.in_all.newer.len() >= FRAMES_PER_GENERATION - (8 << 10)
@@ -161,43 +161,43 @@ mod tests {
         addresses.iter().enumerate().map(step).rev().collect()
     }
 
-    fn complete(donors: &Donors, thread: ThreadKey, addresses: &[u64]) -> (Vec<u64>, bool) {
+    fn complete(known: &KnownCallers, thread: ThreadKey, addresses: &[u64]) -> (Vec<u64>, bool) {
         let mut callers = Vec::new();
         let is_whole =
-            donors.complete(thread, (Truncation::MaxDepth, stack(addresses)[0]), 100, &mut callers);
+            known.complete(thread, (Truncation::MaxDepth, stack(addresses)[0]), 100, &mut callers);
         (callers.iter().map(|step| step.address).collect(), is_whole)
     }
 
     #[test]
     fn follows_a_chain_of_donors_through_recursion() {
-        let mut donors = Donors::default();
-        donors.add(THREAD, &stack(&[1, 2, 2, 9]), true);
-        donors.add(THREAD, &stack(&[1, 2, 2, 2, 2, 9])[..4], false);
-        assert_eq!(complete(&donors, THREAD, &[1, 2, 2, 2, 2]), (vec![2, 2, 2, 1], true));
-        assert_eq!(complete(&donors, ThreadKey { tid: 2, ..THREAD }, &[1, 2]), (vec![], false));
+        let mut known = KnownCallers::default();
+        known.add(THREAD, &stack(&[1, 2, 2, 9]), true);
+        known.add(THREAD, &stack(&[1, 2, 2, 2, 2, 9])[..4], false);
+        assert_eq!(complete(&known, THREAD, &[1, 2, 2, 2, 2]), (vec![2, 2, 2, 1], true));
+        assert_eq!(complete(&known, ThreadKey { tid: 2, ..THREAD }, &[1, 2]), (vec![], false));
     }
 
     #[test]
     fn stops_where_donors_disagree_even_a_generation_apart() {
-        let mut donors = Donors::default();
-        donors.add(THREAD, &stack(&[1, 2, 4, 5]), true);
-        donors.age();
-        donors.add(THREAD, &stack(&[1, 3, 4, 5]), true);
-        donors.age();
-        assert_eq!(complete(&donors, THREAD, &[1, 3, 4, 5]), (vec![4], false));
+        let mut known = KnownCallers::default();
+        known.add(THREAD, &stack(&[1, 2, 4, 5]), true);
+        known.age();
+        known.add(THREAD, &stack(&[1, 3, 4, 5]), true);
+        known.age();
+        assert_eq!(complete(&known, THREAD, &[1, 3, 4, 5]), (vec![4], false));
     }
 
     #[test]
     fn enough_checks_that_agree_decide_between_callers() {
-        let (mut donors, deep) = (Donors::default(), stack(&[1, 3, 4, 5]));
-        donors.add(THREAD, &stack(&[1, 2, 4]), true);
-        donors.add(THREAD, &deep, true);
+        let (mut known, deep) = (KnownCallers::default(), stack(&[1, 3, 4, 5]));
+        known.add(THREAD, &stack(&[1, 2, 4]), true);
+        known.add(THREAD, &deep, true);
         for _ in 0..DECISIVE_CHECKS {
-            assert_eq!(complete(&donors, THREAD, &[1, 3, 4, 5]), (vec![4], false));
-            donors.add_check(THREAD, &deep);
+            assert_eq!(complete(&known, THREAD, &[1, 3, 4, 5]), (vec![4], false));
+            known.add_check(THREAD, &deep);
         }
-        assert_eq!(complete(&donors, THREAD, &[1, 3, 4, 5]), (vec![4, 3, 1], true));
-        donors.add_check(THREAD, &stack(&[1, 2, 4, 5]));
-        assert_eq!(complete(&donors, THREAD, &[1, 3, 4, 5]), (vec![4], false));
+        assert_eq!(complete(&known, THREAD, &[1, 3, 4, 5]), (vec![4, 3, 1], true));
+        known.add_check(THREAD, &stack(&[1, 2, 4, 5]));
+        assert_eq!(complete(&known, THREAD, &[1, 3, 4, 5]), (vec![4], false));
     }
 }

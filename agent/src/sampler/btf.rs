@@ -93,6 +93,8 @@ impl KernelTypes {
             task_flags: byte(task, "flags")?,
             task_state: byte(task, "__state")?,
             task_on_cpu: byte(task, "on_cpu")?,
+            task_runtime: byte(task, "se")? + byte(structure("sched_entity")?, "sum_exec_runtime")?,
+            task_stack: byte(task, "stack")?,
             task_mm: byte(task, "mm")?,
             task_group_leader: byte(task, "group_leader")?,
             task_thread_pid: byte(task, "thread_pid")?,

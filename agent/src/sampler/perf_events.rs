@@ -9,10 +9,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use anyhow::{Context, Result, anyhow};
 use perf_event_open_sys::{bindings as perf, ioctls};
 use rootward_ebpf::PAGE_BYTES;
-use rustix::time::{ClockId, clock_gettime};
 
+use super::preflight::UnsupportedHost;
 use super::shared::Shared;
-use super::{UnsupportedHost, side_band};
+use super::side_band;
+use crate::clock::now;
 use crate::process::Change;
 
 const HEAD: usize = std::mem::offset_of!(perf::perf_event_mmap_page, data_head) / 8;
@@ -20,20 +21,18 @@ const TAIL: usize = std::mem::offset_of!(perf::perf_event_mmap_page, data_tail) 
 /// That of a mapping with the longest path.
 const LONGEST_REPORT_BYTES: u64 = libc::PATH_MAX as u64 + 128;
 
-/// The time on the clock that the kernel stamps everything with.
-pub fn now() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+pub fn online_cpus() -> u32 {
+    aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32)
 }
 
 pub struct PerfEvents {
-    by_cpu: BTreeMap<u32, Clock>,
+    by_cpu: BTreeMap<u32, CpuEvent>,
     /// The program, and the nanoseconds between its runs.
     timer: Option<(OwnedFd, u64)>,
     scratch: Vec<u64>,
 }
 
-struct Clock {
+struct CpuEvent {
     event: OwnedFd,
     buffer: Shared,
     running_nanos: u64,
@@ -41,15 +40,15 @@ struct Clock {
 
 impl PerfEvents {
     pub fn start(timer: Option<(OwnedFd, u64)>) -> Result<Self> {
-        let mut clocks = Self { by_cpu: BTreeMap::new(), timer, scratch: Vec::new() };
-        clocks.follow_hotplug()?;
-        Ok(clocks)
+        let mut events = Self { by_cpu: BTreeMap::new(), timer, scratch: Vec::new() };
+        events.follow_hotplug()?;
+        Ok(events)
     }
 
-    /// Starts a clock on each online CPU that has none, and returns whether there was one.
+    /// Opens an event on each online CPU that has none, and returns whether there was one.
     pub fn follow_hotplug(&mut self) -> Result<bool> {
         // An event stops for good when its CPU goes offline, however briefly.
-        self.by_cpu.retain(|_, clock| clock.has_run_on());
+        self.by_cpu.retain(|_, cpu| cpu.is_still_running());
         let online = aya::util::online_cpus()
             .map_err(|(path, error)| anyhow!(error).context(format!("cannot read {path}")))?;
         let pages = (512 / online.len().max(1)).next_power_of_two().clamp(16, 64);
@@ -58,8 +57,8 @@ impl PerfEvents {
             if self.by_cpu.contains_key(&cpu) {
                 continue;
             }
-            match Clock::start(cpu, self.timer.as_ref(), pages) {
-                Ok(clock) => drop(self.by_cpu.insert(cpu, clock)),
+            match CpuEvent::start(cpu, self.timer.as_ref(), pages) {
+                Ok(event) => drop(self.by_cpu.insert(cpu, event)),
                 Err(gone) if gone.raw_os_error() == Some(libc::ENODEV) => {}
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                     Err(UnsupportedHost {
@@ -75,21 +74,21 @@ impl PerfEvents {
     }
 
     pub fn stop_timers(&mut self) {
-        for clock in self.by_cpu.values() {
+        for cpu in self.by_cpu.values() {
             // SAFETY: the descriptor is a perf event.
-            unsafe { ioctls::DISABLE(clock.event.as_raw_fd(), 0) };
+            unsafe { ioctls::DISABLE(cpu.event.as_raw_fd(), 0) };
         }
     }
 
     /// Each becomes readable when a report comes.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.by_cpu.values().map(|clock| clock.event.as_fd())
+        self.by_cpu.values().map(|cpu| cpu.event.as_fd())
     }
 
     /// The reports are in order for each CPU, but not between CPUs.
     pub fn drain(&mut self, mut visit: impl FnMut(u64, Change)) {
-        for clock in self.by_cpu.values() {
-            read_reports(&clock.buffer, &mut self.scratch, &mut visit);
+        for cpu in self.by_cpu.values() {
+            read_reports(&cpu.buffer, &mut self.scratch, &mut visit);
         }
     }
 }
@@ -115,7 +114,7 @@ fn read_reports(buffer: &Shared, scratch: &mut Vec<u64>, mut visit: impl FnMut(u
     }
 }
 
-impl Clock {
+impl CpuEvent {
     fn start(cpu: u32, timer: Option<&(OwnedFd, u64)>, pages: usize) -> io::Result<Self> {
         let mut attributes = perf::perf_event_attr::default();
         attributes.size = size_of_val(&attributes) as u32;
@@ -132,7 +131,6 @@ impl Clock {
         attributes.__bindgen_anon_2.wakeup_watermark = 1;
         for set in [
             perf::perf_event_attr::set_disabled,
-            perf::perf_event_attr::set_exclude_idle,
             perf::perf_event_attr::set_mmap,
             perf::perf_event_attr::set_mmap2,
             perf::perf_event_attr::set_comm,
@@ -163,7 +161,7 @@ impl Clock {
         Ok(Self { event, buffer, running_nanos: 0 })
     }
 
-    fn has_run_on(&mut self) -> bool {
+    fn is_still_running(&mut self) -> bool {
         let mut values = [0u64; 2];
         let is_read = rustix::io::read(&self.event, bytemuck::bytes_of_mut(&mut values)).is_ok();
         is_read && std::mem::replace(&mut self.running_nanos, values[1]) < values[1]

@@ -3,21 +3,23 @@
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, anyhow};
-use aya::maps::{CgroupArray, Map, MapData, PerCpuArray, RingBuf};
+use aya::maps::{CgroupArray, Map, MapData, RingBuf};
 use aya::programs::{Iter, KProbe, PerfEvent, Program, ProgramError, RawTracePoint, TestRun};
 use aya::{Btf, Ebpf, EbpfLoader};
-use rootward_ebpf::record::counter;
-use rootward_ebpf::settings::{MARKS_PER_VALUE, Settings, scope};
+use rootward_ebpf::settings::{PIDS_PER_VALUE, Settings, scope};
 use rootward_ebpf::tables::BLOCK_SLOTS;
 
 use super::btf::KernelTypes;
+use super::counters::Counters;
 use super::kernel_names::KernelNames;
+use super::preflight::UnsupportedHost;
 use super::shared::Shared;
-use super::{ProcessTables, RulePool, UnsupportedHost};
+use super::unwind_tables::UnwindTables;
 use crate::limits::sampling::MAX_WAITING_THREADS;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/rootward.bpf.o");
@@ -27,16 +29,17 @@ const POOL_ROWS: u32 = 1 << 20;
 const PID_LIMIT: u32 = 1 << 22;
 
 pub enum Scope {
-    MarkedProcesses,
-    Cgroup(File),
+    TargetPids,
+    Cgroup { path: PathBuf, folder: File },
     Host,
 }
 
 pub struct Plan {
     pub scope: Scope,
-    pub samples_cpu: bool,
+    /// CPU samples are wanted, every so many nanoseconds.
+    pub period: Option<u32>,
     /// Times off the CPU are wanted, and those shorter than this many nanoseconds are sampled.
-    pub long_absence: Option<u32>,
+    pub long_off_cpu: Option<u32>,
     pub wants_delays: bool,
     pub walks: bool,
     pub max_depth: u32,
@@ -49,21 +52,20 @@ pub struct Loaded {
     pub programs: Programs,
     pub records: RingBuf<MapData>,
     pub timer: Option<OwnedFd>,
-    pub marks: TargetPids,
+    pub counters: Counters,
+    pub target_pids: TargetPids,
     /// Only if the kernel walks stacks.
-    pub tables: Option<(ProcessTables, RulePool)>,
+    pub tables: Option<UnwindTables>,
 }
 
 pub struct Programs {
     ebpf: Ebpf,
     pub kernel_names: KernelNames,
-    counters: PerCpuArray<MapData, u64>,
-    counted: [u64; counter::COUNT as usize],
     /// Kernel memory of the maps that are not mapped into us.
     pub unmapped_bytes: u64,
 }
 
-/// The processes that are sampled. Their children are marked by the kernel.
+/// The processes that are sampled. The kernel adds their children.
 #[derive(Clone)]
 pub struct TargetPids(Arc<Shared>);
 
@@ -73,9 +75,9 @@ impl TargetPids {
     }
 
     /// Safe to call between `fork` and `exec`.
-    pub fn set(&self, pid: u32, is_marked: bool) {
-        if let Some(mark) = self.0.bytes().get(pid as usize) {
-            mark.store(is_marked.into(), Relaxed);
+    pub fn set(&self, pid: u32, is_target: bool) {
+        if let Some(flag) = self.0.bytes().get(pid as usize) {
+            flag.store(is_target.into(), Relaxed);
         }
     }
 }
@@ -91,88 +93,75 @@ impl Programs {
             (settings(plan, &types)?, types.has_tracepoint("sched_exit_tp"));
         drop(types);
         let mut ebpf = create_maps(plan, &settings)?;
-        if let Scope::Cgroup(folder) = &plan.scope {
+        if let Scope::Cgroup { folder, .. } = &plan.scope {
             let map = ebpf.map_mut("CGROUP").context("a map is missing")?;
             CgroupArray::try_from(map)?.set(0, folder.as_fd(), 0)?;
         }
-        let unmapped = ["SCRATCH", "THREADS", "SNAPSHOT"].into_iter();
+        let unmapped = ["SCRATCH", "THREADS", "SNAPSHOT", "LOST_BY_THREAD", "ACCOUNTS"].into_iter();
         let unmapped_bytes = unmapped.map(|name| map_bytes(&ebpf, name)).sum::<Result<u64>>()?;
 
-        load_tracepoint(&mut ebpf, "introduce")?.test_run(Default::default())?;
+        load_tracepoint(&mut ebpf, "note_pid_namespace")?.test_run(Default::default())?;
         load_tracepoint(&mut ebpf, "name_address")?;
         let kernel_names = KernelNames::new(share(&ebpf, "SYMBOL_TEXT")?);
-        if matches!(plan.scope, Scope::MarkedProcesses) {
+        if matches!(plan.scope, Scope::TargetPids) {
             load_tracepoint(&mut ebpf, "on_fork")?.attach("sched_process_fork")?;
         }
-        if plan.long_absence.is_some() {
+        if plan.long_off_cpu.is_some() {
             attach_to_scheduler(&mut ebpf, has_resume_tracepoint)?;
         }
-        let timer = plan.samples_cpu.then(|| load_timer(&mut ebpf)).transpose()?;
-        let tables = (settings.walks != 0).then(|| {
-            let tables = ProcessTables::new(share(&ebpf, "PROCESSES")?, share(&ebpf, "RANGES")?);
-            let blocks = plan.rule_blocks.unwrap_or(BLOCK_SLOTS).max(1) as usize;
-            anyhow::Ok((
-                tables,
-                RulePool::new(share(&ebpf, "BLOCKS")?, share(&ebpf, "ROWS")?, blocks),
-            ))
-        });
-        let (tables, marks) = (tables.transpose()?, TargetPids(Arc::new(share(&ebpf, "MARKS")?)));
+        let timer = plan.period.map(|_| load_timer(&mut ebpf)).transpose()?;
+        let tables = (settings.walks != 0).then(|| share_tables(&ebpf, plan)).transpose()?;
+        let target_pids = TargetPids(Arc::new(share(&ebpf, "TARGET_PIDS")?));
         let records = ebpf.take_map("RECORDS").context("a map is missing")?.try_into()?;
-        let counters = ebpf.take_map("COUNTERS").context("a map is missing")?.try_into()?;
-        let programs =
-            Self { ebpf, kernel_names, counters, counted: Default::default(), unmapped_bytes };
-        Ok(Loaded { programs, records, timer, marks, tables })
+        let counters = Counters::new(&mut ebpf)?;
+        let programs = Self { ebpf, kernel_names, unmapped_bytes };
+        Ok(Loaded { programs, records, timer, counters, target_pids, tables })
     }
 
     pub fn kernel_name(&self, address: u64) -> Option<String> {
         self.kernel_names.name(self.ebpf.program("name_address")?.try_into().ok()?, address)
     }
 
-    /// By how much one of the kernel's counters has grown since the last call.
-    pub fn take_count(&mut self, counter: u32) -> Result<u64> {
-        let total = self.counters.get(&counter, 0)?.iter().sum();
-        Ok(total - std::mem::replace(&mut self.counted[counter as usize], total))
-    }
-
-    /// A record for each thread that is off the CPU now, as words so that they are aligned.
-    pub fn list_absent(&mut self) -> Result<Vec<u64>> {
-        let iterator: &mut Iter = program(&mut self.ebpf, "list_absent")?.try_into()?;
+    pub fn list_off_cpu(&mut self) -> Result<Vec<u64>> {
+        let iterator: &mut Iter = program(&mut self.ebpf, "list_off_cpu")?.try_into()?;
         let (link, mut bytes) = (iterator.attach()?, Vec::new());
         let mut file = iterator.take_link(link)?.into_file()?;
         file.read_to_end(&mut bytes).context("cannot list the threads that are off the CPU")?;
         Ok(bytemuck::pod_collect_to_vec(&bytes))
     }
 
-    /// How many instructions the verifier went through, for each program that is loaded.
-    pub fn verified_instructions(&self) -> impl Iterator<Item = (&str, u32)> {
-        let programs = self.ebpf.programs();
-        programs.filter_map(|(name, p)| Some((name, p.info().ok()?.verified_instruction_count()?)))
+    pub fn verified_instructions(&self) -> Vec<(String, u32)> {
+        let count = |program: &Program| program.info().ok()?.verified_instruction_count();
+        self.ebpf.programs().filter_map(|(name, it)| Some((name.to_owned(), count(it)?))).collect()
     }
 }
 
 fn settings(plan: &Plan, types: &KernelTypes) -> Result<Settings> {
+    let has_bpf_loop = types.has_function("bpf_loop");
     Ok(Settings {
         scope: match plan.scope {
-            Scope::MarkedProcesses => scope::MARKED_PROCESSES,
-            Scope::Cgroup(_) => scope::CGROUP,
+            Scope::TargetPids => scope::TARGET_PIDS,
+            Scope::Cgroup { .. } => scope::CGROUP,
             Scope::Host => scope::HOST,
         },
-        walks: (plan.walks && types.has_function("bpf_loop")).into(),
+        has_bpf_loop: has_bpf_loop.into(),
+        walks: (plan.walks && has_bpf_loop).into(),
+        period: plan.period.unwrap_or(0),
         max_depth: plan.max_depth,
         check_one_in: plan.check_one_in,
         cpus: aya::util::nr_cpus().map_err(|(_, error)| error)? as u32,
         ring_bytes: plan.ring_bytes,
-        long_absence: plan.long_absence.unwrap_or(0),
+        long_off_cpu: plan.long_off_cpu.unwrap_or(0),
         wants_delays: plan.wants_delays.into(),
         offsets: types.offsets()?,
     })
 }
 
 fn create_maps(plan: &Plan, settings: &Settings) -> Result<Ebpf> {
-    let has_waits = plan.long_absence.is_some();
+    let has_waits = plan.long_off_cpu.is_some();
     let pids = match plan.scope {
         Scope::Host => 1,
-        Scope::Cgroup(_) if !has_waits => 1,
+        Scope::Cgroup { .. } if !has_waits => 1,
         _ => procfs::sys::kernel::pid_max().map_or(PID_LIMIT, |pids| pids as u32),
     };
     Ok(EbpfLoader::new()
@@ -180,7 +169,7 @@ fn create_maps(plan: &Plan, settings: &Settings) -> Result<Ebpf> {
         .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
         .map_max_entries("RECORDS", plan.ring_bytes)
         .map_max_entries("SCRATCH", settings.cpus * if has_waits { 2 } else { 1 })
-        .map_max_entries("MARKS", pids.div_ceil(MARKS_PER_VALUE))
+        .map_max_entries("TARGET_PIDS", pids.div_ceil(PIDS_PER_VALUE))
         .map_max_entries("ROWS", if settings.walks != 0 { POOL_ROWS } else { 1 })
         .map_max_entries("THREADS", if has_waits { MAX_WAITING_THREADS } else { 1 })
         .load(OBJECT)?)
@@ -202,9 +191,9 @@ fn load_timer(ebpf: &mut Ebpf) -> Result<OwnedFd> {
     Ok(timer.fd()?.as_fd().try_clone_to_owned()?)
 }
 
-/// Last the hooks that start an absence, so that none is started whose end we would miss.
+/// Last the hooks that start timing a thread, so that none is started whose end we would miss.
 fn attach_to_scheduler(ebpf: &mut Ebpf, has_resume_tracepoint: bool) -> Result<()> {
-    let iterator: &mut Iter = program(ebpf, "list_absent")?.try_into()?;
+    let iterator: &mut Iter = program(ebpf, "list_off_cpu")?.try_into()?;
     iterator.load("task", &Btf::from_sys_fs()?)?;
     if has_resume_tracepoint {
         load_tracepoint(ebpf, "on_resume")?.attach("sched_exit_tp")?;
@@ -245,6 +234,13 @@ fn share(ebpf: &Ebpf, name: &str) -> Result<Shared> {
     let data = map_data(ebpf, name)?;
     let info = data.info()?;
     Ok(Shared::map(data.fd(), info.value_size() as usize * info.max_entries() as usize)?)
+}
+
+fn share_tables(ebpf: &Ebpf, plan: &Plan) -> Result<UnwindTables> {
+    let [slots, ranges, blocks, rows] =
+        ["PROCESSES", "RANGES", "BLOCKS", "ROWS"].map(|name| share(ebpf, name));
+    let max_blocks = plan.rule_blocks.unwrap_or(BLOCK_SLOTS).max(1) as usize;
+    Ok(UnwindTables::new([slots?, ranges?, blocks?, rows?], max_blocks))
 }
 
 /// Turns the failures that will happen again into one message with a remedy.

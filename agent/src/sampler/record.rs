@@ -1,33 +1,40 @@
-//! A view of one record from the kernel.
+//! One record from the kernel, parsed.
 
-use rootward_ebpf::record::{Frame, Header, PageCopy};
+use rootward_ebpf::record::{CpuSample, Header, Kind, OffCpu, PackedFrame, PageCopy};
 
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub header: &'a Header,
+    pub payload: Payload,
     pub kernel_frames: &'a [u64],
-    pub user_frames: &'a [Frame],
+    pub user_frames: &'a [PackedFrame],
     pub pages: &'a [PageCopy],
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Payload {
+    Cpu(CpuSample),
+    OffCpu(OffCpu),
+}
+
 impl<'a> Record<'a> {
-    /// Takes a record off the front of `bytes`, which are aligned to a word.
-    pub fn take(bytes: &mut &'a [u8]) -> Option<Self> {
-        let header: &Header = &take(bytes, 1)?[0];
+    /// Takes a record off the front of `bytes`, which are aligned to a word. None if it is malformed.
+    pub fn parse(bytes: &mut &'a [u8]) -> Option<Self> {
+        let header = bytes.split_off(..size_of::<Header>())?;
+        let header: &Header = bytemuck::checked::try_from_bytes(header).ok()?;
         Some(Self {
             header,
-            kernel_frames: take(bytes, header.kernel_frames)?,
-            user_frames: take(bytes, header.user_frames)?,
-            pages: take(bytes, header.copied_pages)?,
+            payload: match header.kind {
+                Kind::Cpu => Payload::Cpu(*header.payload()),
+                Kind::OffCpu => Payload::OffCpu(*header.payload()),
+            },
+            kernel_frames: section(bytes, header.sections.kernel_frames)?,
+            user_frames: section(bytes, header.sections.user_frames)?,
+            pages: section(bytes, header.sections.pages)?,
         })
-    }
-
-    /// Whether this tells of time off the CPU.
-    pub fn is_absence(&self) -> bool {
-        self.header.absence.out_at != 0
     }
 }
 
-fn take<'a, T: bytemuck::Pod>(bytes: &mut &'a [u8], count: u16) -> Option<&'a [T]> {
+fn section<'a, T: bytemuck::Pod>(bytes: &mut &'a [u8], count: u16) -> Option<&'a [T]> {
     bytemuck::try_cast_slice(bytes.split_off(..usize::from(count) * size_of::<T>())?).ok()
 }

@@ -214,7 +214,9 @@ impl Agent<'_> {
     fn apply(&mut self, new: Config) -> Result<()> {
         ensure!(new.state_dir == self.config.state_dir, "a new `state_dir` needs a restart");
         ensure!(new.listen == self.config.listen, "a new `http.listen` needs a restart");
-        if new.sampling != self.config.sampling {
+        if new.sampling.samples_like(&self.config.sampling) {
+            self.pipeline.set_filter(new.sampling.filter.clone());
+        } else {
             let is_command = matches!(new.sampling.target, Target::Command(_));
             ensure!(!is_command, "how a command is sampled cannot change while it runs");
             self.replace_pipeline(new.sampling.clone())?;

@@ -12,7 +12,6 @@ mod history;
 mod http;
 mod metrics;
 mod pending;
-mod rules;
 mod schedule;
 mod state;
 mod systemd;

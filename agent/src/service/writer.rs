@@ -11,10 +11,8 @@ use super::control::CaptureSender;
 use super::history::History;
 use super::metrics::{Loss, Metrics};
 use super::pending::PendingWindows;
-use super::rules::{self, Subject};
 use crate::format::pprof;
 use crate::pipeline::RawWindow;
-use crate::process::ProcessInfo;
 use crate::profile::Profile;
 use crate::profile::ops::AGENT_WINDOW;
 use crate::ship::{Shipper, SpoolFile};
@@ -89,9 +87,8 @@ impl Writer {
         self.pending.settle_window(self.shipper.unspooled());
     }
 
-    fn name(&mut self, mut raw: RawWindow) -> Profile {
-        let Config { keep, drop, labeling, .. } = &*self.config;
-        raw.retain_processes(|process| is_admitted(keep, drop, process));
+    fn name(&mut self, raw: RawWindow) -> Profile {
+        let Config { labeling, .. } = &*self.config;
         let mut window = raw.finish(&mut self.symbolizer, &|_, _| self.pending.note_progress());
         self.metrics.count_window(&window.stats);
         labeling.stamp(&mut window.profile);
@@ -126,16 +123,4 @@ impl Writer {
             _ => {}
         }
     }
-}
-
-fn is_admitted(keep: &[rules::Rule], drop: &[rules::Rule], process: &ProcessInfo) -> bool {
-    let build_id = process.build_id();
-    let subject = Subject {
-        process: &process.name,
-        build_id: &build_id,
-        systemd_unit: &process.placement.systemd_unit,
-        container_id: &process.placement.container_id,
-        pod_uid: &process.placement.pod_uid,
-    };
-    rules::admit(keep, drop, subject)
 }

@@ -15,7 +15,7 @@ use crate::limits::binaries::MAX_KNOWN_BINARIES;
 pub enum Key {
     /// A stripped copy has the same id as its original, but not the same size. Anyone can forge
     /// both, so files of different owners never share their names.
-    Built { id: BuildId, len: u64, owner: u32 },
+    Built { id: BuildId, len: u64, names: u32, owner: u32 },
     /// The address of the open [`Binary`].
     Open(usize),
 }
@@ -23,7 +23,12 @@ pub enum Key {
 impl Key {
     pub fn of(binary: &Arc<Binary>) -> Self {
         match binary.build_id() {
-            Some(id) => Self::Built { id: id.clone(), len: binary.len(), owner: binary.owner() },
+            Some(id) => Self::Built {
+                id: id.clone(),
+                len: binary.len(),
+                names: binary.names_checksum(),
+                owner: binary.owner(),
+            },
             None => Self::Open(Arc::as_ptr(binary).addr()),
         }
     }

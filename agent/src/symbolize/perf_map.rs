@@ -1,71 +1,184 @@
 //! Names of generated code, from the `/tmp/perf-PID.map` that a JIT compiler appends to.
 
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::rc::Rc;
 
-use super::symbol_cache::{Detail, Mangling, SymbolCache};
-use crate::binary::Root;
+use crate::budget::MemoryBudget;
 use crate::limits::binaries::{MAX_NAME_BYTES, MAX_PERF_MAP_BYTES};
+use crate::process::{MapVersion, PerfMapFile, PerfMaps};
 
-const MIN_NAME_BYTES: usize = 64;
+/// A name that may be any of several lists so many of them.
+const MAX_LISTED: usize = 3;
 
-/// The file is read afresh each time, since later lines give addresses to other code. Names are
-/// cut short where they could otherwise take more than `room` bytes together.
+/// For each address, as it was at that version of the process's own map. Where it cannot be known
+/// which of several names held, the name says so.
 pub fn find(
-    root: &Root,
-    pid: u32,
-    user: Option<u32>,
-    addresses: &[u64],
-    room: usize,
-) -> SymbolCache {
-    let mut answers = SymbolCache::default();
-    let open = || {
-        let mut file = root.open_in_shared_folder(format!("/tmp/perf-{pid}.map").as_ref())?;
-        let status = file.metadata()?;
-        // Anyone can make the file before the process does.
-        if user.is_some_and(|user| ![0, user].contains(&status.uid())) {
-            return Err(std::io::ErrorKind::PermissionDenied.into());
+    maps: &PerfMaps,
+    wanted: &[(u64, MapVersion)],
+    memory: &MemoryBudget,
+) -> Vec<Option<Rc<str>>> {
+    let mut addresses: Vec<u64> = wanted.iter().map(|&(address, _)| address).collect();
+    addresses.sort_unstable();
+    addresses.dedup();
+    let mut own = Entries::read(&maps.own, &addresses, memory);
+    let read =
+        |(map, version): &(_, MapVersion)| (Entries::read(map, &addresses, memory), *version);
+    let mut inherited: Vec<_> = maps.inherited.iter().map(read).collect();
+    let name = |&(address, version): &(u64, MapVersion)| {
+        let at = addresses.binary_search(&address).ok()?;
+        let mut candidates = Candidates::default();
+        for (entries, version) in &mut inherited {
+            entries.narrow(at, *version, &mut candidates);
         }
-        let start = status.len().saturating_sub(MAX_PERF_MAP_BYTES);
-        file.seek(SeekFrom::Start(start))?;
-        let mut map = BufReader::with_capacity(64 << 10, file.take(MAX_PERF_MAP_BYTES));
-        if start > 0 {
-            map.skip_until(b'\n')?;
-        }
-        std::io::Result::Ok(map)
+        own.narrow(at, version, &mut candidates);
+        candidates.name()
     };
-    let longest = (room / addresses.len().max(1)).max(MIN_NAME_BYTES);
-    let names = open().map(|map| latest_names(map, addresses, longest)).unwrap_or_default();
-    for (&address, name) in addresses.iter().zip(names) {
-        if let Some(name) = name {
-            answers.add_name(address, &name, Mangling::Plain, Detail::Name);
-        }
-    }
-    answers
+    wanted.iter().map(name).collect()
 }
 
-fn latest_names(mut map: impl BufRead, addresses: &[u64], longest: usize) -> Vec<Option<Rc<str>>> {
-    let (mut names, mut line) = (vec![None; addresses.len()], Vec::new());
-    // Lines that each cover every address would cost their product.
-    let mut effort_left = MAX_PERF_MAP_BYTES as usize / 4;
-    loop {
-        line.clear();
-        let read = map.by_ref().take(MAX_NAME_BYTES as u64).read_until(b'\n', &mut line);
-        let is_whole =
-            line.ends_with(b"\n") || line.len() == MAX_NAME_BYTES && map.skip_until(b'\n').is_ok();
-        // The last line may be half written.
-        if read.is_err() || !is_whole {
-            return names;
+/// The names that an address may have had.
+#[derive(Default)]
+struct Candidates {
+    /// One more than are listed, at most.
+    names: Vec<Rc<str>>,
+    /// Whether it may also have had a name that we no longer have.
+    is_incomplete: bool,
+}
+
+impl Candidates {
+    fn add(&mut self, entries: &[Entry]) {
+        for Entry { name, .. } in entries {
+            if self.names.len() > MAX_LISTED {
+                break;
+            } else if !self.names.contains(name) {
+                self.names.push(name.clone());
+            }
         }
-        let Some((start, size, name)) = parse(&line) else { continue };
-        let first = addresses.partition_point(|&address| address < start);
-        let count = addresses[first..].partition_point(|&address| address - start < size);
-        if count > 0 && count <= effort_left {
-            effort_left -= count;
-            let name = String::from_utf8_lossy(name);
-            let name = &name[..name.floor_char_boundary(longest)];
-            names[first..first + count].fill(Some(name.into()));
+    }
+
+    fn name(self) -> Option<Rc<str>> {
+        match (&self.names[..], self.is_incomplete) {
+            ([], _) => None,
+            ([only], false) => Some(only.clone()),
+            (names, is_incomplete) => {
+                let listed = names[..names.len().min(MAX_LISTED)].join(" or ");
+                let more =
+                    if is_incomplete || names.len() > MAX_LISTED { " or another" } else { "" };
+                Some(format!("[jit: {listed}{more}]").into())
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Entry {
+    /// Where its line ends in the file.
+    end: u64,
+    name: Rc<str>,
+}
+
+/// The lines of one map that cover the wanted addresses.
+#[derive(Default)]
+struct Entries {
+    file: Option<File>,
+    /// For each address, in the order of the file. Of a run with one name, only the ends are kept.
+    by_address: Vec<Vec<Entry>>,
+    /// The part of the file that was read, which ends at `u64::MAX` if the file's end was reached.
+    read: Range<u64>,
+    /// For each version: where its lines begin, and whether the file still is the one that it saw.
+    checked: foldhash::HashMap<MapVersion, (u64, bool)>,
+}
+
+impl Entries {
+    fn read(map: &PerfMapFile, addresses: &[u64], memory: &MemoryBudget) -> Self {
+        let Ok(file) = map.open() else { return Self::default() };
+        let mut entries = Self { by_address: vec![Vec::new(); addresses.len()], ..Self::default() };
+        // What was read before an error holds.
+        let _ = entries.scan(&file, addresses, memory);
+        Self { file: Some(file), ..entries }
+    }
+
+    fn scan(
+        &mut self,
+        mut file: &File,
+        addresses: &[u64],
+        memory: &MemoryBudget,
+    ) -> io::Result<()> {
+        let start = file.metadata()?.len().saturating_sub(MAX_PERF_MAP_BYTES);
+        file.seek(SeekFrom::Start(start))?;
+        let mut map = BufReader::with_capacity(64 << 10, file.take(MAX_PERF_MAP_BYTES));
+        let mut end = start + if start > 0 { map.skip_until(b'\n')? as u64 } else { 0 };
+        self.read = end..end;
+        // Lines that each cover every address would cost their product.
+        let (mut line, mut steps_left) = (Vec::new(), MAX_PERF_MAP_BYTES as usize / 4);
+        loop {
+            line.clear();
+            end += map.by_ref().take(MAX_NAME_BYTES as u64).read_until(b'\n', &mut line)? as u64;
+            if line.len() == MAX_NAME_BYTES && !line.ends_with(b"\n") {
+                end += map.skip_until(b'\n')? as u64;
+            } else if !line.ends_with(b"\n") {
+                // The last line may be half written.
+                self.read.end = u64::MAX;
+                return Ok(());
+            }
+            if let Some((start, size, name)) = parse(&line) {
+                let first = addresses.partition_point(|&address| address < start);
+                let count = addresses[first..].partition_point(|&address| address - start < size);
+                steps_left = steps_left.checked_sub(count).ok_or(io::ErrorKind::TimedOut)?;
+                self.add(first..first + count, name, end, memory)
+                    .ok_or(io::ErrorKind::OutOfMemory)?;
+            }
+            self.read.end = end;
+        }
+    }
+
+    fn add(
+        &mut self,
+        covered: Range<usize>,
+        name: &[u8],
+        end: u64,
+        memory: &MemoryBudget,
+    ) -> Option<()> {
+        if covered.is_empty() {
+            return Some(());
+        }
+        memory.take(name.len() + covered.len() * size_of::<Entry>())?;
+        let name: Rc<str> = String::from_utf8_lossy(name).into();
+        for entries in &mut self.by_address[covered] {
+            if matches!(&entries[..], [.., one, other] if one.name == name && other.name == name) {
+                entries.pop();
+            }
+            entries.push(Entry { end, name: name.clone() });
+        }
+        Some(())
+    }
+
+    /// `candidates` come from earlier maps, which a line that had surely been written overrides.
+    fn narrow(&mut self, address: usize, version: MapVersion, candidates: &mut Candidates) {
+        let Some(file) = &self.file else { return };
+        let (first, is_same_file) = *self.checked.entry(version).or_insert_with(|| {
+            let first = if version.stale.is_in(file) { version.stale.len } else { 0 };
+            (first, version.written.is_in(file))
+        });
+        let entries = &self.by_address[address];
+        let until = |offset: u64| entries.partition_point(|entry| entry.end <= offset.max(first));
+        let (first, written, perhaps) =
+            (until(0), until(version.written.len), until(version.perhaps_written));
+        if !is_same_file {
+            candidates.is_incomplete |= version.written != version.stale;
+            return candidates.add(&entries[first..]);
+        }
+        if written > first {
+            *candidates = Candidates::default();
+        }
+        candidates.add(&entries[written.saturating_sub(1).max(first)..perhaps.max(written)]);
+        candidates.is_incomplete |= self.read.end < version.perhaps_written;
+        // Some compilers write a line late, or the whole map only when they are asked to.
+        if candidates.names.is_empty() {
+            candidates.is_incomplete |= self.read.start > 0 || self.read.end < u64::MAX;
+            candidates.add(&entries[first..]);
         }
     }
 }
@@ -84,44 +197,4 @@ fn parse(line: &[u8]) -> Option<(u64, u64, &[u8])> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn names(map: &str, addresses: &[u64]) -> Vec<String> {
-        let names = latest_names(map.as_bytes(), addresses, usize::MAX).into_iter();
-        names.map(|name| name.as_deref().unwrap_or("-").to_owned()).collect()
-    }
-
-    #[test]
-    fn the_last_whole_line_that_holds_an_address_names_it() {
-        let map = "1000 20 old\n2000 10 JS:*f /app/a b.js:1\n1010 10 new\n1000 8 half writt";
-        assert_eq!(
-            names(map, &[0xfff, 0x1000, 0x101f, 0x1020, 0x2000]),
-            ["-", "old", "new", "-", "JS:*f /app/a b.js:1"]
-        );
-    }
-
-    #[test]
-    fn only_the_end_of_a_huge_map_is_read_and_names_fit_their_room() {
-        use std::os::unix::fs::FileExt;
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::create_dir(folder.path().join("tmp")).unwrap();
-        let map = std::fs::File::create(folder.path().join("tmp/perf-1.map")).unwrap();
-        map.write_all_at(b"1000 1 early\n", 0).unwrap();
-        map.write_all_at(format!("\n2000 1 {}\n", "x".repeat(4000)).as_bytes(), 1 << 40).unwrap();
-        let answers = find(&Root::at(folder.path()).unwrap(), 1, None, &[0x1000, 0x2000], 200);
-        assert_eq!(answers.lacking(&[0x1000, 0x2000]), [0x1000]);
-        assert!(answers.bytes() < 1000);
-    }
-
-    #[test]
-    fn every_runtimes_spelling_is_read_and_nonsense_is_passed_over() {
-        let long = "x".repeat(3 * MAX_NAME_BYTES);
-        let map = format!(
-            "\u{feff}0x0000000000001000 0x10 void A.run()\r\n\nno entry\n5000 1 {long}\n\
-             2A00\t 0X10  b\nffffffffffffffff ffffffffffffffff edge\n"
-        );
-        assert_eq!(names(&map, &[0x1000, 0x2a0f, 0x3000]), ["void A.run()", "b", "-"]);
-        assert_eq!(names(&map, &[0x5000])[0].len(), MAX_NAME_BYTES - "5000 1 ".len());
-    }
-}
+mod tests;

@@ -1,6 +1,7 @@
 //! Naming a profile's locations, a binary at a time.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,12 +15,13 @@ use super::file_ids::SourceIds;
 use super::resolve::DebugInfo;
 use super::symbol_cache::{Detail, ProfileWriter, SymbolCache};
 use super::{Options, perf_map};
-use crate::binary::{Binary, DebugFiles, FileOffset, Root};
-use crate::budget::{TimeBudget, memory_limit, thread_time};
+use crate::binary::{Binary, DebugFiles, FileOffset};
+use crate::budget::{MemoryBudget, TimeBudget, memory_limit, thread_time};
 use crate::limits::binaries::{
     MAX_DWARF_TIME, MAX_NAMING_BYTES, MAX_SYMBOL_CACHE_BYTES, MAX_WINDOW_NAMING_TIME,
     NAMING_SHARE_OF_MEMORY, SYMBOLS_SHARE_OF_NAMING,
 };
+use crate::process::{MapVersion, PerfMaps};
 use crate::profile::{Id, LinesId, Location, LocationId, Profile};
 
 /// How often a service looks again for debug files that were lacking.
@@ -39,13 +41,8 @@ pub enum Source {
         file: Arc<Binary>,
         start: u64,
     },
-    /// Generated code. `pid` is the one that the process knows itself by.
-    PerfMap {
-        root: Arc<Root>,
-        pid: u32,
-        /// Unknown if the process has gone.
-        user: Option<u32>,
-    },
+    /// Generated code that [`Symbolizer::name_generated`] had no name for.
+    Generated,
     Missing,
 }
 
@@ -93,7 +90,7 @@ impl Symbolizer {
         progress: &dyn Fn(usize, usize),
     ) -> Naming {
         let mut binaries = IndexMap::<Key, (&Arc<Binary>, Batch)>::new();
-        let mut generated = vec![Batch::new(); sources.len()];
+        let mut generated = Vec::new();
         let mut unknown = Batch::new();
         let unnamed = profile.locations.iter().filter(|(_, at)| at.lines == LinesId::default());
         for (id, &Location { mapping, address, .. }) in unnamed {
@@ -103,8 +100,8 @@ impl Symbolizer {
             let place = match &sources[mapping.index()] {
                 Source::Binary(file) => file.address_of(FileOffset(offset)).map(|at| (file, at.0)),
                 Source::DebugFile { file, start } => Some((file, start.wrapping_add(distance))),
-                Source::PerfMap { .. } => {
-                    generated[mapping.index()].push((offset, id));
+                Source::Generated => {
+                    generated.push(id);
                     continue;
                 }
                 Source::Missing => None,
@@ -131,22 +128,9 @@ impl Symbolizer {
             self.name_in(binary, &batch, is_late(), &mut writer, &mut naming);
             self.cache.trim();
         }
-        for (source, batch) in sources.iter().zip(generated).filter(|(_, batch)| !batch.is_empty())
-        {
-            let Source::PerfMap { root, pid, user } = source else { continue };
-            progress(done, all);
-            let cache = if is_late() {
-                naming.count(DEFERRED);
-                SymbolCache::default()
-            } else {
-                perf_map::find(root, *pid, *user, &addresses_of(&batch), for_symbols(self.budget))
-            };
-            for (address, id) in batch {
-                if writer.copy(&cache, address, id).is_none() {
-                    writer.name(id, "[jit]");
-                    naming.lacks(id, Missing::PerfMap);
-                }
-            }
+        for id in generated {
+            writer.name(id, "[jit]");
+            naming.lacks(id, Missing::PerfMap);
         }
         for (offset, id) in unknown {
             writer.name_by_offset(id, offset);
@@ -154,6 +138,35 @@ impl Symbolizer {
         }
         naming.note_failures(self.downloads.iter().flat_map(Downloads::take_failures));
         naming
+    }
+
+    /// Each batch has one process's perf maps, and addresses in its code with an id for each.
+    pub fn name_generated<'a>(
+        &self,
+        batches: impl Iterator<Item = (&'a PerfMaps, Vec<(LocationId, u64, MapVersion)>)>,
+        mut count: impl FnMut(&'static str),
+    ) -> foldhash::HashMap<LocationId, Rc<str>> {
+        let (memory, time) =
+            (MemoryBudget::new(self.profile_budget), self.time.map(TimeBudget::new));
+        let mut named = foldhash::HashMap::default();
+        for (maps, batch) in batches {
+            if time.as_ref().is_some_and(|time| time.check().is_none()) {
+                count(DEFERRED);
+                continue;
+            }
+            let wanted: Vec<_> =
+                batch.iter().map(|&(_, address, version)| (address, version)).collect();
+            let for_map = MemoryBudget::new(for_symbols(self.budget));
+            for (&(id, ..), name) in batch.iter().zip(perf_map::find(maps, &wanted, &for_map)) {
+                named.extend(
+                    name.filter(|name| memory.take(name.len()).is_some()).map(|name| (id, name)),
+                );
+            }
+            if memory.is_exceeded() || for_map.is_exceeded() {
+                count("names over the memory budget");
+            }
+        }
+        named
     }
 
     /// Waits for the debug files of `binaries`, unless this is a service.

@@ -20,12 +20,13 @@ pub trait Memory {
 }
 
 /// The pages that came with a sample.
-pub struct Copied<'a> {
+#[derive(Default)]
+pub struct CopiedStack<'a> {
     pub start: u64,
     pub pages: &'a [PageCopy],
 }
 
-impl Memory for Copied<'_> {
+impl Memory for CopiedStack<'_> {
     fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation> {
         match self.pages.get((start.wrapping_sub(self.start) / PAGE_BYTES) as usize) {
             Some(PageCopy { error: 0, bytes }) => Ok(bytes),
@@ -36,14 +37,14 @@ impl Memory for Copied<'_> {
 }
 
 /// The memory of a thread that is off the CPU, and whose stack therefore stands still.
-pub struct Live {
+pub struct LiveMemory {
     memory: File,
     page_map: File,
     loaded: Option<u64>,
     bytes: Box<[u8; PAGE_BYTES as usize]>,
 }
 
-impl Live {
+impl LiveMemory {
     pub fn of_thread(tid: u32) -> io::Result<Self> {
         let open = |name| File::open(format!("/proc/{tid}/{name}"));
         let bytes = bytemuck::zeroed_box();
@@ -57,7 +58,7 @@ impl Live {
     }
 }
 
-impl Memory for Live {
+impl Memory for LiveMemory {
     fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation> {
         if self.loaded != Some(start) {
             self.loaded = None;

@@ -7,6 +7,6 @@ mod stack;
 mod walker;
 
 pub use cache::UnwindInfoCache;
-pub use memory::{Copied, Live, Memory};
+pub use memory::{CopiedStack, LiveMemory, Memory};
 pub use stack::{End, Frame, Truncation};
 pub use walker::unwind;

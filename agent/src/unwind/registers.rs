@@ -1,8 +1,9 @@
 //! A frame's registers, and how a description turns them into its caller's.
 
+use crate::arch::offset_in_signal_frame;
+use crate::arch::register;
 use gimli::{EndianSlice, EvaluationResult, LittleEndian, Location, Piece, Value};
-use rootward_ebpf::record::{Header, register};
-use rootward_ebpf::walk::offset_in_signal_frame;
+use rootward_ebpf::record::{IpSource, UserStack};
 
 use super::{Frame, Memory, Truncation};
 use crate::limits::binaries::MAX_EXPRESSION_STEPS;
@@ -10,16 +11,19 @@ use crate::unwind_info::{Cfa, Expression, Recovery, Row};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Registers {
-    values: [u64; register::COUNT],
-    known: u32,
-    /// Whether the instruction pointer is that of an interrupted instruction, not a return address.
-    pub is_exact: bool,
+    pub(super) values: [u64; register::COUNT],
+    pub(super) known: u32,
+    pub ip_source: IpSource,
 }
 
 impl Registers {
-    pub fn of(header: &Header) -> Self {
-        let is_exact = header.is_exact != 0;
-        Self { values: header.registers, known: header.known_registers, is_exact }
+    pub fn of(stack: &UserStack) -> Self {
+        Self { values: stack.registers, known: stack.known_registers, ip_source: stack.ip_source }
+    }
+
+    /// Whether the instruction pointer is that of an interrupted instruction, not a return address.
+    pub fn is_exact(&self) -> bool {
+        self.ip_source == IpSource::Interrupted
     }
 
     pub fn ip(&self) -> u64 {
@@ -30,8 +34,8 @@ impl Registers {
         self.values[register::SP]
     }
 
-    pub fn step(&self) -> Frame {
-        Frame { address: self.ip().wrapping_sub(u64::from(!self.is_exact)), sp: self.sp() }
+    pub fn frame(&self) -> Frame {
+        Frame { address: self.ip().wrapping_sub(u64::from(!self.is_exact())), sp: self.sp() }
     }
 
     pub fn get(&self, number: usize) -> Result<u64, Truncation> {
@@ -53,7 +57,7 @@ impl Registers {
             }
             Cfa::Expression(expression) => self.evaluate(expression, None, memory)?,
         };
-        let mut caller = Self { is_exact: false, ..*self };
+        let mut caller = Self { ip_source: IpSource::UnwindInfo, ..*self };
         caller.set(register::SP, Some(cfa));
         caller.set(register::IP, None);
         for (number, recovery) in &row.registers {
@@ -84,7 +88,8 @@ impl Registers {
 
     /// What little is known of a caller whose return address lies at `place`.
     pub fn returning(place: u64, memory: &mut impl Memory) -> Result<Self, Truncation> {
-        let mut caller = Self { values: [0; register::COUNT], known: 0, is_exact: false };
+        let mut caller =
+            Self { values: [0; register::COUNT], known: 0, ip_source: IpSource::Heuristic };
         caller.set(register::IP, Some(memory.word(place)?));
         caller.set(register::SP, Some(place.wrapping_add(8)));
         Ok(caller)
@@ -95,7 +100,7 @@ impl Registers {
         for (number, value) in values.iter_mut().enumerate() {
             *value = memory.word(self.sp().wrapping_add(offset_in_signal_frame(number)))?;
         }
-        Ok(Self { values, known: register::ALL, is_exact: true })
+        Ok(Self { values, known: register::ALL, ip_source: IpSource::Interrupted })
     }
 
     fn evaluate(

@@ -1,6 +1,7 @@
 //! From a sample's registers to its root.
 
-use rootward_ebpf::record::{Header, register};
+use crate::arch::register;
+use rootward_ebpf::record::{Header, IpSource};
 use rootward_ebpf::walk::is_plausible_frame_pointer;
 
 use super::registers::Registers;
@@ -16,23 +17,23 @@ pub fn unwind(
     header: &Header,
     memory: &mut impl Memory,
     mappings: &Mappings,
-    indexes: &mut UnwindInfoCache,
+    cache: &mut UnwindInfoCache,
     limit: usize,
     frames: &mut Vec<Frame>,
 ) -> End {
-    let registers = Registers::of(header);
+    let registers = Registers::of(&header.stack);
     if header.is_unstarted_thread() {
-        frames.push(registers.step());
+        frames.push(registers.frame());
         return End::Root;
     }
-    let mut walker = Walker { memory, mappings, indexes };
+    let mut walker = Walker { memory, mappings, cache };
     walker.walk(registers, limit, frames).map_or_else(End::Truncated, |()| End::Root)
 }
 
 struct Walker<'a, M> {
     memory: &'a mut M,
     mappings: &'a Mappings,
-    indexes: &'a mut UnwindInfoCache,
+    cache: &'a mut UnwindInfoCache,
 }
 
 impl<M: Memory> Walker<'_, M> {
@@ -42,11 +43,11 @@ impl<M: Memory> Walker<'_, M> {
         limit: usize,
         frames: &mut Vec<Frame>,
     ) -> Result<(), Truncation> {
-        // Whether stated unwind information led to this frame, so that an odd end can be believed.
-        let mut is_certain = false;
         let mut last: Option<&Mapping> = None;
         loop {
-            let step = frame.step();
+            let step = frame.frame();
+            // Only then can an odd end be believed.
+            let is_certain = frame.ip_source == IpSource::UnwindInfo;
             if frame.ip() == 0 && is_certain {
                 return Ok(());
             }
@@ -56,12 +57,11 @@ impl<M: Memory> Walker<'_, M> {
             let same = last.filter(|last| (last.start..last.end).contains(&step.address));
             last = same.or_else(|| self.mappings.find(step.address));
             let Some(mapping) = last else {
-                frames.extend(frame.is_exact.then_some(step));
+                frames.extend(frame.is_exact().then_some(step));
                 return Err(Truncation::UnknownCode);
             };
             frames.push(step);
-            let description = self.indexes.describe(mapping, step.address, frame.is_exact);
-            let is_stated = matches!(description, UnwindPlan::Row(_));
+            let description = self.cache.describe(mapping, step.address, frame.is_exact());
             frame = match description {
                 UnwindPlan::Root => return Ok(()),
                 UnwindPlan::Planted if is_certain => {
@@ -74,11 +74,13 @@ impl<M: Memory> Walker<'_, M> {
                 UnwindPlan::Row(row) => {
                     let caller = frame.follow_row(row, self.memory)?;
                     // `vfork` has popped its return address, and `longjmp` goes where it likes.
-                    let is_stuck = caller.sp() <= frame.sp() && !frame.is_exact;
+                    let is_stuck = caller.sp() <= frame.sp() && !frame.is_exact();
                     if is_stuck { Err(Truncation::BadUnwindInfo) } else { Ok(caller) }?
                 }
                 UnwindPlan::Guess(row) => match frame.follow_row(row, self.memory) {
-                    Ok(caller) if caller.sp() > frame.sp() && self.is_caller(&caller) => caller,
+                    Ok(caller) if caller.sp() > frame.sp() && self.is_caller(&caller) => {
+                        Registers { ip_source: IpSource::Heuristic, ..caller }
+                    }
                     Err(cut) if cut.is_repairable() && self.is_at_edge(&frame) => return Err(cut),
                     _ => self.leave_undescribed(&frame, mapping)?,
                 },
@@ -86,13 +88,12 @@ impl<M: Memory> Walker<'_, M> {
                     self.leave_undescribed(&frame, mapping)?
                 }
             };
-            is_certain = is_stated;
         }
     }
 
     fn is_caller(&mut self, frame: &Registers) -> bool {
-        let mapping = self.mappings.find(frame.step().address);
-        mapping.is_some_and(|mapping| self.indexes.may_return_to(mapping, frame.ip()))
+        let mapping = self.mappings.find(frame.frame().address);
+        mapping.is_some_and(|mapping| self.cache.may_return_to(mapping, frame.ip()))
     }
 
     fn is_at_edge(&mut self, frame: &Registers) -> bool {
@@ -122,8 +123,8 @@ impl<M: Memory> Walker<'_, M> {
         (0..WORDS_SEARCHED_FOR_A_ROOT).find_map(|word| {
             let caller =
                 Registers::returning(frame.sp().wrapping_add(8 * word), self.memory).ok()?;
-            let address = caller.step().address;
-            let description = self.indexes.describe(self.mappings.find(address)?, address, false);
+            let address = caller.frame().address;
+            let description = self.cache.describe(self.mappings.find(address)?, address, false);
             (*description == UnwindPlan::Root && self.is_caller(&caller)).then_some(caller)
         })
     }

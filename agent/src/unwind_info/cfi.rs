@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::arch::register;
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EhFrameHdr,
     FrameDescriptionEntry, Pointer, Reader, RegisterRule, UnwindContext, UnwindExpression,
     UnwindOffset, UnwindSection, UnwindTableRow,
 };
-use rootward_ebpf::record::register;
 use rootward_ebpf::tables::last_where;
 
 use super::{Cfa, Expression, Recovery, Row, UnwindPlan};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rootward_ebpf::record::register;
+use crate::arch::register;
 
 use super::{Recovery, Row, UnwindPlan};
 use crate::binary::{GoFunction, GoTable};

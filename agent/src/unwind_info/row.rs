@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rootward_ebpf::record::register;
+use crate::arch::register;
 use smallvec::{SmallVec, smallvec};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

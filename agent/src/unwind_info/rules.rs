@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rootward_ebpf::record::register;
+use crate::arch::register;
 use rootward_ebpf::rule::{Base, Rule, Saved};
 
 use super::{Cfa, Recovery, Row, UnwindPlan};

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use crate::arch::register;
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
     OpKind, Register,
 };
-use rootward_ebpf::record::register;
 
 use super::{Recovery, Row};
 use crate::binary::{Binary, ElfAddress};

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rootward_tests::{Truth, Workload, repository, scratch};
+use rootward_tests::{Recording, Truth, Workload, repository, scratch};
 
 use crate::containers::{contained, image, record_script};
 use crate::shipped::{SECONDS, record};
@@ -37,6 +37,7 @@ fn a_symlink_leads_only_to_a_map_in_the_root_that_its_owner_owns() {
         let shipped = image(&Workload::new("jit.c"), "image/usr/lib/debug");
         shipped.shell(&format!(
             "echo 0 800000000000 outside > map; echo 0 800000000000 anything > image/map; \
+             touch -d tomorrow map image/map; \
              ln -s {target} image/tmp/perf-1.map; chown -h {owner} image/tmp/perf-1.map"
         ));
         record_script(record().env("NO_MAP", "1"), &shipped, &contained("image", ""))
@@ -48,8 +49,43 @@ fn a_symlink_leads_only_to_a_map_in_the_root_that_its_owner_owns() {
 fn a_map_that_another_user_planted_is_not_read() {
     let shipped = image(&Workload::new("jit.c"), "image/usr/lib/debug");
     shipped.shell("cd image/tmp; echo 0 800000000000 planted > perf-1.map; chown 65534 perf-1.map");
+    shipped.shell("touch -d tomorrow image/tmp/perf-1.map");
     record_script(record().env("NO_MAP", "1"), &shipped, &contained("image", ""))
         .assert_exact(&Truth::main().then(["[jit]", "burn"]), SECONDS);
+}
+
+/// Around the moment when an address changes its name, a sample has both.
+#[track_caller]
+fn assert_named(recording: &Recording, name: &str, seconds: f64) {
+    let truth = Truth::main().then([name, "burn"]);
+    let share = recording.profile.count(|it| truth.matches(it)) as f64 / recording.due(seconds);
+    assert!((0.8..1.2).contains(&share), "{name}: {share}\n{}", recording.describe());
+}
+
+#[test]
+fn what_an_earlier_process_with_the_pid_left_names_nothing() {
+    let appending = ["generated_first", "generated_second"];
+    for (variable, names) in [("NO_MAP", &["[jit]"][..]), ("APPENDS", &appending)] {
+        let shipped = image(&Workload::new("jit.c"), "image/usr/lib/debug");
+        shipped.shell(
+            "cd image/tmp; echo 0 800000000000 dead > perf-1.map; touch -d yesterday perf-1.map",
+        );
+        let recording =
+            record_script(record().env(variable, "1"), &shipped, &contained("image", ""));
+        assert_eq!(recording.profile.count(|it| it.has("dead")), 0, "{}", recording.describe());
+        names.iter().for_each(|name| assert_named(&recording, name, SECONDS / names.len() as f64));
+    }
+}
+
+#[test]
+fn a_reused_address_has_the_name_of_each_samples_time_also_in_a_forked_child() {
+    for variable in ["ALONE", "FORK"] {
+        let shipped = image(&Workload::new("jit_reuse.c"), "image/usr/lib/debug");
+        let recording =
+            record_script(record().env(variable, "1"), &shipped, &contained("image", ""));
+        assert_named(&recording, "first", SECONDS);
+        assert_named(&recording, "second", SECONDS / 4.0);
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod frames;
 mod kernel;
 mod libraries;
 mod lives;
+mod losses;
 mod outputs;
 mod repair;
 mod signals;

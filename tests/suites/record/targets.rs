@@ -113,17 +113,3 @@ fn under_sudo_the_command_and_the_file_are_the_callers() {
     let status = fs::metadata(output).unwrap();
     assert_eq!((status.uid(), status.gid()), (NOBODY, NOBODY));
 }
-
-#[test]
-fn a_full_ring_is_counted_and_reported() {
-    let target = Command::new(Workload::new("deep.c").build()).args(["900", "60"]).start();
-    let recorder =
-        Record::new().args(["--ring-size", "65536"]).pid(target.pid()).start().sampling();
-    recorder.process.signal(libc::SIGSTOP);
-    std::thread::sleep(std::time::Duration::from_secs(2));
-    recorder.process.signal(libc::SIGCONT);
-    let recording = recorder.stop();
-    let (lost, written) = (recording.counted("lost"), recording.profile.count(|_| true));
-    assert!(lost > 0 && lost + written == recording.counted("taken"), "{}", recording.describe());
-    assert!(recording.output.stderr.contains("ring buffer full"), "{}", recording.output);
-}

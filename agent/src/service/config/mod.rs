@@ -17,11 +17,11 @@ pub use self::values::{Count, Interval, Listen};
 use self::values::{Events, Folder, LabelKey};
 use super::access::Access;
 use super::history::Retention;
-use super::rules::Rule;
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
 use crate::limits::service::CONFIG_BYTES;
 use crate::limits::shipping::{SPOOL_LEAST_AGE, SPOOL_LEAST_BYTES};
 use crate::pipeline::{self, Target};
+use crate::pipeline::{Filter, Rule};
 use crate::profile::Event;
 use crate::ship::{
     self, Client, Destination, LabelName, LabelValue, Labeling, PushedLabel, SpoolLimits,
@@ -114,8 +114,6 @@ pub struct Config {
     pub(super) state_dir: PathBuf,
     pub(super) labeling: Labeling,
     pub(super) clients: Vec<Arc<Client>>,
-    pub(super) keep: Vec<Rule>,
-    pub(super) drop: Vec<Rule>,
     pub(super) history: Retention,
     pub(super) spool: SpoolLimits,
     pub(super) listen: Listen,
@@ -155,6 +153,7 @@ impl Sources {
             max_depth: self.max_depth.or(file.max_depth).map_or(usual.max_depth, |depth| depth.0),
             debug_dirs: symbols.folders(),
             allow_unsafe_kernel: self.allow_unsafe_kernel.unwrap_or(file.allow_unsafe_kernel),
+            filter: Filter { keep: file.keep, drop: file.drop },
             ..usual
         };
         Ok(Config {
@@ -164,8 +163,6 @@ impl Sources {
             state_dir,
             labeling: Labeling::new(labels, push_labels)?.with_host(),
             clients,
-            keep: file.keep,
-            drop: file.drop,
             history: file.history,
             spool: file.spool.limits(file.history),
             listen: http.listen,

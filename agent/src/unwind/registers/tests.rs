@@ -38,9 +38,10 @@ fn ask(program: &str, argument: &str) -> PathBuf {
 fn assert_same_caller(index: &mut UnwindInfo, address: u64, rule: Rule) {
     let mut values = std::array::from_fn(|number| 0x7000_1000 + 0x100 * number as u64);
     (values[register::SP], values[register::IP]) = (0x7000_0000, address);
-    let frame = Registers { values, known: register::ALL, is_exact: true };
+    let frame = Registers { values, known: register::ALL, ip_source: IpSource::Interrupted };
     let (bp, bx, known) = (values[register::BP], values[register::BX], KNOWS_BP | KNOWS_BX);
-    let mut cursor = Cursor { ip: address, sp: frame.sp(), bp, bx, known, is_exact: 1 };
+    let mut cursor =
+        Cursor { ip: address, sp: frame.sp(), bp, bx, known, ip_source: IpSource::Interrupted };
     let outcome = cursor.step(rule, &mut Noise);
     let caller = match index.describe(ElfAddress(address), true).unwrap() {
         _ if outcome == Err(Stop::Miss) => return,
@@ -55,7 +56,7 @@ fn assert_same_caller(index: &mut UnwindInfo, address: u64, rule: Rule) {
         (caller.ip(), caller.sp(), caller.get(register::BP).ok(), caller.get(register::BX).ok()),
         "{address:#x}"
     );
-    assert_eq!(cursor.is_exact == 1, caller.is_exact, "{address:#x}");
+    assert_eq!(cursor.ip_source, caller.ip_source, "{address:#x}");
 }
 
 fn assert_rules_agree(path: PathBuf, least_rows: usize) {

@@ -8,77 +8,76 @@ use rootward_ebpf::rule::Rule;
 use rootward_ebpf::tables::{BlockKey, RANGES_PER_PROCESS, Range};
 
 use crate::process::{Code, Mapping, Module, Process};
-use crate::sampler::{ProcessTables, RulePool};
+use crate::sampler::UnwindTables;
 use crate::unwind::{Frame, UnwindInfoCache};
 
 /// Code that took the place of other code stays on the copy path for this long. It may soon be
 /// replaced in turn, and the kernel would use its rules for a moment after.
 const SETTLING_NANOS: u64 = 1_000_000_000;
 
-pub struct Supply {
-    tables: ProcessTables,
-    pool: RulePool,
+pub struct UnwindTableLoader {
+    tables: UnwindTables,
     /// Each module's number in the pool.
     numbers: HashMap<u64, u32>,
     last_number: u32,
-    /// The neighbours of a page that missed are supplied with it, in aligned runs of this many.
+    /// The neighbours of a page that missed are loaded with it, in aligned runs of this many.
     pages_per_miss: u64,
 }
 
-impl Supply {
-    pub fn new(tables: ProcessTables, pool: RulePool, frequency: u32) -> Self {
+impl UnwindTableLoader {
+    pub fn new(tables: UnwindTables, frequency: u32) -> Self {
         // At a low rate, few of the neighbours would ever be hit.
         let pages_per_miss = if frequency < 200 { 1 } else { 32 };
-        Self { tables, pool, numbers: HashMap::default(), last_number: 0, pages_per_miss }
+        Self { tables, numbers: HashMap::default(), last_number: 0, pages_per_miss }
     }
 
     pub fn blocks(&self) -> usize {
-        self.pool.len()
+        self.tables.rules.len()
     }
 
     /// Whether frames that were walked with ranges from `as_of` need no check.
     pub fn is_current(&mut self, pid: u32, as_of: u32) -> bool {
-        self.tables.get(pid).is_some_and(|table| table.as_of() == as_of)
+        self.tables.processes.get(pid).is_some_and(|table| table.as_of() == as_of)
     }
 
     /// `mapped` has just been mapped in `process`.
     pub fn withdraw_if_stale(&mut self, process: &Process, mapped: Span<u64>, latest: u32) {
-        let Some(table) = self.tables.get(process.pid) else { return };
+        let Some(table) = self.tables.processes.get(process.pid) else { return };
         let is_new = |mapping: &Mapping| mapping.is_newer_than(table.as_of(), latest);
         if table.ranges.iter().any(|range| range.start < mapped.end && mapped.start < range.end)
             && process.mappings.find(mapped.start).is_none_or(is_new)
         {
-            self.tables.withdraw(process.pid);
+            self.tables.processes.withdraw(process.pid);
         }
     }
 
     pub fn withdraw(&mut self, pid: u32) {
-        self.tables.withdraw(pid);
+        self.tables.processes.withdraw(pid);
     }
 
     pub fn withdraw_all(&mut self) {
-        self.tables.withdraw_all();
+        self.tables.processes.withdraw_all();
     }
 
     pub fn forget(&mut self, modules: &[u64]) {
         let gone: HashSet<_> = modules.iter().filter_map(|id| self.numbers.remove(id)).collect();
         if !gone.is_empty() {
-            self.pool.remove_binaries(&gone);
+            self.tables.rules.remove_binaries(&gone);
         }
     }
 
-    /// Supplies what is missing for the kernel to walk `frames` by itself.
-    pub fn learn(
+    /// Loads what is missing for the kernel to walk `frames` by itself.
+    pub fn load(
         &mut self,
         process: &Process,
         frames: &[Frame],
-        indexes: &mut UnwindInfoCache,
+        cache: &mut UnwindInfoCache,
         latest: u32,
         now: u64,
     ) {
         if self.last_number >= BlockKey::BINARIES - (1 << 17) {
-            self.tables.withdraw_all();
-            self.pool.clear();
+            self.tables.processes.withdraw_all();
+            self.tables.rules.clear();
             self.numbers.clear();
             self.last_number = 0;
         }
@@ -86,10 +85,10 @@ impl Supply {
         for page in frames.chunk_by(|a, b| a.address / PAGE_BYTES == b.address / PAGE_BYTES) {
             let found = process.mappings.find(page[0].address);
             let Some(mapping) = found.filter(|mapping| is_walkable(mapping, now)) else { continue };
-            self.supply_rules(
+            self.load_rules(
                 &mapping.module,
                 mapping.file_offset(page[0].address).0 / PAGE_BYTES,
-                indexes,
+                cache,
             );
             if used.len() < RANGES_PER_PROCESS as usize
                 && used.iter().all(|m| m.start != mapping.start)
@@ -97,11 +96,11 @@ impl Supply {
                 used.push(mapping);
             }
         }
-        self.supply_ranges(process, used, latest, now);
+        self.load_ranges(process, used, latest, now);
     }
 
     /// A table holds only so many ranges: those in use now come first, then those that it had.
-    fn supply_ranges<'a>(
+    fn load_ranges<'a>(
         &mut self,
         process: &'a Process,
         mut chosen: Vec<&'a Mapping>,
@@ -109,7 +108,7 @@ impl Supply {
         now: u64,
     ) {
         let Some(image) = process.image else { return };
-        let table = self.tables.get(process.pid).filter(|table| table.image() == image);
+        let table = self.tables.processes.get(process.pid).filter(|table| table.image() == image);
         if table.is_some_and(|table| {
             chosen.iter().all(|m| table.covers(m.start) && table.covers(m.end - 1))
         }) {
@@ -132,7 +131,7 @@ impl Supply {
             binary: self.number(&mapping.module),
         };
         let ranges = chosen.into_iter().map(range).collect();
-        self.tables.publish(process.pid, image, latest, ranges);
+        self.tables.processes.publish(process.pid, image, latest, ranges);
     }
 
     fn number(&mut self, module: &Module) -> u32 {
@@ -145,13 +144,13 @@ impl Supply {
         })
     }
 
-    fn supply_rules(&mut self, module: &Module, page: u64, indexes: &mut UnwindInfoCache) {
+    fn load_rules(&mut self, module: &Module, page: u64, cache: &mut UnwindInfoCache) {
         let Some(binary) = module.binary() else { return };
-        let (number, revision) = (self.number(module), indexes.revision(module));
-        if BlockKey::new(number, page).is_none_or(|key| self.pool.has(key, revision)) {
+        let (number, revision) = (self.number(module), cache.revision(module));
+        if BlockKey::new(number, page).is_none_or(|key| self.tables.rules.has(key, revision)) {
             return;
         }
-        let Some(index) = indexes.of(module) else { return };
+        let Some(index) = cache.of(module) else { return };
         let first = page - page % self.pages_per_miss;
         let (start, end) = (first * PAGE_BYTES, (first + self.pages_per_miss) * PAGE_BYTES);
         // By offset in the file.
@@ -175,9 +174,9 @@ impl Supply {
             (first..first + self.pages_per_miss).filter(|&other| other != page).chain([page])
         {
             if let Some(key) =
-                BlockKey::new(number, page).filter(|&key| !self.pool.has(key, revision))
+                BlockKey::new(number, page).filter(|&key| !self.tables.rules.has(key, revision))
             {
-                self.pool.insert(key, revision, &rules_of_page(&rules, page * PAGE_BYTES));
+                self.tables.rules.insert(key, revision, &rules_of_page(&rules, page * PAGE_BYTES));
             }
         }
     }

@@ -4,15 +4,15 @@
 use core::ffi::c_void;
 use core::ptr;
 
-use aya_ebpf::helpers::generated::{
-    bpf_get_prandom_u32, bpf_get_task_stack, bpf_ktime_get_ns, bpf_seq_write,
-};
-use rootward_ebpf::record::{Absence, Header, MAX_KERNEL_FRAMES, counter};
+use aya_ebpf::helpers::generated::{bpf_get_prandom_u32, bpf_get_task_stack, bpf_seq_write};
+use rootward_ebpf::arch::SavedRegisters;
+use rootward_ebpf::record::{Amounts, Header, Kind, MAX_KERNEL_FRAMES, OffCpu, counter};
 use rootward_ebpf::settings::scope;
 
-use crate::maps::{self, SNAPSHOT, THREADS, setting};
-use crate::sample::{self, Context, Scratch};
-use crate::task::{self, Task, UserRegisters};
+use crate::lost;
+use crate::maps::{self, ONLY_IF_NEW, SNAPSHOT, THREADS, fresh, setting};
+use crate::sample::{self, Context, Scratch, now};
+use crate::task::{self, Task};
 
 const TASK_RUNNING: u32 = 0;
 const TASK_DEAD: u32 = 0x80;
@@ -25,24 +25,19 @@ pub struct Thread {
     woken_at: u64,
     /// When the scheduler last chose it. From there on the kernel counts the time as the thread's.
     in_at: u64,
-    /// Nanoseconds of short absences since the last one that was reported.
+    /// Nanoseconds of short times off the CPU since the last one that was reported.
     unreported: u64,
+    /// When the agent last saw it off the CPU, or 0. The agent then waits to hear of its return.
+    listed_at: u64,
     state: u32,
-    /// The agent has seen this absence, and waits to hear of its end.
-    is_watched: u32,
+    padding: u32,
 }
 
 #[repr(C)]
 pub struct Snapshot {
     header: Header,
     kernel_frames: [u64; MAX_KERNEL_FRAMES],
-    registers: UserRegisters,
-}
-
-#[inline(always)]
-fn now() -> u64 {
-    // SAFETY: the helper has no arguments.
-    unsafe { bpf_ktime_get_ns() }
+    registers: SavedRegisters,
 }
 
 #[inline(always)]
@@ -53,11 +48,10 @@ fn find(task: u64) -> Option<&'static mut Thread> {
 
 #[inline(always)]
 fn find_or_add(task: u64) -> Option<&'static mut Thread> {
-    const ONLY_IF_NEW: u64 = 1;
     find(task).or_else(|| {
         // A random start makes the sampling fair to threads that never wait for long in all.
         // SAFETY: the helper has no arguments.
-        let start = unsafe { bpf_get_prandom_u32() }.checked_rem(setting!(long_absence))?;
+        let start = unsafe { bpf_get_prandom_u32() }.checked_rem(setting!(long_off_cpu))?;
         let thread = Thread { unreported: start.into(), ..Thread::default() };
         let _ = THREADS.insert(task, thread, ONLY_IF_NEW);
         find(task).or_else(|| {
@@ -73,15 +67,15 @@ impl Thread {
         self.out_at = now;
         self.woken_at = if state == TASK_RUNNING { self.out_at } else { 0 };
         self.state = state;
-        self.is_watched = 0;
+        self.listed_at = 0;
     }
 
-    /// How many nanoseconds an absence of `length` stands for: 0 for just itself, none if it is
+    /// How many nanoseconds a time of `length` stands for: 0 for just itself, none if it is
     /// left out.
     #[inline(always)]
     fn weigh(&mut self, length: u64) -> Option<u64> {
-        let long = setting!(long_absence).into();
-        if length >= long || self.is_watched != 0 {
+        let long = setting!(long_off_cpu).into();
+        if length >= long || self.listed_at != 0 {
             return Some(0);
         }
         self.unreported += length;
@@ -90,13 +84,26 @@ impl Thread {
     }
 
     #[inline(always)]
-    fn report(&self, task: Task, first_argument: u64, stands_for: u64, absence: &mut Absence) {
-        absence.out_at = self.out_at;
-        absence.woken_at = self.woken_at;
-        absence.stands_for = stands_for;
-        absence.state = self.state;
-        absence.in_io_wait = task.in_io_wait();
-        absence.file_mode = task.file_mode(first_argument);
+    fn report(&self, task: Task, stands_for: u64, header: &mut Header) {
+        let file_mode = task.file_mode(header.syscall_argument);
+        let Self { out_at, woken_at, state, .. } = *self;
+        let in_io_wait = task.in_io_wait();
+        *header.payload_mut() =
+            OffCpu { out_at, woken_at, stands_for, file_mode, in_io_wait, state };
+    }
+
+    /// What the agent has yet to hear of a time off the CPU that ends `now`.
+    #[inline(always)]
+    fn amounts(&self, stands_for: u64, now: u64) -> Amounts {
+        let start = self.out_at.max(self.listed_at).min(now);
+        let woken_at = if self.woken_at == 0 { now } else { self.woken_at.max(start).min(now) };
+        let (blocked, length) = (woken_at - start, (now - start).max(1));
+        let is_new_wait = u64::from(blocked != 0 && self.listed_at == 0);
+        if stands_for == 0 {
+            return [blocked, is_new_wait, now - woken_at];
+        }
+        let blocked = stands_for.wrapping_mul(blocked) / length;
+        [blocked, is_new_wait * stands_for / length, stands_for.wrapping_sub(blocked)]
     }
 }
 
@@ -167,14 +174,11 @@ fn resume(context: *mut c_void) {
         && task.is_current_in_scope()
         && let Some(scratch) = Scratch::of(Context::Scheduler)
     {
-        scratch.describe(task, now);
-        thread.report(
-            task,
-            scratch.header.syscall_argument,
-            stands_for,
-            &mut scratch.header.absence,
-        );
-        scratch.send_with_stack(task, context);
+        scratch.describe(Kind::OffCpu, task, now);
+        thread.report(task, stands_for, &mut scratch.header);
+        if !scratch.send_with_stack(task, context) && !task.is_kernel_thread() {
+            lost::count(&scratch.header, 1, &thread.amounts(stands_for, now));
+        }
     }
     thread.out_at = 0;
 }
@@ -191,12 +195,12 @@ struct Iteration {
 /// and starts the clock for those that left it before we came. The agent checks a cgroup's bounds.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
-extern "C" fn list_absent(iteration: &Iteration) -> u32 {
+extern "C" fn list_off_cpu(iteration: &Iteration) -> u32 {
     let task = iteration.task;
     if task.0.is_null() || task.is_on_cpu() || task.state() & TASK_DEAD != 0 {
         return 0;
     }
-    if setting!(scope) != scope::HOST && !task::is_marked(task.pid()) {
+    if setting!(scope) != scope::HOST && !task::is_target(task.pid()) {
         return 0;
     }
     let (Some(thread), Some(snapshot)) = (find_or_add(task.address()), maps::value(&SNAPSHOT, 0))
@@ -210,18 +214,24 @@ extern "C" fn list_absent(iteration: &Iteration) -> u32 {
             return 0;
         }
     }
-    thread.is_watched = 1;
+    let time = now();
+    thread.listed_at = time;
     let Snapshot { header, kernel_frames, registers } = snapshot;
     task.copy_user_registers(registers);
-    sample::describe(header, task, registers, now());
-    thread.report(task, registers.di, 0, &mut header.absence);
+    sample::describe(header, Kind::OffCpu, task, registers, time);
+    thread.report(task, 0, header);
     let capacity = size_of_val(kernel_frames) as u32;
     // SAFETY: the sizes are those of the buffers, and the frames follow the header.
     unsafe {
         let bytes =
             bpf_get_task_stack(task.0.cast(), kernel_frames.as_mut_ptr().cast(), capacity, 0);
         let bytes = bytes.clamp(0, capacity.into()) as u32;
-        header.kernel_frames = (bytes / 8) as u16;
+        header.sections.kernel_frames = (bytes / 8) as u16;
+        // The thread may have resumed on another CPU meanwhile, and then all of this is torn.
+        let out_at = header.payload_mut::<OffCpu>().out_at;
+        if out_at == 0 || fresh(&thread.out_at) != out_at {
+            return 0;
+        }
         let record = ptr::from_ref(snapshot).cast();
         bpf_seq_write((*iteration.meta).cast(), record, size_of::<Header>() as u32 + bytes);
     }

@@ -1,0 +1,83 @@
+//! What is particular to x86-64: registers, the signal frame and system call numbers.
+
+pub const USER_ADDRESS_LIMIT: u64 = 1 << 47;
+/// Functions may keep data, saved registers too, this far below the stack pointer.
+pub const RED_ZONE_BYTES: u64 = 128;
+
+/// DWARF's numbers for the registers.
+pub mod register {
+    pub const AX: usize = 0;
+    pub const BX: usize = 3;
+    pub const SI: usize = 4;
+    pub const DI: usize = 5;
+    pub const BP: usize = 6;
+    pub const SP: usize = 7;
+    pub const IP: usize = 16;
+    pub const COUNT: usize = 17;
+    pub const ALL: u32 = (1 << COUNT) - 1;
+}
+
+/// By DWARF number.
+pub type Registers = [u64; register::COUNT];
+
+/// The start of the kernel's `pt_regs`.
+#[repr(C)]
+pub struct SavedRegisters {
+    r15: u64,
+    r14: u64,
+    r13: u64,
+    r12: u64,
+    bp: u64,
+    bx: u64,
+    r11: u64,
+    r10: u64,
+    r9: u64,
+    r8: u64,
+    ax: u64,
+    cx: u64,
+    dx: u64,
+    si: u64,
+    di: u64,
+    pub syscall: i64,
+    ip: u64,
+    cs: u64,
+    flags: u64,
+    pub sp: u64,
+}
+
+impl SavedRegisters {
+    #[inline(always)]
+    pub fn by_dwarf_number(&self) -> Registers {
+        [
+            self.ax, self.dx, self.cx, self.bx, self.si, self.di, self.bp, self.sp, self.r8,
+            self.r9, self.r10, self.r11, self.r12, self.r13, self.r14, self.r15, self.ip,
+        ]
+    }
+
+    #[inline(always)]
+    pub fn first_argument(&self) -> u64 {
+        self.di
+    }
+
+    #[inline(always)]
+    pub fn is_32_bit(&self) -> bool {
+        const USER_32_BIT_CODE_SEGMENT: u16 = 0x23;
+        self.cs as u16 == USER_32_BIT_CODE_SEGMENT
+    }
+}
+
+/// Where the kernel's `ucontext_t` holds a register, by its DWARF number.
+pub const fn offset_in_signal_frame(register: usize) -> u64 {
+    const POSITIONS: Registers = [13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16];
+    40 + 8 * POSITIONS[register]
+}
+
+/// Whether this is a new thread that has yet to return from `clone`. It has the instruction pointer
+/// of its creator, but a stack of its own with no frame on it.
+#[inline(always)]
+pub fn is_unstarted_thread(syscall: i64, registers: &Registers) -> bool {
+    const CLONE: i64 = 56;
+    const CLONE3: i64 = 435;
+    registers[register::AX] == 0
+        && (syscall == CLONE3 || syscall == CLONE && registers[register::SI] != 0)
+}

@@ -1,0 +1,22 @@
+//! Accounting for records that the ring has no room for, so that their cost is not lost with them.
+
+use rootward_ebpf::record::{Amounts, Header, Lost, LostKey};
+
+use crate::maps::{LOST_BY_KIND, LOST_BY_THREAD, ONLY_IF_NEW};
+
+#[inline(never)]
+pub fn count(header: &Header, samples: u64, amounts: &Amounts) {
+    let key = LostKey { kind: header.kind as u32, tid: header.tid };
+    // Every idle CPU has the thread 0.
+    if key.tid != 0 {
+        let Header { pid, cgroup_id, thread_name, .. } = *header;
+        let none = Lost { pid: pid.into(), cgroup_id, thread_name, ..Lost::default() };
+        let _ = LOST_BY_THREAD.insert(key, none, ONLY_IF_NEW);
+    }
+    if let Some(lost) = LOST_BY_THREAD.get_ptr_mut(key).or(LOST_BY_KIND.get_ptr_mut(key.kind)) {
+        // SAFETY: the value belongs to this thread or this CPU, and a hook never interrupts itself.
+        let lost = unsafe { &mut *lost };
+        lost.samples += samples;
+        lost.amounts.iter_mut().zip(amounts).for_each(|(sum, amount)| *sum += amount);
+    }
+}

@@ -1,0 +1,265 @@
+//! From one record to a row of the open window. Nothing here needs a kernel.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use rootward_ebpf::record::{Ending, Header, Kind};
+use wildmatch::WildMatch;
+
+use super::filter::Filter;
+use super::labels::{ThreadContext, thread_name};
+use super::off_cpu::OffCpuThreads;
+use super::options::Options;
+use super::stats::{Loss, SampleStats};
+use super::unwinder::{SampleUnwinder, UserStack};
+use super::wait::Wait;
+use super::weight::Weight;
+use super::window::{Context, RawWindow, StackRepairer, ThreadState, WindowBuilder};
+use crate::clock::SECOND;
+use crate::process::{Change, ProcessInfo, ProcessTable};
+use crate::profile::Event;
+use crate::sampler::{Kernel, LostSamples, Payload, Record, UnwindTables};
+use crate::unwind::CopiedStack;
+
+const WARM_UP_NANOS: u64 = SECOND;
+
+pub struct SampleProcessor {
+    options: Options,
+    thread_patterns: Vec<WildMatch>,
+    processes: ProcessTable,
+    unwinder: SampleUnwinder,
+    repairer: StackRepairer,
+    window: WindowBuilder,
+    off_cpu: OffCpuThreads,
+    opened_at: u64,
+    warm_at: u64,
+}
+
+impl SampleProcessor {
+    pub fn new(
+        options: &Options,
+        processes: ProcessTable,
+        tables: Option<UnwindTables>,
+        now: u64,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            options: options.clone(),
+            thread_patterns: options.threads.iter().map(|it| WildMatch::new(it)).collect(),
+            processes,
+            unwinder: SampleUnwinder::new(options, tables)?,
+            repairer: StackRepairer::new(options),
+            window: WindowBuilder::default(),
+            off_cpu: OffCpuThreads::default(),
+            opened_at: now,
+            warm_at: now + WARM_UP_NANOS,
+        })
+    }
+
+    pub fn stats(&mut self) -> &mut SampleStats {
+        &mut self.window.stats
+    }
+
+    /// It applies to all of the open window.
+    pub fn set_filter(&mut self, filter: Filter) {
+        self.repairer.complete(&mut self.window);
+        self.window.retain(|context| filter.admits(&context.process, &context.thread));
+        self.options.filter = filter;
+    }
+
+    pub fn apply(&mut self, change: Change, time: u64) {
+        if !self.survives(|this| this.unwinder.apply(change, time, &mut this.processes)) {
+            self.unwinder.apply(Change::Lost, time, &mut self.processes);
+        }
+    }
+
+    pub fn sweep(&mut self, now: u64) {
+        self.unwinder.forget(&self.processes.sweep(now));
+    }
+
+    /// One process that trips a bug must not end the profiling of all others.
+    fn survives(&mut self, work: impl FnOnce(&mut Self)) -> bool {
+        let is_done = catch_unwind(AssertUnwindSafe(|| work(self))).is_ok();
+        self.stats().note("a bug in the sampler", (!is_done).into());
+        is_done
+    }
+
+    pub fn process(&mut self, record: &Record, kernel: &impl Kernel) {
+        let header = record.header;
+        if header.kind == Kind::OffCpu {
+            self.off_cpu.resumed(header.tid, header.time);
+        }
+        let Some(weight) = self.weigh(record, header.time) else { return };
+        let is_done = self.survives(|this| {
+            // Even if a rule drops it: the kernel then gets its tables, and sends no more copies.
+            let mut memory = CopiedStack { start: header.stack.copy_start, pages: record.pages };
+            let stack = this.unwinder.unwind(record, &mut memory, &mut this.processes);
+            this.add(record, Some(stack), weight, kernel);
+        });
+        if !is_done {
+            self.window.add_lost(Loss::Bug, Context::default(), weight);
+        }
+        let (is_warm, is_walked) =
+            (header.time >= self.warm_at, header.stack.ending != Ending::HandedOver);
+        self.stats().count_walk(weight.samples, is_walked, is_warm);
+    }
+
+    /// None if nothing of the record is wanted.
+    fn weigh(&mut self, record: &Record, until: u64) -> Option<Weight> {
+        let weight = Weight::of(record.payload, self.opened_at, until, self.options.period_nanos());
+        let header = record.header;
+        let is_wanted = is_of_target(header, &self.processes) && self.take(&weight);
+        (is_wanted && self.admits_thread(header.tid, &header.thread_name, weight)).then_some(weight)
+    }
+
+    /// Counts a sample as taken, unless it adds to none of the chosen events.
+    fn take(&mut self, weight: &Weight) -> bool {
+        let is_wanted = self.options.events.iter().any(|&event| weight.values.has(event));
+        self.stats().taken += if is_wanted { weight.samples } else { 0 };
+        is_wanted
+    }
+
+    /// A thread that is not admitted is counted.
+    fn admits_thread(&mut self, tid: u32, name: &[u8; 16], weight: Weight) -> bool {
+        let (patterns, tids) = (&self.thread_patterns, &self.options.tids);
+        let is_admitted = (tids.is_empty() || tids.contains(&tid))
+            && (patterns.is_empty() || patterns.iter().any(|it| it.matches(&thread_name(name))));
+        self.window.stats.filtered += if is_admitted { 0 } else { weight.samples };
+        is_admitted
+    }
+
+    fn add(
+        &mut self,
+        record: &Record,
+        stack: Option<UserStack>,
+        weight: Weight,
+        kernel: &impl Kernel,
+    ) {
+        let header = record.header;
+        let context = self.context(record, &weight);
+        if !self.options.filter.admits(&context.process, &context.thread) {
+            self.stats().filtered += weight.samples;
+            return;
+        }
+        let room = self.options.max_window_frames;
+        let size = self.window.size() + self.repairer.size();
+        let Some(stack) = stack.filter(|_| size < room) else {
+            // A lost sample's labels take room too.
+            let has_room = size < room.saturating_add(room / 4);
+            let context = if has_room { context } else { Context::default() };
+            return self.window.add_lost(Loss::WindowFull, context, weight);
+        };
+        let mut sample = self.window.begin_sample(context, weight);
+        self.window.add_kernel_frames(&mut sample, record, |address| kernel.function_name(address));
+        let space = match stack.frames.is_empty() {
+            true => Default::default(),
+            false => self.processes.address_space_at(header.pid, header.time),
+        };
+        let added = self.repairer.add(&mut self.window, sample, stack, space, header.tid);
+        if let Some(stack) = added.filter(|_| self.options.tracks_threads) {
+            self.window.threads.insert(header.tid, ThreadState::new(record, stack));
+        }
+    }
+
+    fn context(&mut self, record: &Record, weight: &Weight) -> Context {
+        let header = record.header;
+        let is_waiting = self.options.has(Event::Wait) && weight.values.has(Event::Wait);
+        let wait = match record.payload {
+            Payload::OffCpu(off_cpu) if is_waiting => Some(Wait::of(header, &off_cpu)),
+            _ => None,
+        };
+        let process = match header.stack.ending {
+            Ending::Interrupt => self.processes.idle_task(),
+            _ => self.processes.info_at((header.pid, header.tid), header.time, header.cgroup_id),
+        };
+        Context {
+            process,
+            thread: ThreadContext { tid: header.tid, name: header.thread_name, wait },
+        }
+    }
+
+    /// Keeps the cost of records that the ring had no room for.
+    pub fn add_lost(&mut self, LostSamples { kind, tid, lost }: LostSamples) {
+        let (weight, pid) =
+            (Weight::of_lost(kind, &lost, self.options.period_nanos()), lost.pid as u32);
+        if !self.take(&weight) {
+            return;
+        }
+        let mut context = Context::default();
+        if let Some(tid) = tid {
+            if !self.admits_thread(tid, &lost.thread_name, weight) {
+                return;
+            }
+            let thread = ThreadContext { tid, name: lost.thread_name, wait: None };
+            if self.processes.get(pid).is_some() {
+                self.processes.add_target(pid);
+                let process = self.processes.info_at((pid, tid), u64::MAX, lost.cgroup_id);
+                if !self.options.filter.admits(&process, &thread) {
+                    self.stats().filtered += weight.samples;
+                    return;
+                }
+                context = Context { process, thread };
+            } else if self.options.filter.is_empty() {
+                let process = Arc::new(ProcessInfo { pid, ..ProcessInfo::default() });
+                context = Context { process, thread };
+            }
+        }
+        self.window.add_lost(Loss::RingFull, context, weight);
+    }
+
+    /// Unwinds the threads that the kernel lists as off the CPU. Returns whether any was new.
+    pub fn watch_off_cpu<'a>(
+        &mut self,
+        listed: impl Iterator<Item = Record<'a>>,
+        kernel: &impl Kernel,
+    ) -> bool {
+        let listed: Vec<_> = listed.filter(|it| is_of_target(it.header, &self.processes)).collect();
+        let mut has_read = false;
+        self.survives(|Self { off_cpu, options, unwinder, processes, .. }| {
+            has_read =
+                off_cpu.replace(
+                    listed.into_iter(),
+                    options.max_window_frames,
+                    |record| match kernel.thread_memory(record.header.tid) {
+                        Some(mut memory) => unwinder.unwind(record, &mut memory, processes),
+                        None => unwinder.unwind(record, &mut CopiedStack::default(), processes),
+                    },
+                );
+        });
+        has_read
+    }
+
+    pub fn confirm_off_cpu<'a>(&mut self, listed: impl Iterator<Item = Record<'a>>) {
+        self.off_cpu.confirm(listed);
+    }
+
+    pub fn close_window(&mut self, end: u64, kernel: &impl Kernel) -> RawWindow {
+        let off_cpu = std::mem::take(&mut self.off_cpu);
+        for thread in off_cpu.iter() {
+            let record = thread.record();
+            if let Some(weight) = self.weigh(&record, end)
+                && !self.survives(|this| this.add(&record, thread.stack.clone(), weight, kernel))
+            {
+                self.window.add_lost(Loss::Bug, Context::default(), weight);
+            }
+        }
+        self.off_cpu = off_cpu;
+        self.repairer.complete(&mut self.window);
+        let stats = &mut self.window.stats;
+        self.processes
+            .take_incidents()
+            .into_iter()
+            .for_each(|(kind, count)| stats.note(kind, count));
+        stats.usage.processes = self.processes.len() as u64;
+        stats.usage.binaries = self.processes.open_binaries() as u64;
+        stats.usage.rule_blocks = self.unwinder.rule_blocks() as u64;
+        let start = std::mem::replace(&mut self.opened_at, end);
+        RawWindow::new(std::mem::take(&mut self.window), start..end, &self.options)
+    }
+}
+
+fn is_of_target(header: &Header, processes: &ProcessTable) -> bool {
+    // The kernel's own threads wait for work all day.
+    let is_idle_worker = header.kind == Kind::OffCpu && header.stack.ending == Ending::KernelThread;
+    !is_idle_worker && !processes.is_awaited(header.pid)
+}

@@ -1,0 +1,137 @@
+//! A record's user stack: the frames that the kernel walked, and the rest by the complete unwinder.
+
+use std::io;
+
+use rootward_ebpf::record::{Ending, MAX_WALKED_FRAMES};
+
+use super::options::Options;
+use super::table_loader::UnwindTableLoader;
+use crate::process::{Change, Mapping, Process, ProcessTable};
+use crate::sampler::{Record, UnwindTables};
+use crate::unwind::{self, End, Frame, Memory, Truncation, UnwindInfoCache};
+
+#[derive(Clone, Debug)]
+pub struct UserStack {
+    /// Leaf first.
+    pub frames: Vec<Frame>,
+    pub end: End,
+}
+
+pub struct SampleUnwinder {
+    cache: UnwindInfoCache,
+    /// Only if the kernel walks stacks.
+    loader: Option<UnwindTableLoader>,
+    frame_limit: usize,
+}
+
+impl SampleUnwinder {
+    pub fn new(options: &Options, tables: Option<UnwindTables>) -> io::Result<Self> {
+        // With the copy at hand, frames past the limit cost little, and serve repair.
+        let for_repair = if options.repair { MAX_WALKED_FRAMES } else { 0 };
+        Ok(Self {
+            cache: UnwindInfoCache::new(&options.debug_dirs)?,
+            loader: tables.map(|tables| UnwindTableLoader::new(tables, options.frequency)),
+            frame_limit: for_repair.max(options.max_depth as usize),
+        })
+    }
+
+    pub fn rule_blocks(&self) -> usize {
+        self.loader.as_ref().map_or(0, UnwindTableLoader::blocks)
+    }
+
+    /// Applies `change` to the processes, and takes from the kernel the tables that it outdates.
+    pub fn apply(&mut self, change: Change, time: u64, processes: &mut ProcessTable) {
+        let Some(loader) = &mut self.loader else { return processes.apply(change, time) };
+        let mut mapped = None;
+        match &change {
+            Change::Map { pid, file, .. } => mapped = Some((*pid, file.start..file.end)),
+            Change::Exec { pid, .. } | Change::Fork { child: pid, .. } => loader.withdraw(*pid),
+            Change::Lost => loader.withdraw_all(),
+            Change::Rename { .. } | Change::MainThreadExit { .. } => {}
+        }
+        processes.apply(change, time);
+        if let Some((pid, mapped)) = mapped
+            && let Some(process) = processes.get(pid)
+        {
+            loader.withdraw_if_stale(process, mapped, processes.last_serial());
+        }
+    }
+
+    pub fn forget(&mut self, modules: &[u64]) {
+        modules.iter().for_each(|&module| self.cache.forget(module));
+        self.loader.iter_mut().for_each(|loader| loader.forget(modules));
+    }
+
+    pub fn unwind(
+        &mut self,
+        record: &Record,
+        memory: &mut impl Memory,
+        processes: &mut ProcessTable,
+    ) -> UserStack {
+        use Ending::{Exiting, InExec, Interrupt, KernelThread};
+        let header = record.header;
+        if matches!(header.stack.ending, KernelThread | Exiting | InExec | Interrupt) {
+            return UserStack { frames: Vec::new(), end: End::Root };
+        }
+        processes.target_at(header.pid, header.time, Some(header.image));
+        let latest = processes.last_serial();
+        let process = processes.target_at(header.pid, header.time, None);
+        let mut sp = header.stack.leaf_sp;
+        let walked = record.user_frames.iter().map(|frame| {
+            sp = frame.sp_above(sp);
+            Frame { address: frame.code_address(), sp }
+        });
+        let mut frames = walked.collect();
+        let mut end = self.finish(record, memory, process, latest, &mut frames);
+        // A record that comes late finds other code than it met.
+        if process.remapped_at > header.time
+            && let Some(first) = first_in(process, &frames, |it| it.replaced_at > header.time)
+        {
+            frames.truncate(first);
+            end = End::Truncated(Truncation::Remapped);
+        }
+        UserStack { frames, end }
+    }
+
+    fn finish(
+        &mut self,
+        record: &Record,
+        memory: &mut impl Memory,
+        process: &Process,
+        latest: u32,
+        frames: &mut Vec<Frame>,
+    ) -> End {
+        let (header, walked) = (record.header, frames.len());
+        let as_of = header.stack.as_of;
+        // The kernel may have left a frame by the rules of code that was no longer there.
+        if walked > 0
+            && !self.loader.as_mut().is_some_and(|loader| loader.is_current(header.pid, as_of))
+            && let Some(first) = first_in(process, frames, |it| it.is_newer_than(as_of, latest))
+        {
+            frames.truncate(first + 1);
+            return End::Truncated(Truncation::Remapped);
+        }
+        match header.stack.ending {
+            Ending::Root => return End::Root,
+            Ending::MaxDepth => return End::Truncated(Truncation::MaxDepth),
+            Ending::NotResident => return End::Truncated(Truncation::NotResident),
+            Ending::Compat32Bit => return End::Truncated(Truncation::Compat32Bit),
+            _ => {}
+        }
+        let Self { cache, loader, frame_limit } = self;
+        let end = unwind::unwind(header, memory, &process.mappings, cache, *frame_limit, frames);
+        if let Some(loader) = loader.as_mut().filter(|_| !process.is_superseded) {
+            loader.load(process, &frames[walked..], cache, latest, header.time);
+        }
+        end
+    }
+}
+
+/// The first frame that lies in such a mapping, or in none.
+fn first_in(
+    process: &Process,
+    frames: &[Frame],
+    is_such: impl Fn(&Mapping) -> bool,
+) -> Option<usize> {
+    frames.iter().position(|frame| process.mappings.find(frame.address).is_none_or(&is_such))
+}

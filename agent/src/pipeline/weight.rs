@@ -1,0 +1,83 @@
+//! What a record adds to each event's values.
+
+use std::ops::AddAssign;
+
+use rootward_ebpf::record::{Kind, Lost, OffCpu};
+
+use crate::profile::Event;
+use crate::profile::event::Values;
+use crate::sampler::Payload;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Weight {
+    /// What it counts for in [`super::SampleStats`].
+    pub samples: u64,
+    pub values: Values,
+}
+
+impl AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.values += other.values;
+    }
+}
+
+impl Weight {
+    /// Of something that lasts, only the part from `since` until `time` counts.
+    pub fn of(payload: Payload, since: u64, time: u64, period: u64) -> Self {
+        match payload {
+            Payload::Cpu(sample) => Self::on_cpu(sample.periods, period),
+            Payload::OffCpu(off_cpu) => Self::off_cpu(1, overlap(&off_cpu, since, time)),
+        }
+    }
+
+    pub fn of_lost(kind: Kind, lost: &Lost, period: u64) -> Self {
+        match kind {
+            Kind::Cpu => Self::on_cpu(lost.amounts[0], period),
+            Kind::OffCpu => Self::off_cpu(lost.samples, lost.amounts.map(|amount| amount as f64)),
+        }
+    }
+
+    fn on_cpu(periods: u64, period: u64) -> Self {
+        let values = [periods as f64, periods as f64 * period as f64];
+        Self { samples: periods, values: Values::default().with(Event::Cpu, &values) }
+    }
+
+    fn off_cpu(samples: u64, [blocked, waits, runnable]: [f64; 3]) -> Self {
+        let values = Values::default().with(Event::Wait, &[blocked, waits]);
+        Self { samples, values: values.with(Event::Sched, &[runnable]) }
+    }
+}
+
+/// Nanoseconds blocked, waits, and nanoseconds runnable.
+fn overlap(off_cpu: &OffCpu, since: u64, end: u64) -> [f64; 3] {
+    let out_at = off_cpu.out_at.min(end);
+    let woken_at = if off_cpu.woken_at == 0 { end } else { off_cpu.woken_at.clamp(out_at, end) };
+    let scale = match off_cpu.stands_for {
+        0 => 1.0,
+        stands_for => stands_for as f64 / (end - out_at).max(1) as f64,
+    };
+    let overlap = |from: u64, to: u64| to.saturating_sub(from.max(since)) as f64 * scale;
+    // A wait counts once, in the window in which it begins.
+    let waits = if woken_at > out_at && out_at >= since { scale } else { 0.0 };
+    [overlap(out_at, woken_at), waits, overlap(woken_at, end)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_window_gets_its_own_part() {
+        let wait = OffCpu { out_at: 100, woken_at: 350, ..OffCpu::default() };
+        assert_eq!(overlap(&OffCpu { woken_at: 0, ..wait }, 0, 200), [100.0, 1.0, 0.0]);
+        assert_eq!(overlap(&wait, 200, 400), [150.0, 0.0, 50.0]);
+        assert_eq!(overlap(&wait, 400, 420), [0.0, 0.0, 20.0]);
+    }
+
+    #[test]
+    fn a_sampled_wait_stands_for_many() {
+        let wait = OffCpu { out_at: 100, woken_at: 106, stands_for: 1000, ..OffCpu::default() };
+        assert_eq!(overlap(&wait, 0, 110), [600.0, 100.0, 400.0]);
+    }
+}

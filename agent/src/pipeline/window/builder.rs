@@ -1,0 +1,152 @@
+//! The open window: each distinct stack once, with what it has cost so far.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+use rootward_ebpf::record::{Ending, Kind};
+
+use super::locations::{Location, LocationTable};
+use super::thread_state::ThreadState;
+use crate::pipeline::labels::ThreadContext;
+use crate::pipeline::stats::{Loss, SampleStats};
+use crate::pipeline::weight::Weight;
+use crate::process::ProcessInfo;
+use crate::profile::contract::{LOST_FRAME_PREFIX, TRUNCATED_FRAME_PREFIX};
+use crate::profile::{LocationId, Slices, StackId};
+use crate::sampler::Record;
+use crate::unwind::Truncation;
+
+/// A row takes as much memory as this many frames.
+pub(super) const FRAMES_PER_ROW: usize = 64;
+
+/// Whose a sample is.
+#[derive(Clone, Default)]
+pub struct Context {
+    pub process: Arc<ProcessInfo>,
+    pub thread: ThreadContext,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    Whole,
+    Repaired,
+    Truncated(Truncation),
+    Lost(Loss),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Row {
+    pub stack: StackId,
+    /// A position in [`WindowBuilder::contexts`].
+    pub context: u32,
+    pub outcome: Outcome,
+}
+
+/// A sample on its way to a row.
+pub struct PartialSample {
+    /// Leaf first.
+    pub(super) stack: Vec<LocationId>,
+    pub(super) context: u32,
+    pub(super) weight: Weight,
+}
+
+#[derive(Default)]
+pub struct WindowBuilder {
+    /// Without the rows' samples, which are counted when the window is finished.
+    pub stats: SampleStats,
+    pub threads: HashMap<u32, ThreadState>,
+    pub(super) locations: LocationTable,
+    pub(super) stacks: Slices<StackId, LocationId>,
+    /// By the address of the process's description, which the value keeps in use.
+    pub(super) contexts: IndexMap<(usize, ThreadContext), Context, RandomState>,
+    pub(super) rows: IndexMap<Row, Weight, RandomState>,
+}
+
+impl WindowBuilder {
+    /// About how much the window holds, in frames.
+    pub fn size(&self) -> usize {
+        self.stacks.item_count() + FRAMES_PER_ROW * self.rows.len()
+    }
+
+    pub fn begin_sample(&mut self, context: Context, weight: Weight) -> PartialSample {
+        let process = if context.process.pid == 0 && context.process.name.is_empty() {
+            0
+        } else {
+            Arc::as_ptr(&context.process).addr()
+        };
+        let entry = self.contexts.entry((process, context.thread));
+        let index = entry.index() as u32;
+        entry.or_insert(context);
+        PartialSample { stack: Vec::with_capacity(128), context: index, weight }
+    }
+
+    /// Also adds the root of a record that has no user stack.
+    pub fn add_kernel_frames(
+        &mut self,
+        PartialSample { stack, .. }: &mut PartialSample,
+        record: &Record,
+        function_name: impl Fn(u64) -> Option<String>,
+    ) {
+        /// Our hook and the scheduler, in which every time off the CPU ends alike.
+        const SWITCHING: [&str; 7] = [
+            "bpf_",
+            "__bpf_",
+            "__traceiter_",
+            "kprobe_",
+            "finish_task_switch",
+            "__schedule",
+            "schedule",
+        ];
+        for (position, &address) in record.kernel_frames.iter().enumerate() {
+            let address = address.wrapping_sub(u64::from(position > 0));
+            let id = self.locations.kernel(address, &function_name);
+            let Location::Kernel(name) = self.locations.get(id) else { continue };
+            let is_switching = record.header.kind == Kind::OffCpu
+                && stack.is_empty()
+                && SWITCHING.iter().any(|start| name.starts_with(start));
+            let is_more_unnamed = name.starts_with('[') && stack.last() == Some(&id);
+            if !is_switching && !is_more_unnamed {
+                stack.push(id);
+            }
+        }
+        let root = match record.header.stack.ending {
+            Ending::Exiting => "[exit]",
+            Ending::InExec => "[exec]",
+            Ending::Interrupt => "[interrupt]",
+            _ => return,
+        };
+        stack.push(self.locations.note(root));
+    }
+
+    pub(super) fn add(&mut self, mut sample: PartialSample, outcome: Outcome) -> StackId {
+        let root = match outcome {
+            Outcome::Truncated(why) => Some(format!("{TRUNCATED_FRAME_PREFIX}{}]", why.reason())),
+            Outcome::Lost(why) => Some(format!("{LOST_FRAME_PREFIX}{}]", why.reason())),
+            Outcome::Whole | Outcome::Repaired => None,
+        };
+        sample.stack.extend(root.map(|root| self.locations.note(&root)));
+        let stack = self.stacks.intern(&sample.stack);
+        *self.rows.entry(Row { stack, context: sample.context, outcome }).or_default() +=
+            sample.weight;
+        stack
+    }
+
+    pub fn add_lost(&mut self, why: Loss, context: Context, weight: Weight) {
+        let sample = self.begin_sample(context, weight);
+        self.add(sample, Outcome::Lost(why));
+    }
+
+    /// Counts the samples of other contexts as filtered. Nothing of them reaches the profile.
+    pub fn retain(&mut self, keep: impl Fn(&Context) -> bool) {
+        // Lost samples without a process may be anyone's.
+        let is_kept = |(&(process, _), context)| process == 0 || keep(context);
+        let is_kept: Vec<bool> = self.contexts.iter().map(is_kept).collect();
+        self.rows.retain(|row, weight| {
+            let is_kept = is_kept[row.context as usize];
+            self.stats.filtered += if is_kept { 0 } else { weight.samples };
+            is_kept
+        });
+    }
+}

@@ -1,0 +1,94 @@
+//! From a closed window to a profile with names and labels. This runs off the sampling thread.
+
+use std::ops::Range;
+use std::time::SystemTime;
+
+use indexmap::IndexMap;
+
+use super::builder::{Outcome, WindowBuilder};
+use super::profile_writer::ProfileWriter;
+use super::thread_state::ThreadState;
+use crate::budget::return_freed_memory;
+use crate::clock;
+use crate::pipeline::options::Options;
+use crate::pipeline::stats::SampleStats;
+use crate::profile::event::Values;
+use crate::profile::{Event, Profile, Sample};
+use crate::symbolize::{Naming, Symbolizer};
+
+pub struct RawWindow {
+    builder: WindowBuilder,
+    events: Vec<Event>,
+    /// With no samples yet.
+    profile: Profile,
+}
+
+pub struct Window {
+    pub profile: Profile,
+    pub stats: SampleStats,
+    pub naming: Naming,
+    /// Empty unless [`Options::tracks_threads`].
+    pub threads: Vec<ThreadState>,
+}
+
+impl RawWindow {
+    pub(in crate::pipeline) fn new(
+        builder: WindowBuilder,
+        span: Range<u64>,
+        options: &Options,
+    ) -> Self {
+        let start = clock::to_date(span.start).duration_since(SystemTime::UNIX_EPOCH);
+        let mut profile = Profile {
+            time_nanos: start.unwrap_or_default().as_nanos() as i64,
+            duration_nanos: span.end.saturating_sub(span.start) as i64,
+            period: options.period_nanos() as i64,
+            ..Profile::default()
+        };
+        let events: Vec<_> = Event::all().filter(|&event| options.has(event)).collect();
+        let sample_types = events.iter().flat_map(|event| event.sample_types());
+        profile.sample_types =
+            sample_types.map(|(name, unit)| profile.value_type(name, unit)).collect();
+        let main_type = events.first().map(|event| event.spec().main_type);
+        profile.period_type = main_type.map(|(name, unit)| profile.value_type(name, unit));
+        profile.default_sample_type = profile.period_type.unwrap_or_default().name;
+        Self { builder, events, profile }
+    }
+
+    pub fn has_seen_thread(&self, tid: u32) -> bool {
+        self.builder.threads.contains_key(&tid)
+    }
+
+    pub fn finish(self, symbolizer: &mut Symbolizer, progress: &dyn Fn(usize, usize)) -> Window {
+        let Self { mut builder, events, profile } = self;
+        let (mut stats, threads) =
+            (std::mem::take(&mut builder.stats), std::mem::take(&mut builder.threads));
+        let mut writer = ProfileWriter::new(&builder, profile, symbolizer, &mut stats);
+        // Rows become one where generated code kept its name through versions of a perf map.
+        let mut sums = IndexMap::<Sample, Values, foldhash::fast::RandomState>::default();
+        for (row, weight) in &builder.rows {
+            *match row.outcome {
+                Outcome::Whole => &mut stats.whole,
+                Outcome::Repaired => &mut stats.repaired,
+                Outcome::Truncated(why) => stats.truncated.entry(why.reason()).or_default(),
+                Outcome::Lost(why) => stats.lost.entry(why.reason()).or_default(),
+            } += weight.samples;
+            let (stack, labels) =
+                (writer.stack(row.stack), writer.labels(row.context, row.outcome));
+            *sums.entry(Sample { stack, labels }).or_default() += weight.values;
+        }
+        let with_stack =
+            |thread: ThreadState| ThreadState { stack: writer.stack(thread.stack), ..thread };
+        let threads = threads.into_values().map(with_stack).collect();
+        let (mut profile, sources) = writer.finish();
+        for (sample, values) in sums {
+            profile.samples.push(sample);
+            let values = events.iter().flat_map(|&event| values.of(event));
+            profile.values.extend(values.map(|value| value.round() as i64));
+        }
+        drop(builder);
+        return_freed_memory();
+        let naming = symbolizer.name_locations(&mut profile, &sources, progress);
+        naming.incidents.iter().for_each(|(kind, &count)| stats.note(kind, count));
+        Window { profile, stats, naming, threads }
+    }
+}

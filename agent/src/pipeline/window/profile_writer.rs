@@ -1,0 +1,165 @@
+//! Copies into a profile just the locations, mappings and labels that a window's rows use.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::builder::{Context, Outcome, WindowBuilder};
+use super::locations::{Location, LocationTable};
+use crate::pipeline::labels::LabelSources;
+use crate::pipeline::stats::SampleStats;
+use crate::process::Code;
+use crate::profile::contract::stack;
+use crate::profile::{
+    self, FrameKind, Id, LabelsId, LocationId, Mapping, MappingId, Profile, StackId,
+};
+use crate::symbolize::{Source, Symbolizer};
+
+pub struct ProfileWriter<'a> {
+    window: &'a WindowBuilder,
+    profile: Profile,
+    /// One for each of the profile's mappings.
+    sources: Vec<Source>,
+    mappings: Vec<Option<MappingId>>,
+    kernel: Option<MappingId>,
+    locations: Vec<Option<LocationId>>,
+    labels: HashMap<(u32, &'static str), LabelsId>,
+    generated_names: HashMap<LocationId, Rc<str>>,
+    generated: HashMap<(u32, u64, Option<Rc<str>>), LocationId>,
+}
+
+impl<'a> ProfileWriter<'a> {
+    pub fn new(
+        window: &'a WindowBuilder,
+        profile: Profile,
+        symbolizer: &Symbolizer,
+        stats: &mut SampleStats,
+    ) -> Self {
+        let LocationTable { all, files, .. } = &window.locations;
+        let mut writer = Self {
+            window,
+            profile,
+            sources: Vec::new(),
+            mappings: vec![None; files.len()],
+            kernel: None,
+            locations: vec![None; all.len()],
+            labels: HashMap::default(),
+            generated_names: name_generated(&window.locations, symbolizer, stats),
+            generated: HashMap::default(),
+        };
+        // pprof takes the first mapping for the main program.
+        let busiest = window.rows.iter().max_by_key(|(_, weight)| weight.samples);
+        let context = busiest.map(|(row, _)| &window.contexts[row.context as usize]);
+        let main = context.and_then(|context| context.process.executable.as_ref());
+        if let Some(file) = main.and_then(|module| files.get_index_of(&(module.id, 0))) {
+            writer.mapping(file as u32);
+        }
+        writer
+    }
+
+    pub fn finish(self) -> (Profile, Vec<Source>) {
+        (self.profile, self.sources)
+    }
+
+    pub fn stack(&mut self, id: StackId) -> StackId {
+        let stack: Vec<_> = self.window.stacks[id].iter().map(|&id| self.location(id)).collect();
+        self.profile.stacks.intern(&stack)
+    }
+
+    fn location(&mut self, id: LocationId) -> LocationId {
+        if let Some(known) = self.locations[id.index()] {
+            return known;
+        }
+        let new = match *self.window.locations.get(id) {
+            Location::Native { file, offset } => self.code(file, offset, None),
+            Location::Generated { file, address, .. } => {
+                let key = (file, address, self.generated_names.remove(&id));
+                let known = self.generated.get(&key).copied();
+                let new = known.unwrap_or_else(|| self.code(file, address, key.2.as_deref()));
+                *self.generated.entry(key).or_insert(new)
+            }
+            Location::Kernel(ref name) => {
+                let new = self.profile.named_location(name);
+                self.profile.locations[new].mapping = Some(self.kernel_mapping());
+                new
+            }
+            Location::Note(ref text) => self.profile.named_location(text),
+        };
+        *self.locations[id.index()].insert(new)
+    }
+
+    /// Without a `name`, the symbolizer finds one.
+    fn code(&mut self, file: u32, offset: u64, name: Option<&str>) -> LocationId {
+        let mapping = self.mapping(file);
+        let new = match name {
+            Some(name) => self.profile.named_location(name),
+            None => self.profile.locations.push(profile::Location::default()),
+        };
+        let Mapping { start, file_offset, has_functions, .. } = &mut self.profile.mappings[mapping];
+        *has_functions |= name.is_some();
+        let location = &mut self.profile.locations[new];
+        location.address = start.wrapping_add(offset.wrapping_sub(*file_offset));
+        location.mapping = Some(mapping);
+        new
+    }
+
+    fn mapping(&mut self, file: u32) -> MappingId {
+        *self.mappings[file as usize].get_or_insert_with(|| {
+            let mapped = &self.window.locations.files[file as usize].mapping;
+            self.sources.push(match &mapped.module.code {
+                Code::Elf(binary) => Source::Binary(binary.clone()),
+                Code::Generated => Source::Generated,
+                Code::Unreadable => Source::Missing,
+            });
+            let build_id = mapped.module.build_id().map(ToString::to_string).unwrap_or_default();
+            self.profile.mappings.push(Mapping {
+                start: mapped.start,
+                limit: mapped.end,
+                file_offset: mapped.offset,
+                file: self.profile.strings.intern(&mapped.module.path.to_string_lossy()),
+                build_id: self.profile.strings.intern(&build_id),
+                ..Mapping::default()
+            })
+        })
+    }
+
+    fn kernel_mapping(&mut self) -> MappingId {
+        *self.kernel.get_or_insert_with(|| {
+            let file =
+                self.profile.strings.intern(FrameKind::Kernel.mapping_name().unwrap_or_default());
+            self.sources.push(Source::Missing);
+            self.profile.mappings.push(Mapping { file, has_functions: true, ..Mapping::default() })
+        })
+    }
+
+    pub fn labels(&mut self, context: u32, outcome: Outcome) -> LabelsId {
+        let stack = match outcome {
+            Outcome::Whole => stack::WHOLE,
+            Outcome::Repaired => stack::REPAIRED,
+            Outcome::Truncated(_) => stack::TRUNCATED,
+            Outcome::Lost(_) => stack::LOST,
+        };
+        *self.labels.entry((context, stack)).or_insert_with(|| {
+            let Context { process, thread } = &self.window.contexts[context as usize];
+            LabelSources { process, thread, stack }.add_to(&mut self.profile)
+        })
+    }
+}
+
+/// These are named before they are copied, since one address may have had several names.
+fn name_generated(
+    table: &LocationTable,
+    symbolizer: &Symbolizer,
+    stats: &mut SampleStats,
+) -> HashMap<LocationId, Rc<str>> {
+    let mut by_file = vec![Vec::new(); table.files.len()];
+    for (index, location) in table.all.iter().enumerate() {
+        if let &Location::Generated { file, address, version } = location {
+            let version = table.map_versions[version as usize];
+            by_file[file as usize].push((LocationId::at(index), address, version));
+        }
+    }
+    let batches = table.files.values().zip(by_file);
+    let batches = batches.filter_map(|(file, batch)| Some((&**file.perf_maps.as_ref()?, batch)));
+    symbolizer.name_generated(batches, |incident| stats.note(incident, 1))
+}

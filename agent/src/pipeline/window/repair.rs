@@ -1,0 +1,108 @@
+//! Holding truncated stacks back until as many of their thread's other stacks as possible are known.
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use super::builder::{FRAMES_PER_ROW, Outcome, PartialSample, WindowBuilder};
+use crate::limits::sampling::MAX_DEPTH;
+use crate::pipeline::options::Options;
+use crate::pipeline::unwinder::UserStack;
+use crate::pipeline::weight::Weight;
+use crate::process::AddressSpace;
+use crate::profile::StackId;
+use crate::repair::live::{KnownCallers, ThreadKey};
+use crate::unwind::{End, Frame, Truncation};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Pending {
+    stack: StackId,
+    context: u32,
+    why: Truncation,
+    thread: ThreadKey,
+    last: Frame,
+}
+
+pub struct StackRepairer {
+    is_enabled: bool,
+    max_depth: usize,
+    /// These outlive the window.
+    callers: KnownCallers,
+    pending: IndexMap<Pending, Weight, RandomState>,
+    spaces: HashMap<u64, AddressSpace>,
+}
+
+impl StackRepairer {
+    pub fn new(options: &Options) -> Self {
+        let (callers, pending, spaces) = Default::default();
+        Self {
+            is_enabled: options.repair,
+            max_depth: options.max_depth as usize,
+            callers,
+            pending,
+            spaces,
+        }
+    }
+
+    /// As [`WindowBuilder::size`].
+    pub fn size(&self) -> usize {
+        FRAMES_PER_ROW * self.pending.len()
+    }
+
+    /// Ends `sample` with its user frames, and adds it to the window. None if it is held back.
+    pub fn add(
+        &mut self,
+        window: &mut WindowBuilder,
+        mut sample: PartialSample,
+        UserStack { mut frames, mut end }: UserStack,
+        space: AddressSpace,
+        tid: u32,
+    ) -> Option<StackId> {
+        let thread = ThreadKey { generation: space.generation, tid };
+        if self.is_enabled && end != End::Truncated(Truncation::Remapped) {
+            if self.callers.is_full() {
+                self.complete(window);
+                self.callers.age();
+            }
+            self.callers.add(thread, &frames, end == End::Root);
+            self.callers.add_check(thread, frames.get(self.max_depth - 1..).unwrap_or_default());
+        }
+        if frames.len() > self.max_depth {
+            frames.truncate(self.max_depth);
+            end = End::Truncated(Truncation::MaxDepth);
+        }
+        window.locations.add_user(&space, &frames, &mut sample.stack);
+        match (end, frames.last()) {
+            (End::Truncated(why), Some(&last)) if self.is_enabled && why.is_repairable() => {
+                let (stack, context) = (window.stacks.intern(&sample.stack), sample.context);
+                let pending = Pending { stack, context, why, thread, last };
+                *self.pending.entry(pending).or_default() += sample.weight;
+                self.spaces.insert(space.generation, space);
+                None
+            }
+            (End::Truncated(why), _) => Some(window.add(sample, Outcome::Truncated(why))),
+            (End::Root, _) => Some(window.add(sample, Outcome::Whole)),
+        }
+    }
+
+    /// Adds all that was held back to the window.
+    pub fn complete(&mut self, window: &mut WindowBuilder) {
+        let mut callers = Vec::new();
+        for (Pending { stack, context, why, thread, last }, weight) in
+            std::mem::take(&mut self.pending)
+        {
+            callers.clear();
+            let is_whole =
+                self.callers.complete(thread, (why, last), MAX_DEPTH as usize, &mut callers);
+            let mut sample =
+                PartialSample { stack: window.stacks[stack].to_vec(), context, weight };
+            window.locations.add_user(
+                &self.spaces[&thread.generation],
+                &callers,
+                &mut sample.stack,
+            );
+            window.add(sample, if is_whole { Outcome::Repaired } else { Outcome::Truncated(why) });
+        }
+        self.spaces.clear();
+    }
+}

@@ -1,0 +1,189 @@
+//! When the lines of a process's `/tmp/perf-PID.map` were written. The file has no times, but it
+//! grows, so its length at the time of a sample tells which lines held then.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rustix::time::{ClockId, clock_getres};
+
+use super::system::Identity;
+use crate::binary::Root;
+use crate::clock::{self, MILLISECOND};
+
+/// The maps of so many forked ancestors name a process's code.
+const MAX_INHERITED: usize = 4;
+
+#[derive(Clone, Debug)]
+pub struct PerfMapFile {
+    pub root: Arc<Root>,
+    /// The one that the process knows itself by.
+    pub pid: u32,
+    /// Unknown if the process had gone before we asked.
+    pub user: Option<u32>,
+}
+
+impl PerfMapFile {
+    pub fn open(&self) -> io::Result<File> {
+        let file =
+            self.root.open_in_shared_folder(format!("/tmp/perf-{}.map", self.pid).as_ref())?;
+        // Anyone can make the file before the process does.
+        let owner = file.metadata()?.uid();
+        match self.user {
+            Some(user) if ![0, user].contains(&owner) => {
+                Err(io::ErrorKind::PermissionDenied.into())
+            }
+            _ => Ok(file),
+        }
+    }
+}
+
+/// The first `len` bytes of a file, as they once were.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Prefix {
+    pub len: u64,
+    checksum_of_end: u32,
+}
+
+impl Prefix {
+    pub fn of(file: &File, len: u64) -> io::Result<Self> {
+        let mut end = [0; 256];
+        let end = &mut end[..len.min(256) as usize];
+        file.read_exact_at(end, len - end.len() as u64)?;
+        Ok(Self { len, checksum_of_end: crc32fast::hash(end) })
+    }
+
+    /// False if the file has been written anew.
+    pub fn is_in(self, file: &File) -> bool {
+        Self::of(file, self.len).is_ok_and(|now| now == self)
+    }
+}
+
+/// A map as it was at one time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct MapVersion {
+    /// What an earlier process with this pid left.
+    pub stale: Prefix,
+    /// What had surely been written.
+    pub written: Prefix,
+    /// The lines that end past this offset surely had not.
+    pub perhaps_written: u64,
+}
+
+/// The maps that name one process's code.
+#[derive(Debug)]
+pub struct PerfMaps {
+    pub own: PerfMapFile,
+    /// Its ancestors', as they were when it or they forked. The oldest comes first.
+    pub inherited: Vec<(PerfMapFile, MapVersion)>,
+}
+
+/// One look at the file.
+#[derive(Clone, Copy, Default)]
+struct Observation {
+    content: Prefix,
+    /// The last write came no sooner than this, and no later than `complete_at`.
+    modified_at: u64,
+    complete_at: u64,
+}
+
+pub struct PerfMapWatch {
+    /// Set once the process has generated code.
+    maps: Option<Arc<PerfMaps>>,
+    started: SystemTime,
+    stale: Prefix,
+    /// The last two that differed.
+    before: Observation,
+    latest: Observation,
+    looked_at: u64,
+}
+
+impl PerfMapWatch {
+    pub(super) fn new(started: SystemTime) -> Self {
+        let (maps, stale, before, latest, looked_at) = Default::default();
+        Self { maps, started, stale, before, latest, looked_at }
+    }
+
+    /// Notes what is there at the program's start, before the program can add to it.
+    pub(super) fn note_leftover(&mut self, root: &Arc<Root>, pid: u32) {
+        let _ = self.look(&PerfMapFile { root: root.clone(), pid, user: None });
+    }
+
+    pub(super) fn is_active(&self) -> bool {
+        self.maps.is_some()
+    }
+
+    pub(super) fn activate(
+        &mut self,
+        root: &Arc<Root>,
+        (pid, identity): (u32, Option<Identity>),
+        mut inherited: Vec<(PerfMapFile, MapVersion)>,
+    ) {
+        let (pid, user) = identity.map_or((pid, None), |known| (known.pid, Some(known.user)));
+        let own = PerfMapFile { root: root.clone(), pid, user };
+        inherited.drain(..inherited.len().saturating_sub(MAX_INHERITED));
+        let _ = self.look(&own);
+        self.maps = Some(Arc::new(PerfMaps { own, inherited }));
+    }
+
+    /// What a child gets that was forked at `time`, or at an unknown time.
+    pub(super) fn for_child(&mut self, time: Option<u64>) -> Vec<(PerfMapFile, MapVersion)> {
+        let Some((maps, mut version)) = self.at(time.unwrap_or_else(clock::now), || None) else {
+            return Vec::new();
+        };
+        if time.is_none() {
+            version.written = Prefix::default();
+        }
+        let own = (version.perhaps_written > 0).then(|| (maps.own.clone(), version));
+        maps.inherited.iter().cloned().chain(own).collect()
+    }
+
+    /// None unless the process has generated code.
+    pub(super) fn at(
+        &mut self,
+        time: u64,
+        identity: impl FnOnce() -> Option<Identity>,
+    ) -> Option<(Arc<PerfMaps>, MapVersion)> {
+        let mut maps = self.maps.clone()?;
+        // A server's worker changes its user, and only then makes its map.
+        if time > self.looked_at
+            && self.look(&maps.own).is_err_and(|why| why.kind() == io::ErrorKind::PermissionDenied)
+            && let Some(identity) = identity().filter(|now| Some(now.user) != maps.own.user)
+        {
+            self.activate(&maps.own.root, (maps.own.pid, Some(identity)), maps.inherited.clone());
+            maps = self.maps.clone()?;
+        }
+        let complete = [self.latest, self.before].into_iter().find(|seen| seen.complete_at <= time);
+        let Observation { content, modified_at, .. } = self.latest;
+        let version = MapVersion {
+            stale: self.stale,
+            written: complete.unwrap_or_default().content,
+            perhaps_written: content.len.saturating_sub(u64::from(time < modified_at)),
+        };
+        Some((maps, version))
+    }
+
+    fn look(&mut self, map: &PerfMapFile) -> io::Result<()> {
+        self.looked_at = clock::now();
+        let file = map.open()?;
+        let status = file.metadata()?;
+        let (content, modified) = (Prefix::of(&file, status.len())?, status.modified()?);
+        // A file's times come from a clock that lags by up to one tick.
+        let lag = clock_getres(ClockId::RealtimeCoarse).tv_nsec as u64 + MILLISECOND;
+        let age_at_start = self.started.duration_since(modified).unwrap_or_default();
+        if age_at_start.as_nanos() > u128::from(2 * lag) {
+            self.stale = content;
+        } else if content.len <= self.stale.len {
+            self.stale = Prefix::default();
+        }
+        if content != self.latest.content {
+            let modified_at = clock::from_date(modified);
+            let complete_at = (modified_at + lag).min(clock::now());
+            self.before = self.latest;
+            self.latest = Observation { content, modified_at, complete_at };
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,76 @@
+//! What is known of one process.
+
+use std::sync::Arc;
+
+use rootward_ebpf::record::Image;
+
+use super::change::MappedFile;
+use super::container::Placement;
+use super::mappings::Mappings;
+use super::modules::Module;
+use super::perf_map::{MapVersion, PerfMapWatch, PerfMaps};
+use crate::binary::Root;
+
+/// One program in one process: an exec makes a new one.
+pub struct Process {
+    pub pid: u32,
+    /// Changes whenever an address may have changed its meaning, and is never used again.
+    pub generation: u64,
+    pub mappings: Mappings,
+    /// When code last took the place of other code, or 0.
+    pub remapped_at: u64,
+    /// As the kernel told it with the first sample.
+    pub image: Option<Image>,
+    /// Whether the pid has since gone on to another program.
+    pub is_superseded: bool,
+    pub(super) perf_map: PerfMapWatch,
+    pub(super) root: Arc<Root>,
+    pub(super) name: String,
+    pub(super) executable: Option<Arc<Module>>,
+    pub(super) info: Option<Arc<ProcessInfo>>,
+    /// What had this pid before, and until when. Samples of it may yet come.
+    pub(super) previous: Option<(Box<Process>, u64)>,
+    /// The mappings of a process that may be none of ours, which are opened only if it proves to be.
+    pub(super) unopened: Option<Vec<MappedFile>>,
+    pub(super) exiting_since: Option<u64>,
+    pub(super) unchecked_mappings: usize,
+}
+
+/// What a process's addresses meant at one time.
+#[derive(Clone, Default)]
+pub struct AddressSpace {
+    pub generation: u64,
+    pub mappings: Mappings,
+    /// If it has generated code.
+    pub perf_maps: Option<(Arc<PerfMaps>, MapVersion)>,
+}
+
+/// What samples are labelled with.
+#[derive(Debug, Default)]
+pub struct ProcessInfo {
+    pub pid: u32,
+    pub name: String,
+    pub executable: Option<Arc<Module>>,
+    /// That of the executable, or empty.
+    pub build_id: String,
+    pub cgroup_id: u64,
+    pub placement: Placement,
+}
+
+impl Process {
+    pub(super) fn describe(&self, cgroup_id: u64, placement: Placement) -> ProcessInfo {
+        let executable = self.executable.clone();
+        let file = executable.as_ref().and_then(|module| module.path.file_name()?.to_str());
+        // The kernel keeps only 15 bytes of a name.
+        let full_name = file.filter(|file| self.name.len() == 15 && file.starts_with(&self.name));
+        let build_id = executable.as_ref().and_then(|module| module.build_id());
+        ProcessInfo {
+            pid: self.pid,
+            name: full_name.unwrap_or(&self.name).to_owned(),
+            build_id: build_id.map(ToString::to_string).unwrap_or_default(),
+            executable,
+            cgroup_id,
+            placement,
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! What the process table asks of `/proc`. Each answer is None once the process has gone.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use super::change::MappedFile;
+use super::container::Placement;
+use crate::binary::Root;
+
+pub trait System: Send {
+    /// With a thread through which they can be reached: the main thread has none once it has exited.
+    fn executable_mappings(&self, pid: u32) -> Option<(u32, Vec<MappedFile>)>;
+    fn status(&self, pid: u32) -> Option<Status>;
+    fn executable(&self, tid: u32) -> Option<PathBuf>;
+    fn root(&self, tid: u32) -> Option<Root>;
+    fn identity(&self, pid: u32) -> Option<Identity>;
+    fn placement(&self, pid: u32) -> Option<Placement>;
+    fn placement_of_cgroup(&mut self, cgroup_id: u64) -> Option<Placement>;
+}
+
+pub struct Status {
+    pub name: String,
+    pub parent: u32,
+    pub started: SystemTime,
+    /// It was forked, and has not called exec since.
+    pub is_fork: bool,
+    pub has_exited: bool,
+}
+
+/// Who a process takes itself for.
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    /// In its own pid namespace.
+    pub pid: u32,
+    pub user: u32,
+}

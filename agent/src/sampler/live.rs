@@ -1,0 +1,131 @@
+//! The running kernel, as the pipeline's source.
+
+use std::ops::Deref;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use aya::maps::{MapData, RingBuf};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::counters::Counters;
+use super::perf_events::PerfEvents;
+use super::programs::{Loaded, Plan, Programs, Scope, TargetPids};
+use super::source::{Kernel, LostSamples, Records};
+use super::unwind_tables::UnwindTables;
+use crate::clock;
+use crate::process::{Change, members_of_cgroup};
+use crate::unwind::LiveMemory;
+
+pub struct Sampler {
+    pub records: RingBuffer,
+    pub kernel: LiveKernel,
+    /// Only if the kernel walks stacks.
+    pub tables: Option<UnwindTables>,
+}
+
+pub struct RingBuffer(RingBuf<MapData>);
+
+pub struct LiveKernel {
+    perf_events: PerfEvents,
+    programs: Programs,
+    counters: Counters,
+    pub target_pids: TargetPids,
+    cgroup: Option<PathBuf>,
+}
+
+impl Sampler {
+    /// From here on, whatever is in the plan's scope is sampled.
+    pub fn start(plan: &Plan) -> Result<Self> {
+        let Loaded { programs, counters, records, timer, target_pids, tables } =
+            Programs::load(plan)?;
+        let perf_events = PerfEvents::start(timer.zip(plan.period.map(u64::from)))?;
+        let cgroup = match &plan.scope {
+            Scope::Cgroup { path, .. } => Some(path.clone()),
+            _ => None,
+        };
+        let kernel = LiveKernel { perf_events, programs, counters, target_pids, cgroup };
+        Ok(Self { records: RingBuffer(records), kernel, tables })
+    }
+}
+
+impl Records for RingBuffer {
+    fn next(&mut self) -> Option<impl Deref<Target = [u8]>> {
+        self.0.next()
+    }
+}
+
+impl LiveKernel {
+    /// Sleeps until the kernel needs us or `wakeup` is readable. Returns whether a CPU has gone.
+    pub fn wait(&self, records: &RingBuffer, wakeup: BorrowedFd, timeout: Duration) -> bool {
+        let sources = [wakeup, records.0.as_fd()].into_iter().chain(self.perf_events.descriptors());
+        let mut sources: Vec<_> =
+            sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let _ = poll(&mut sources, Timespec::try_from(timeout).ok().as_ref());
+        if !sources[0].revents().is_empty() {
+            let _ = rustix::io::read(wakeup, &mut [0; 8]);
+        }
+        sources.iter().any(|source| source.revents().contains(PollFlags::HUP))
+    }
+
+    pub fn stop_timers(&mut self) {
+        self.perf_events.stop_timers();
+    }
+
+    /// Reads again whether the administrator allows the names of the kernel's functions.
+    pub fn refresh_name_policy(&mut self) {
+        self.programs.kernel_names.refresh();
+    }
+
+    /// Kernel memory of the maps that are not mapped into us.
+    pub fn unmapped_map_bytes(&self) -> u64 {
+        self.programs.unmapped_bytes
+    }
+
+    /// How many instructions the verifier went through, for each program that is loaded.
+    pub fn verified_instructions(&self) -> Vec<(String, u32)> {
+        self.programs.verified_instructions()
+    }
+}
+
+impl Kernel for LiveKernel {
+    type ThreadMemory = LiveMemory;
+
+    fn now(&self) -> u64 {
+        clock::now()
+    }
+
+    fn read_changes(&mut self, visit: impl FnMut(u64, Change)) {
+        self.perf_events.drain(visit);
+    }
+
+    fn follow_hotplug(&mut self) -> Result<bool> {
+        self.perf_events.follow_hotplug()
+    }
+
+    fn list_off_cpu(&mut self) -> Result<Vec<u64>> {
+        // The iterator cannot ask which cgroup a thread is in.
+        let members = self.cgroup.as_deref().map(members_of_cgroup).unwrap_or_default();
+        members.iter().for_each(|&pid| self.target_pids.set(pid, true));
+        let listed = self.programs.list_off_cpu();
+        members.iter().for_each(|&pid| self.target_pids.set(pid, false));
+        listed
+    }
+
+    fn thread_memory(&self, tid: u32) -> Option<LiveMemory> {
+        LiveMemory::of_thread(tid).ok()
+    }
+
+    fn take_lost(&mut self) -> Result<Vec<LostSamples>> {
+        self.counters.take_lost()
+    }
+
+    fn take_untimed_waits(&mut self) -> Result<u64> {
+        self.counters.take_untimed_waits()
+    }
+
+    fn function_name(&self, address: u64) -> Option<String> {
+        self.programs.kernel_name(address)
+    }
+}

@@ -1,0 +1,67 @@
+//! Reading the tables as the kernel's walker does, with the code that it shares.
+
+use std::sync::atomic::Ordering::Acquire;
+
+use rootward_ebpf::record::Image;
+use rootward_ebpf::rule::Rule;
+use rootward_ebpf::tables::{
+    self, BLOCK_SLOTS, PROCESS_SLOTS, ProcessRanges, ProcessSlot, RANGES_PER_PROCESS, Range, Tables,
+};
+
+use super::{Shared, TableMaps, UnwindTables};
+
+pub struct TableReader(TableMaps);
+
+impl UnwindTables {
+    pub fn in_memory(max_blocks: usize, row_bytes: usize) -> (Self, TableReader) {
+        let sizes = [
+            PROCESS_SLOTS as usize * size_of::<ProcessSlot>(),
+            (PROCESS_SLOTS * RANGES_PER_PROCESS) as usize * size_of::<Range>(),
+            BLOCK_SLOTS as usize * 16,
+            row_bytes,
+        ];
+        let files = sizes.map(|bytes| {
+            let file = tempfile::tempfile().unwrap();
+            file.set_len(bytes as u64).unwrap();
+            (file, bytes)
+        });
+        let map = || files.each_ref().map(|(file, bytes)| Shared::map(file, *bytes).unwrap());
+        (Self::new(map(), max_blocks), TableReader(map()))
+    }
+}
+
+impl TableReader {
+    pub fn rule(&self, pid: u32, image: Image, address: u64) -> Rule {
+        let Some(ranges) = ProcessRanges::find(self, pid, &image) else { return Rule::MISS };
+        let range = self.range(tables::find_range(self, ranges.slot, ranges.count, address));
+        let rule = range.contains(address).then(|| tables::find_rule(self, &range, address));
+        rule.filter(|_| ranges.is_unchanged(self)).unwrap_or(Rule::MISS)
+    }
+
+    fn words<const N: usize>(&self, map: usize, index: u32) -> [u64; N] {
+        let word = |at| self.0[map].words().get(index as usize * N + at);
+        std::array::from_fn(|at| word(at).map_or(0, |word| word.load(Acquire)))
+    }
+}
+
+impl Tables for TableReader {
+    fn process_sequence(&self, slot: u32) -> u32 {
+        self.process(slot).sequence
+    }
+
+    fn process(&self, slot: u32) -> ProcessSlot {
+        bytemuck::cast(self.words::<4>(0, slot))
+    }
+
+    fn range(&self, index: u32) -> Range {
+        bytemuck::cast(self.words::<3>(1, index))
+    }
+
+    fn block_slot(&self, index: u32) -> [u64; 2] {
+        self.words(2, index)
+    }
+
+    fn row(&self, index: u32) -> u64 {
+        self.words::<1>(3, index)[0]
+    }
+}
