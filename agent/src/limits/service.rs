@@ -16,6 +16,18 @@ pub const INTERVAL: RangeInclusive<Duration> =
 /// Windows further apart have a gap between them. Nearer ones differ by the reading of two clocks.
 pub const SHORTEST_GAP: Duration = Duration::from_millis(100);
 
+/// What a kill costs of the open window. Each checkpoint wakes three threads and writes a block.
+pub const CHECKPOINT_PERIOD: Duration = Duration::from_secs(3);
+
+/// Naming checkpoints may take one part in so many of a CPU, and this much at once. Past that, new
+/// addresses stay offsets until an agent recovers them.
+pub const CHECKPOINT_NAMING_DIVISOR: u32 = 1000;
+pub const CHECKPOINT_NAMING_BURST: Duration = Duration::from_secs(2);
+
+/// Checkpoints repeat their stacks and names. Past this size a window's are added up, and again
+/// whenever they have doubled.
+pub const JOURNAL_BYTES: u64 = 16 << 20;
+
 /// While this many closed windows wait for their names, the open one runs on instead of joining them.
 pub const WINDOWS_WAITING: u64 = 4;
 

@@ -100,6 +100,17 @@ impl<R: Records, K: Kernel> EventLoop<R, K> {
     }
 
     pub fn close_window(&mut self) -> Result<RawWindow> {
+        let end = self.catch_up()?;
+        Ok(self.processor.close_window(end, &self.kernel))
+    }
+
+    pub fn checkpoint(&mut self) -> Result<RawWindow> {
+        let end = self.catch_up()?;
+        Ok(self.processor.checkpoint(end, &self.kernel))
+    }
+
+    /// Takes in all that has happened, waits that go on included, and returns the time until which it did.
+    fn catch_up(&mut self) -> Result<u64> {
         if self.has_off_cpu {
             self.drain();
             self.watch_off_cpu()?;
@@ -109,7 +120,7 @@ impl<R: Records, K: Kernel> EventLoop<R, K> {
         self.take_lost()?;
         let untimed = self.kernel.take_untimed_waits()?;
         self.processor.stats().note("too many waiting threads", untimed);
-        Ok(self.processor.close_window(end, &self.kernel))
+        Ok(end)
     }
 
     fn watch_off_cpu(&mut self) -> Result<()> {

@@ -55,6 +55,11 @@ impl Pipeline {
         self.send(Request::SetFilter(filter));
     }
 
+    /// A copy of what the open window has gained since it opened, or since the last call.
+    pub fn checkpoint(&self) -> Result<RawWindow> {
+        self.ask(Request::Checkpoint)
+    }
+
     /// Closes the last window. Nothing of ours is left in the kernel afterwards.
     pub fn stop(self) -> Result<RawWindow> {
         self.ask(Request::Stop)

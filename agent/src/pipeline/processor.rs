@@ -33,6 +33,8 @@ pub struct SampleProcessor {
     window: WindowBuilder,
     off_cpu: OffCpuThreads,
     opened_at: u64,
+    /// The window has all time off the CPU until then.
+    checkpoint_at: u64,
     warm_at: u64,
 }
 
@@ -52,6 +54,7 @@ impl SampleProcessor {
             window: WindowBuilder::default(),
             off_cpu: OffCpuThreads::default(),
             opened_at: now,
+            checkpoint_at: now,
             warm_at: now + WARM_UP_NANOS,
         })
     }
@@ -106,7 +109,8 @@ impl SampleProcessor {
 
     /// None if nothing of the record is wanted.
     fn weigh(&mut self, record: &Record, until: u64) -> Option<Weight> {
-        let weight = Weight::of(record.payload, self.opened_at, until, self.options.period_nanos());
+        let weight =
+            Weight::of(record.payload, self.checkpoint_at, until, self.options.period_nanos());
         let header = record.header;
         let is_wanted = is_of_target(header, &self.processes) && self.take(&weight);
         (is_wanted && self.admits_thread(header.tid, &header.thread_name, weight)).then_some(weight)
@@ -233,7 +237,8 @@ impl SampleProcessor {
         self.off_cpu.confirm(listed);
     }
 
-    pub fn close_window(&mut self, end: u64, kernel: &impl Kernel) -> RawWindow {
+    /// Gives the window the time until `end` of the threads that are off the CPU.
+    fn add_off_cpu(&mut self, end: u64, kernel: &impl Kernel) {
         let off_cpu = std::mem::take(&mut self.off_cpu);
         for thread in off_cpu.iter() {
             let record = thread.record();
@@ -244,6 +249,17 @@ impl SampleProcessor {
             }
         }
         self.off_cpu = off_cpu;
+        self.checkpoint_at = end;
+    }
+
+    pub fn checkpoint(&mut self, end: u64, kernel: &impl Kernel) -> RawWindow {
+        let span = self.checkpoint_at..end;
+        self.add_off_cpu(end, kernel);
+        RawWindow::new(self.repairer.checkpoint(&mut self.window), span, &self.options)
+    }
+
+    pub fn close_window(&mut self, end: u64, kernel: &impl Kernel) -> RawWindow {
+        self.add_off_cpu(end, kernel);
         self.repairer.complete(&mut self.window);
         let stats = &mut self.window.stats;
         self.processes

@@ -24,6 +24,7 @@ const CHECK_ONE_IN: u32 = 8;
 
 pub enum Request {
     SetFilter(Filter),
+    Checkpoint,
     CloseWindow,
     Stop,
 }
@@ -87,6 +88,7 @@ impl SamplingThread {
             for request in requests.try_iter() {
                 match request {
                     Request::SetFilter(filter) => self.events.processor.set_filter(filter),
+                    Request::Checkpoint => drop(windows.send(self.events.checkpoint())),
                     Request::CloseWindow => drop(windows.send(self.close_window())),
                     Request::Stop => {
                         self.events.kernel.stop_timers();

@@ -13,10 +13,12 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::access::{self, Access};
+use super::checkpointer::Checkpointer;
 use super::config::{Config, Listen, Sources};
 use super::control::{self, CaptureSender, Control};
 use super::history::History;
 use super::http::{self, RouteState};
+use super::journal::Journals;
 use super::metrics::{Loss, Metrics};
 use super::pending::PendingWindows;
 use super::schedule::Schedule;
@@ -34,6 +36,9 @@ struct Agent<'a> {
     pipeline: Pipeline,
     cgroup: Option<CgroupId>,
     schedule: Schedule,
+    /// The open window's number, which names its journal.
+    window: u64,
+    checkpointer: Checkpointer,
     jobs: mpsc::Sender<Job>,
     pending: Arc<PendingWindows>,
     metrics: Arc<Metrics>,
@@ -47,6 +52,9 @@ pub fn run(sources: &Sources, config: Config) -> Result<()> {
     control::forward_signals(controls.clone())?;
     let state = StateFolder::claim(&config.state_dir)?;
     let history = History::open(state.history())?;
+    let journals = Arc::new(Journals::open(state.journal()));
+    let leftovers = journals.list();
+    let window = leftovers.last().map_or(0, |journal| journal.window + 1);
     let mut registry = Registry::default();
     let network = start_network()?;
     let shipper = Shipper::new(state.spool(), network.clone(), PushMetrics::new(&mut registry));
@@ -75,17 +83,33 @@ pub fn run(sources: &Sources, config: Config) -> Result<()> {
     let schedule = Schedule::new(Instant::now(), config.interval);
     let command = pipeline.take_child();
     if let lost @ 1.. = state.windows_lost() {
-        warn!("the previous agent ended before it had stored its last windows: {lost} lost");
+        warn!(
+            "the previous agent ended before it had stored its last windows: {lost} lost, but for their checkpoints"
+        );
         metrics.count_lost_windows(Loss::Killed, lost);
     }
     let pending = Arc::new(PendingWindows::new(state));
     pending.begin_window();
-    let writer = Writer::new(config.clone(), history, shipper, pending.clone(), metrics.clone());
+    let checkpointer = Checkpointer::start(config.clone(), journals.clone())?;
+    let writer =
+        Writer::new(config.clone(), history, journals, shipper, pending.clone(), metrics.clone());
     let (jobs, queue) = mpsc::channel();
-    let writer = thread::Builder::new().name("writer".into()).spawn(|| writer.run(queue))?;
+    let writer =
+        thread::Builder::new().name("writer".into()).spawn(|| writer.run(leftovers, queue))?;
 
-    let mut agent =
-        Agent { sources, config, pipeline, cgroup, schedule, jobs, pending, metrics, access };
+    let mut agent = Agent {
+        sources,
+        config,
+        pipeline,
+        cgroup,
+        schedule,
+        window,
+        checkpointer,
+        jobs,
+        pending,
+        metrics,
+        access,
+    };
     agent.announce();
     let served = agent.serve(&inbox);
     drop(inbox);
@@ -142,16 +166,23 @@ impl Agent<'_> {
             }
             let left = self.schedule.deadline().saturating_duration_since(Instant::now());
             if left.is_zero() {
-                self.cut()?;
+                self.cut(false)?;
                 continue;
             }
-            let polls = [target::poll_period(&self.config.sampling.target), watchdog];
+            let checkpoint =
+                self.schedule.next_checkpoint().filter(|_| self.config.stores_windows());
+            let checkpoint = checkpoint.map(|due| due.saturating_duration_since(Instant::now()));
+            if checkpoint.is_some_and(|left| left.is_zero()) {
+                self.checkpoint()?;
+                continue;
+            }
+            let polls = [target::poll_period(&self.config.sampling.target), watchdog, checkpoint];
             match inbox.recv_timeout(polls.into_iter().flatten().fold(left, Ord::min)) {
                 Ok(Control::Stop) => break,
                 Ok(Control::Reload) => self.reload(),
                 Ok(Control::Ping(reply)) => reply.send(()).unwrap_or_default(),
                 Ok(Control::Capture { span, capture }) => {
-                    self.cut()?;
+                    self.cut(true)?;
                     self.schedule.add_capture(Instant::now() + span, capture);
                 }
                 Err(_) => {}
@@ -160,31 +191,50 @@ impl Agent<'_> {
         Ok(())
     }
 
-    fn cut(&mut self) -> Result<()> {
+    fn checkpoint(&mut self) -> Result<()> {
+        self.schedule.note_saved(Instant::now());
+        if !self.checkpointer.is_busy() {
+            self.checkpointer.submit(self.window, self.pipeline.checkpoint()?, self.config.clone());
+        }
+        Ok(())
+    }
+
+    /// Unless it `is_forced` or a capture waits for it, a window runs on while the writer is behind.
+    fn cut(&mut self, is_forced: bool) -> Result<()> {
         let captures = self.schedule.end_window(Instant::now());
-        if self.pending.closed_windows() >= WINDOWS_WAITING && captures.is_empty() {
-            return Ok(());
+        if self.pending.closed_windows() >= WINDOWS_WAITING && captures.is_empty() && !is_forced {
+            // At a short interval no checkpoint is ever due.
+            return if self.config.stores_windows() { self.checkpoint() } else { Ok(()) };
         }
         let raw = self.pipeline.close_window()?;
+        self.begin_next_window(raw, captures)
+    }
+
+    fn begin_next_window(&mut self, closed: RawWindow, captures: Vec<CaptureSender>) -> Result<()> {
         self.pending.begin_window();
-        hand_over(&self.jobs, raw, captures)
+        self.pending.note_deadline(self.schedule.deadline());
+        self.schedule.note_saved(Instant::now());
+        self.window += 1;
+        hand_over(&self.jobs, self.window - 1, closed, captures)
     }
 
     fn stop(mut self) -> Result<()> {
         let captures = self.schedule.end_window(Instant::now());
-        hand_over(&self.jobs, self.pipeline.stop()?, captures)
+        hand_over(&self.jobs, self.window, self.pipeline.stop()?, captures)
     }
 
     /// The old one runs until the new one is known to work.
     fn replace_pipeline(&mut self, sampling: Options) -> Result<()> {
         let cgroup = CgroupId::of(&sampling.target);
         let pipeline = Pipeline::start(sampling)?;
-        // The old one has seen all that too.
+        // What both have seen is taken from the old one alone. The first call works off the new
+        // one's start, so that the last follows the old one's at once.
         pipeline.close_window()?;
-        let raw = std::mem::replace(&mut self.pipeline, pipeline).stop()?;
-        self.cgroup = cgroup;
-        self.pending.begin_window();
-        hand_over(&self.jobs, raw, self.schedule.end_window(Instant::now()))
+        let raw = self.pipeline.close_window()?;
+        pipeline.close_window()?;
+        (self.pipeline, self.cgroup) = (pipeline, cgroup);
+        let captures = self.schedule.end_window(Instant::now());
+        self.begin_next_window(raw, captures)
     }
 
     /// The sampler holds on to a cgroup, and would see nothing of another that takes its path.
@@ -228,6 +278,13 @@ impl Agent<'_> {
     }
 }
 
-fn hand_over(jobs: &mpsc::Sender<Job>, raw: RawWindow, captures: Vec<CaptureSender>) -> Result<()> {
-    jobs.send(Job::Window(Box::new(raw), captures)).ok().context("the writer has crashed")
+fn hand_over(
+    jobs: &mpsc::Sender<Job>,
+    number: u64,
+    raw: RawWindow,
+    captures: Vec<CaptureSender>,
+) -> Result<()> {
+    jobs.send(Job::Window { number, raw: Box::new(raw), captures })
+        .ok()
+        .context("the writer has crashed")
 }

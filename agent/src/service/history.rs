@@ -1,7 +1,7 @@
 //! The local history: one pprof file per window, named by its start, within an age and a size.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -86,6 +86,10 @@ impl History {
         Ok(())
     }
 
+    pub fn has(&self, start: i64) -> bool {
+        has_window(&self.folder, start)
+    }
+
     /// Removes the oldest files until the rest are within `retention`.
     pub fn prune(&mut self, retention: Retention) -> Result<()> {
         let now = self.now();
@@ -120,6 +124,12 @@ impl History {
     fn path(&self, start: Timestamp) -> PathBuf {
         self.folder.join(start.strftime(NAME).to_string())
     }
+}
+
+/// Whether the history in `folder` has the window with this `time_nanos`.
+pub fn has_window(folder: &Path, start: i64) -> bool {
+    Timestamp::from_nanosecond(start.into())
+        .is_ok_and(|start| folder.join(start.strftime(NAME).to_string()).exists())
 }
 
 fn start_in_name(name: &str) -> Option<Timestamp> {

@@ -1,15 +1,18 @@
 //! `rootward agent`: the pipeline, cut into windows for ever, with what a service needs around it.
 //!
-//! The main thread keeps time and handles signals and requests (`agent`). A second names and stores closed windows
-//! (`writer`), so that neither a large binary nor a slow disk delays a cut. A third does all
-//! networking: it serves `http`, and runs the senders that push.
+//! The main thread keeps time and handles signals and requests (`agent`). A second names and stores
+//! closed windows (`writer`), so that neither a large binary nor a slow disk delays a cut. A third
+//! keeps a `journal` of the open window (`checkpointer`). A fourth does all networking: it serves
+//! `http`, and runs the senders that push.
 
 mod access;
 mod agent;
+mod checkpointer;
 pub mod config;
 mod control;
 mod history;
 mod http;
+mod journal;
 mod metrics;
 mod pending;
 mod schedule;
@@ -19,5 +22,5 @@ mod target;
 mod writer;
 
 pub use agent::run;
-pub use state::Status;
+pub use state::{Status, unstored_windows};
 pub use systemd::is_supervising;

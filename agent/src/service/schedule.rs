@@ -3,21 +3,34 @@
 use std::time::{Duration, Instant};
 
 use super::control::CaptureSender;
+use crate::limits::service::CHECKPOINT_PERIOD;
 
 pub struct Schedule {
     interval: Duration,
     next_tick: Instant,
+    last_saved: Instant,
     captures: Vec<(Instant, CaptureSender)>,
 }
 
 impl Schedule {
     pub fn new(now: Instant, interval: Duration) -> Self {
-        Self { interval, next_tick: now + interval, captures: Vec::new() }
+        Self { interval, next_tick: now + interval, last_saved: now, captures: Vec::new() }
     }
 
     /// When the open window should end.
     pub fn deadline(&self) -> Instant {
         self.captures.iter().map(|&(end, _)| end).fold(self.next_tick, Instant::min)
+    }
+
+    /// When a checkpoint is due, unless the window ends soon after that anyway.
+    pub fn next_checkpoint(&self) -> Option<Instant> {
+        let due = self.last_saved + CHECKPOINT_PERIOD;
+        (due + CHECKPOINT_PERIOD / 2 < self.deadline()).then_some(due)
+    }
+
+    /// A checkpoint or a closed window holds all samples until `now`.
+    pub fn note_saved(&mut self, now: Instant) {
+        self.last_saved = now;
     }
 
     /// Notes that the open window ends now, and says who wants to see it.
@@ -49,6 +62,21 @@ mod tests {
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn at_any_interval_samples_are_saved_every_few_seconds() {
+        for seconds in [1, 4, 5, 10, 11, 60, 1800] {
+            let mut saved = Instant::now();
+            let mut schedule = Schedule::new(saved, seconds * SECOND);
+            for _ in 0..1000 {
+                let now = schedule.next_checkpoint().unwrap_or(schedule.deadline());
+                assert!(now - saved < 5 * SECOND && now - saved >= SECOND, "{seconds}");
+                schedule.end_window(now);
+                schedule.note_saved(now);
+                saved = now;
+            }
+        }
+    }
 
     #[test]
     fn small_delays_do_not_add_up_and_a_long_one_brings_no_burst() {

@@ -9,7 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 
+use super::history;
+use super::journal::Journal;
 use crate::atomic_file::create_private_folder;
+use crate::profile::Profile;
 
 /// A state folder that this process has to itself, until it exits in whatever way.
 pub struct StateFolder {
@@ -25,6 +28,7 @@ const LINE_BYTES: usize = 32;
 
 const LOCK: &str = "lock";
 const HISTORY: &str = "history";
+const JOURNAL: &str = "journal";
 
 impl StateFolder {
     pub fn claim(path: &Path) -> Result<Self> {
@@ -68,6 +72,10 @@ impl StateFolder {
 
     pub fn http_token(&self) -> PathBuf {
         self.path.join("http-token")
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.path.join(JOURNAL)
     }
 
     pub fn spool(&self) -> PathBuf {
@@ -136,6 +144,16 @@ impl Status {
             _ => Self::Stopped,
         })
     }
+}
+
+/// The windows that a dead agent left in the journal alone, oldest first.
+pub fn unstored_windows(folder: &Path) -> impl Iterator<Item = Result<Profile>> {
+    let history = folder.join(HISTORY);
+    let is_unstored = move |journal: &Journal| {
+        !journal.stored_as.is_some_and(|start| history::has_window(&history, start))
+    };
+    let journals = Journal::all_in(&folder.join(JOURNAL)).into_iter();
+    journals.filter(is_unstored).filter_map(|journal| journal.read().transpose())
 }
 
 #[cfg(test)]

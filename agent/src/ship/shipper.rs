@@ -15,8 +15,9 @@ use super::client::Client;
 use super::destination::Name;
 use super::metrics::PushMetrics;
 use super::sender::{Message, Sender};
-use super::spool::{Spool, SpoolLimits};
+use super::spool::{Spool, SpoolLimits, Staged};
 use super::spool_file::SpoolFile;
+use crate::profile::Profile;
 
 /// How long a stopping agent goes on sending.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,9 +31,14 @@ pub struct Shipper {
     queues: BTreeMap<String, Queue>,
 }
 
+/// A window that is in the spools, where no sender finds it yet.
+#[derive(Default)]
+pub struct StagedWindow(Vec<(String, Staged)>);
+
 struct Queue {
     spool: Arc<Spool>,
-    is_configured: bool,
+    /// None if the destination is no longer configured.
+    client: Option<Arc<Client>>,
     sender: UnboundedSender<Message>,
     task: JoinHandle<()>,
 }
@@ -55,26 +61,48 @@ impl Shipper {
             let spool = Arc::new(Spool::open(name, self.folder.join(name), self.metrics.of(name)));
             let (sender, inbox) = unbounded_channel();
             let task = self.runtime.spawn(Sender::new(spool.clone()).run(inbox));
-            Queue { spool, is_configured: false, sender, task }
+            Queue { spool, client: None, sender, task }
         });
     }
 
-    pub fn configure(&mut self, clients: &[Arc<Client>], limits: SpoolLimits, interval: Duration) {
-        self.limits = Some(limits);
+    /// From now on windows are spooled for these destinations. Sending starts with [`Self::configure`].
+    pub fn open_spools(&mut self, clients: &[Arc<Client>]) {
         clients.iter().for_each(|client| self.open_queue(&client.destination.name.0));
         for (name, queue) in &mut self.queues {
-            let client = clients.iter().find(|client| client.destination.name.0 == *name).cloned();
-            queue.is_configured = client.is_some();
-            queue.spool.prune(limits);
-            queue.notify(Message::Settings { client, interval });
+            queue.client =
+                clients.iter().find(|client| client.destination.name.0 == *name).cloned();
         }
     }
 
-    /// Returns once the window is on disk for every destination. After an error it waits in memory.
-    pub fn submit(&self, spool_file: &SpoolFile) -> Result<()> {
+    pub fn configure(&mut self, clients: &[Arc<Client>], limits: SpoolLimits, interval: Duration) {
+        self.open_spools(clients);
+        self.limits = Some(limits);
+        self.prune();
+        for queue in self.queues.values() {
+            queue.notify(Message::Settings { client: queue.client.clone(), interval });
+        }
+    }
+
+    /// The window with this `time_nanos`, if it is the newest of some spool.
+    pub fn spooled_window(&self, start: i64) -> Option<Profile> {
+        self.queues.values().find_map(|queue| queue.spool.newest_if_starts_at(start))
+    }
+
+    /// Writes a window for every destination. If it is `retried`, with that start, spools that have it are left alone.
+    pub fn stage(&self, file: &SpoolFile, retried: Option<i64>) -> StagedWindow {
+        let has_it =
+            |spool: &Spool| retried.and_then(|start| spool.newest_if_starts_at(start)).is_some();
+        let lacking =
+            self.queues.iter().filter(|(_, queue)| queue.client.is_some() && !has_it(&queue.spool));
+        StagedWindow(lacking.map(|(name, queue)| (name.clone(), queue.spool.stage(file))).collect())
+    }
+
+    /// Lets the senders have the window. Where the disk did not take it, it waits in memory.
+    pub fn release(&self, window: StagedWindow) -> Result<()> {
         let mut outcome = Ok(());
-        for queue in self.queues.values().filter(|queue| queue.is_configured) {
-            let (number, written) = queue.spool.add(spool_file);
+        for (name, staged) in window.0 {
+            let queue = &self.queues[&name];
+            let (number, written) = queue.spool.release(staged);
             queue.notify(Message::Window(number));
             outcome = outcome.and(written);
         }

@@ -17,6 +17,7 @@ use crate::atomic_file::{self, BLOCK_BYTES, create_private_folder};
 use crate::limits::shipping::{
     FREE_DISK_DIVISOR, RECENT_WINDOW_AGE, SPOOL_FILE_BYTES, UNSPOOLED_BYTES,
 };
+use crate::profile::Profile;
 
 const EXTENSION: &str = ".window";
 
@@ -44,6 +45,12 @@ struct Index {
     bytes: u64,
     /// The part of `bytes` that is in memory.
     unspooled_bytes: u64,
+}
+
+pub struct Staged {
+    number: u64,
+    file: SpoolFile,
+    written: Result<()>,
 }
 
 struct Entry {
@@ -86,15 +93,19 @@ impl Spool {
         Ok(())
     }
 
-    /// Gives the window's number. If the disk does not take it, it waits in memory.
-    pub fn add(&self, spool_file: &SpoolFile) -> (u64, Result<()>) {
+    /// Writes the next window. It must be released before another is staged.
+    pub fn stage(&self, file: &SpoolFile) -> Staged {
         let number = self.index().next_number;
         let mut folders = self.folder.parent().into_iter().chain([&*self.folder]);
         let written = folders
             .try_for_each(create_private_folder)
-            .and_then(|()| atomic_file::write(&self.path(number), &spool_file.0));
-        let unspooled = written.is_err().then(|| spool_file.clone());
-        self.insert(number, spool_file.0.len() as u64, Duration::ZERO, unspooled);
+            .and_then(|()| atomic_file::write(&self.path(number), &file.0));
+        Staged { number, file: file.clone(), written }
+    }
+
+    /// Gives the window's number. If the disk did not take it, it waits in memory.
+    pub fn release(&self, Staged { number, file, written }: Staged) -> (u64, Result<()>) {
+        self.insert(number, file.0.len() as u64, Duration::ZERO, written.is_err().then_some(file));
         (number, written)
     }
 
@@ -163,6 +174,11 @@ impl Spool {
             .map(|found| found.map(|(&number, _)| number))
             .into_iter()
             .flatten()
+    }
+
+    pub fn newest_if_starts_at(&self, start: i64) -> Option<Profile> {
+        let newest = *self.index().windows.last_key_value()?.0;
+        Some(self.read(newest).ok()??.window).filter(|window| window.time_nanos == start)
     }
 
     /// The windows that would not outlive this process.
@@ -270,8 +286,13 @@ mod tests {
 
     use super::*;
     use crate::format::pprof;
-    use crate::profile::Profile;
     use crate::ship::PushMetrics;
+
+    impl Spool {
+        fn add(&self, file: &SpoolFile) -> (u64, Result<()>) {
+            self.release(self.stage(file))
+        }
+    }
 
     fn open(folder: &Path) -> Spool {
         Spool::open("test", folder.to_owned(), PushMetrics::new(&mut Default::default()).of("test"))

@@ -64,6 +64,7 @@ pub struct Symbolizer {
     pub(super) profile_budget: usize,
     /// CPU time for one profile, past which only what is remembered is used.
     pub(super) time: Option<Duration>,
+    reads_dwarf: bool,
     cache: BinaryCache,
 }
 
@@ -77,9 +78,20 @@ impl Symbolizer {
             budget,
             profile_budget: budget,
             time: options.is_service.then_some(MAX_WINDOW_NAMING_TIME),
+            reads_dwarf: true,
             cache: BinaryCache::new(kept),
             options,
         }
+    }
+
+    /// Names from symbol tables and perf maps alone, which costs little. It downloads nothing.
+    pub fn without_dwarf(options: Options) -> Self {
+        Self { reads_dwarf: false, downloads: None, ..Self::new(options) }
+    }
+
+    /// CPU time for each profile from now on, past which only what is remembered is used.
+    pub fn limit_time(&mut self, time: Duration) {
+        self.time = Some(time);
     }
 
     /// Gives lines to every location that has none. `sources` has one entry for each mapping.
@@ -261,12 +273,14 @@ impl Symbolizer {
         }
         let (before, budgets) = (
             thread_time(),
-            known.stop.is_none().then(|| Budgets::new(self.budget, MAX_DWARF_TIME)),
+            (self.reads_dwarf && known.stop.is_none())
+                .then(|| Budgets::new(self.budget, MAX_DWARF_TIME)),
         );
         info.resolve(&lacking, budgets.as_ref(), room, &mut known.symbols);
         known.stop = known.stop.or_else(|| budgets?.outcome().err());
         let spent = thread_time() - before;
-        let needs_pause = self.options.is_service && spent > LONG_READING && info.has_dwarf();
+        let needs_pause =
+            self.options.is_service && self.reads_dwarf && spent > LONG_READING && info.has_dwarf();
         known.dwarf_paused_until =
             (needs_pause && known.stop.is_none()).then(|| Instant::now() + spent * PAUSE_FACTOR);
         None

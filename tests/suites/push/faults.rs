@@ -126,6 +126,44 @@ fn each_dropped_window_is_counted_with_its_reason() {
     }
 }
 
+/// An agent is killed with a checkpoint of some work. Gives the journal's file and its content.
+fn kill_in_mid_window(deployment: &Deployment) -> (PathBuf, Vec<u8>) {
+    let (agent, _load) = (deployment.start(), pulse(deployment));
+    let journal = || {
+        Some(deployment.files("journal").pop()?)
+            .and_then(|path| Some((path.clone(), fs::read(path).ok()?)))
+    };
+    wait_until("a checkpoint", || journal().is_some_and(|(_, bytes)| !bytes.is_empty()));
+    drop(agent);
+    journal().unwrap()
+}
+
+#[test]
+fn the_next_agent_pushes_a_killed_window_once_wherever_storing_it_was_cut_off() {
+    let mut collector = Collector::start();
+    collector.go_away();
+    let pushes = all_kinds(&collector.url(), "");
+    let deployment = Deployment::new(&format!("frequency = 499\ninterval = '30m'\n{pushes}"));
+    let (journal, checkpoints) = kill_in_mid_window(&deployment);
+    deployment.start().stop();
+    let (&start, _) = stored_windows(&deployment).first_key_value().unwrap();
+
+    // As a kill leaves it between two spools, and before the journal is removed.
+    let unwritten =
+        [deployment.files("history").remove(0), deployment.files("spool/parca").remove(0)];
+    for missing in [&unwritten[..], &[]] {
+        missing.iter().for_each(|path| fs::remove_file(path).unwrap());
+        fs::write(journal.with_extension(format!("{start}.journal")), &checkpoints).unwrap();
+        deployment.start().stop();
+    }
+
+    collector.come_back();
+    deployment.configure(&format!("{BRISK}{pushes}"));
+    deployment.start().wait_for(SENT, 4);
+    assert_eq!(deployment.history().filter(|window| !window.samples.is_empty()).count(), 1);
+    assert_all_arrived(&deployment, &collector, &KINDS);
+}
+
 /// A small file system in place of the state folder.
 struct Disk(PathBuf);
 

@@ -4,6 +4,7 @@ mod config;
 mod gaps;
 mod guest;
 mod http;
+mod kill;
 mod limits;
 mod promises;
 mod state;

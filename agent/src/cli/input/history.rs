@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use crate::format;
 use crate::limits::service::SHORTEST_GAP;
 use crate::profile::Profile;
-use crate::service::Status;
+use crate::service::{Status, unstored_windows};
 
 pub struct History {
     folder: PathBuf,
@@ -53,8 +53,14 @@ impl History {
         // A window ends no later than the next one starts.
         let first = since.map_or(0, |since| count_before(since).saturating_sub(1));
         let end = until.map_or(self.files.len(), count_before).max(first);
-        let windows =
+        let stored =
             self.files[first..end].iter().map(|(_, path)| (&**path, format::read_file(path)));
+
+        // A running agent stores these itself.
+        let is_dead = matches!(self.status, Some(Status::Killed | Status::Stopped));
+        let unstored = (is_dead && end == self.files.len()).then(|| unstored_windows(&self.folder));
+        let windows =
+            stored.chain(unstored.into_iter().flatten().map(|window| (&*self.folder, window)));
 
         let (since, until) = (since.map_or(i64::MIN, nanos), until.map_or(i64::MAX, nanos));
         let add_gap = |window: &mut Profile, from: i64, to: i64| {
@@ -75,10 +81,11 @@ impl History {
             }
         }
         if let (Some((path, mut last)), Some(from)) = (held, covered_until) {
-            let is_cut_short = self.status == Some(Status::Killed);
-            let next = self.files.get(end).map(|&(start, _)| start);
-            let to = next.or_else(|| is_cut_short.then(Timestamp::now));
-            add_gap(&mut last, from, to.map_or(from, nanos));
+            if let Some(&(next, _)) = self.files.get(end) {
+                add_gap(&mut last, from, nanos(next));
+            } else if self.status == Some(Status::Killed) {
+                last.add_gap(from.max(since), nanos(Timestamp::now()).min(until));
+            }
             visit(path, last)?;
         } else if self.files.is_empty() {
             self.explain_emptiness()?;

@@ -1,5 +1,6 @@
 //! The process table, the event loop and the unwinder together, on written streams.
 
+mod checkpoints;
 mod stream;
 
 use rootward_ebpf::record::{CpuSample, Ending, IpSource, Kind, Lost};

@@ -267,6 +267,14 @@ impl Stream {
         self
     }
 
+    pub fn checkpoint_at(&mut self, time: u64) -> Closed {
+        self.events.kernel.now = time;
+        let mut symbolizer =
+            Symbolizer::without_dwarf(symbolize::Options::new(Vec::new(), Duration::ZERO));
+        let window = self.events.checkpoint().unwrap().finish(&mut symbolizer, &|_, _| {});
+        Closed { profile: window.profile, stats: window.stats }
+    }
+
     pub fn close_at(&mut self, time: u64) -> Closed {
         self.events.kernel.now = time;
         let mut symbolizer = Symbolizer::new(symbolize::Options::new(Vec::new(), Duration::ZERO));

@@ -7,6 +7,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use rootward_ebpf::record::{Ending, Kind};
 
+use super::checkpoint::Recent;
 use super::locations::{Location, LocationTable};
 use super::thread_state::ThreadState;
 use crate::pipeline::labels::ThreadContext;
@@ -62,6 +63,7 @@ pub struct WindowBuilder {
     /// By the address of the process's description, which the value keeps in use.
     pub(super) contexts: IndexMap<(usize, ThreadContext), Context, RandomState>,
     pub(super) rows: IndexMap<Row, Weight, RandomState>,
+    pub(super) recent: Recent<Row>,
 }
 
 impl WindowBuilder {
@@ -120,17 +122,22 @@ impl WindowBuilder {
         stack.push(self.locations.note(root));
     }
 
-    pub(super) fn add(&mut self, mut sample: PartialSample, outcome: Outcome) -> StackId {
+    pub(super) fn add(&mut self, sample: PartialSample, outcome: Outcome) -> StackId {
+        let weight = sample.weight;
+        let row = self.row(sample, outcome);
+        *self.rows.entry(row).or_default() += weight;
+        self.recent.add(row, weight);
+        row.stack
+    }
+
+    pub(super) fn row(&mut self, mut sample: PartialSample, outcome: Outcome) -> Row {
         let root = match outcome {
             Outcome::Truncated(why) => Some(format!("{TRUNCATED_FRAME_PREFIX}{}]", why.reason())),
             Outcome::Lost(why) => Some(format!("{LOST_FRAME_PREFIX}{}]", why.reason())),
             Outcome::Whole | Outcome::Repaired => None,
         };
         sample.stack.extend(root.map(|root| self.locations.note(&root)));
-        let stack = self.stacks.intern(&sample.stack);
-        *self.rows.entry(Row { stack, context: sample.context, outcome }).or_default() +=
-            sample.weight;
-        stack
+        Row { stack: self.stacks.intern(&sample.stack), context: sample.context, outcome }
     }
 
     pub fn add_lost(&mut self, why: Loss, context: Context, weight: Weight) {
@@ -143,6 +150,7 @@ impl WindowBuilder {
         // Lost samples without a process may be anyone's.
         let is_kept = |(&(process, _), context)| process == 0 || keep(context);
         let is_kept: Vec<bool> = self.contexts.iter().map(is_kept).collect();
+        self.recent.retain(|row| is_kept[row.context as usize]);
         self.rows.retain(|row, weight| {
             let is_kept = is_kept[row.context as usize];
             self.stats.filtered += if is_kept { 0 } else { weight.samples };

@@ -57,6 +57,20 @@ impl LocationTable {
         LocationId::at(self.all.insert_full(location).0)
     }
 
+    /// This table's id for a location of another.
+    pub fn copy_from(&mut self, other: &Self, id: LocationId) -> LocationId {
+        let mut location = other.get(id).clone();
+        if let Location::Native { file, .. } | Location::Generated { file, .. } = &mut location {
+            let File { mapping, perf_maps } = &other.files[*file as usize];
+            *file = self.file(mapping, perf_maps.as_ref());
+        }
+        if let Location::Generated { version, .. } = &mut location {
+            *version =
+                self.map_versions.insert_full(other.map_versions[*version as usize]).0 as u32;
+        }
+        self.intern(location)
+    }
+
     pub fn note(&mut self, text: &str) -> LocationId {
         self.intern(Location::Note(text.into()))
     }

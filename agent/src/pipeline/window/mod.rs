@@ -1,6 +1,7 @@
 //! A window of time: its samples while it is open, and its profile once it has closed.
 
 mod builder;
+mod checkpoint;
 mod finish;
 mod locations;
 mod profile_writer;

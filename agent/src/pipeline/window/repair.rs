@@ -4,7 +4,8 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::builder::{FRAMES_PER_ROW, Outcome, PartialSample, WindowBuilder};
+use super::builder::{FRAMES_PER_ROW, Outcome, PartialSample, Row, WindowBuilder};
+use super::checkpoint::Recent;
 use crate::limits::sampling::MAX_DEPTH;
 use crate::pipeline::options::Options;
 use crate::pipeline::unwinder::UserStack;
@@ -29,17 +30,19 @@ pub struct StackRepairer {
     /// These outlive the window.
     callers: KnownCallers,
     pending: IndexMap<Pending, Weight, RandomState>,
+    recent: Recent<Pending>,
     spaces: HashMap<u64, AddressSpace>,
 }
 
 impl StackRepairer {
     pub fn new(options: &Options) -> Self {
-        let (callers, pending, spaces) = Default::default();
+        let (callers, pending, recent, spaces) = Default::default();
         Self {
             is_enabled: options.repair,
             max_depth: options.max_depth as usize,
             callers,
             pending,
+            recent,
             spaces,
         }
     }
@@ -77,6 +80,7 @@ impl StackRepairer {
                 let (stack, context) = (window.stacks.intern(&sample.stack), sample.context);
                 let pending = Pending { stack, context, why, thread, last };
                 *self.pending.entry(pending).or_default() += sample.weight;
+                self.recent.add(pending, sample.weight);
                 self.spaces.insert(space.generation, space);
                 None
             }
@@ -87,22 +91,42 @@ impl StackRepairer {
 
     /// Adds all that was held back to the window.
     pub fn complete(&mut self, window: &mut WindowBuilder) {
-        let mut callers = Vec::new();
-        for (Pending { stack, context, why, thread, last }, weight) in
-            std::mem::take(&mut self.pending)
-        {
-            callers.clear();
-            let is_whole =
-                self.callers.complete(thread, (why, last), MAX_DEPTH as usize, &mut callers);
-            let mut sample =
-                PartialSample { stack: window.stacks[stack].to_vec(), context, weight };
-            window.locations.add_user(
-                &self.spaces[&thread.generation],
-                &callers,
-                &mut sample.stack,
-            );
-            window.add(sample, if is_whole { Outcome::Repaired } else { Outcome::Truncated(why) });
+        // The rest is in a checkpoint already, as it was repaired then.
+        let mut recent = std::mem::take(&mut self.recent);
+        let recent = window.recent.is_tracking().then(|| recent.take(&self.pending));
+        for (pending, weight) in std::mem::take(&mut self.pending) {
+            let row = self.repair(window, pending);
+            *window.rows.entry(row).or_default() += weight;
+            if let Some(&weight) = recent.as_ref().and_then(|recent| recent.get(&pending)) {
+                window.recent.add(row, weight);
+            }
         }
         self.spaces.clear();
+    }
+
+    /// A copy of what the window has gained since the last call. Stacks that are held back are
+    /// repaired for the copy as far as they can be now, and stay held back.
+    pub fn checkpoint(&mut self, window: &mut WindowBuilder) -> WindowBuilder {
+        let held_back = self.recent.take(&self.pending).into_iter();
+        let mut rows: Vec<_> =
+            held_back.map(|(pending, weight)| (self.repair(window, pending), weight)).collect();
+        rows.extend(window.recent.take(&window.rows));
+        window.copy_rows(rows)
+    }
+
+    fn repair(
+        &self,
+        window: &mut WindowBuilder,
+        Pending { stack, context, why, thread, last }: Pending,
+    ) -> Row {
+        let mut callers = Vec::new();
+        let is_whole = self.callers.complete(thread, (why, last), MAX_DEPTH as usize, &mut callers);
+        let mut sample = PartialSample {
+            stack: window.stacks[stack].to_vec(),
+            context,
+            weight: Weight::default(),
+        };
+        window.locations.add_user(&self.spaces[&thread.generation], &callers, &mut sample.stack);
+        window.row(sample, if is_whole { Outcome::Repaired } else { Outcome::Truncated(why) })
     }
 }

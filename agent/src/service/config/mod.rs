@@ -120,6 +120,13 @@ pub struct Config {
     pub(super) access: Access,
 }
 
+impl Config {
+    /// Whether windows go to the disk at all.
+    pub(super) fn stores_windows(&self) -> bool {
+        self.history.keeps_anything() || !self.clients.is_empty()
+    }
+}
+
 impl Sources {
     pub fn load(&self) -> Result<Config> {
         let Some(path) = &self.file else { return self.apply_to("") };
