@@ -56,6 +56,7 @@ impl WindowBuilder {
                 copy.begin_sample(self.contexts[row.context as usize].clone(), weight).context;
             let row = Row { stack: copy.stacks.intern(&stack), context, ..row };
             *copy.rows.entry(row).or_default() += weight;
+            copy.stats.taken += weight.samples;
         }
         copy
     }

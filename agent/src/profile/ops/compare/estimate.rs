@@ -110,7 +110,7 @@ impl<'a> Estimator<'a> {
     }
 
     /// Student's interval. Slower runs tend to spread more, which hides a large slowdown on a linear
-    /// scale, so the low end is the higher of that and the one on a logarithmic scale.
+    /// scale, so each end is the higher of that and the one that the relative spread gives.
     fn by_spread(&self, costs: [Moments; 2], [base, new]: [f64; 2]) -> Option<[f64; 2]> {
         let factor = self.spread_factor?;
         let degrees_of_freedom = f64::from(self.sides[0].files + self.sides[1].files) - 2.0;
@@ -121,12 +121,13 @@ impl<'a> Estimator<'a> {
         let weight: f64 = (0..2).map(|side| 1.0 / self.extent(side) / self.multiples[side]).sum();
         let margin = |scatter: f64| factor * (scatter / degrees_of_freedom * weight).sqrt();
         let linear = margin(base_scatter + new_scatter);
-        let mut low = new - base - linear;
+        let (mut low, mut high) = (new - base - linear, new - base + linear);
         if base > 0.0 && new > 0.0 {
             let relative = margin(base_scatter / (base * base) + new_scatter / (new * new));
             low = low.max(new * (-relative).exp() - base);
+            high = high.max(new * (1.0 + relative) - base);
         }
-        Some([low, new - base + linear])
+        Some([low, high])
     }
 
     /// The least and the most that a cost would be, on the scale, if the side lacked nothing.
