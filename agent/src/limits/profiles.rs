@@ -7,6 +7,10 @@ pub const MAX_PROFILE_BYTES: u64 = 1 << 30;
 /// file takes dozens in memory.
 pub const MAX_TABLE_ROWS: usize = 1 << 25;
 
+/// Times in one profile, of which a sample has one for each of its sample types. Each takes 32 bytes
+/// of memory. A sum that would have more has none.
+pub const MAX_TIMES: usize = 1 << 24;
+
 /// Sample types in one profile. Each is a column of every table that we print.
 pub const MAX_SAMPLE_TYPES: usize = 1024;
 

@@ -23,6 +23,14 @@ pub mod stack {
     pub const LOST: &str = "lost";
 }
 
+/// Values of the label `idle`, which waits have. Those of older profiles lack it.
+pub mod idle {
+    /// The thread waits for work.
+    pub const YES: &str = "yes";
+    /// The wait holds work up.
+    pub const NO: &str = "no";
+}
+
 /// Starts the name of a truncated stack's root frame, `[truncated: REASON]`.
 pub const TRUNCATED_FRAME_PREFIX: &str = "[truncated: ";
 

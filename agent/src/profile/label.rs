@@ -57,6 +57,10 @@ labels! {
     THREAD:       "thread",       Sample,   text,   "thread.name",                     local;
 }
 
+/// Tells a wait for work from one that holds work up; see [`super::contract::idle`]. It follows from
+/// the names in the stack, so it is set after all others.
+pub const IDLE: &str = "idle";
+
 pub fn find(key: &str) -> Option<&'static LabelSpec> {
     ALL.iter().find(|spec| spec.key == key)
 }

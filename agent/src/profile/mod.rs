@@ -8,10 +8,12 @@ pub mod label;
 mod model;
 pub mod ops;
 mod table;
+mod times;
 
 pub use event::Event;
 pub use frame_kind::FrameKind;
-pub use model::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
+pub use model::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType, Waker};
 pub use table::{
     FunctionId, Id, LabelsId, LinesId, LocationId, MappingId, Slices, StackId, StringId, Strings,
 };
+pub use times::{Timed, Times};

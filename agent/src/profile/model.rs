@@ -3,6 +3,7 @@
 use super::table::{
     FunctionId, LabelsId, LinesId, LocationId, MappingId, Slices, StackId, StringId, Strings, Table,
 };
+use super::times::Times;
 
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
@@ -20,6 +21,8 @@ pub struct Profile {
     pub samples: Vec<Sample>,
     /// For each sample in turn, one value per sample type.
     pub values: Vec<i64>,
+    /// When those values arose, if that is known.
+    pub times: Times,
     pub time_nanos: i64,
     pub duration_nanos: i64,
     pub period_type: Option<ValueType>,
@@ -41,6 +44,29 @@ pub struct ValueType {
 pub struct Sample {
     pub stack: StackId,
     pub labels: LabelsId,
+    /// Who ended the sample's waits. Waits with different wakers are different samples.
+    pub waker: Option<Waker>,
+}
+
+/// A thread at the moment at which it woke another: for a lock, its holder as it let go.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Waker {
+    /// In [`Profile::stacks`], where it may be the stack of no sample.
+    pub stack: StackId,
+    /// `process`, `pid`, `tid`, `thread` and the like, as on that thread's own samples.
+    pub labels: LabelsId,
+}
+
+impl Sample {
+    /// Its own and its waker's, for code that makes a new table of stacks.
+    pub fn stacks_mut(&mut self) -> impl Iterator<Item = &mut StackId> {
+        std::iter::once(&mut self.stack).chain(self.waker.as_mut().map(|waker| &mut waker.stack))
+    }
+
+    /// Likewise.
+    pub fn labels_mut(&mut self) -> impl Iterator<Item = &mut LabelsId> {
+        std::iter::once(&mut self.labels).chain(self.waker.as_mut().map(|waker| &mut waker.labels))
+    }
 }
 
 /// A text label if `text` is not empty, else a number.

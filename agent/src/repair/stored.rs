@@ -69,7 +69,7 @@ pub fn repair(profile: &mut Profile, cut_at: Option<usize>) -> Result<Repairs> {
                 .entry((sample.labels, at_root))
                 .or_insert_with(|| relabel(profile, sample.labels, at_root));
         }
-        sample.stack = stack;
+        sample.stacks_mut().for_each(|stack| *stack = repaired[stack.index()].stack);
         profile.samples[row] = sample;
     }
     Ok(repairs)

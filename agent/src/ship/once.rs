@@ -40,7 +40,7 @@ pub fn probe(clients: &[Arc<Client>]) -> Result<Vec<Result<()>>> {
     profile.sample_types = [SAMPLES, CPU].map(|kind| profile.value_type(kind.0, kind.1)).into();
     let (frame, process) = (profile.named_location(PROBE), profile.text_label(PROCESS, PROBE));
     let (stack, labels) = (profile.stacks.intern(&[frame]), profile.labels.intern(&[process]));
-    profile.push_sample(Sample { stack, labels }, &[1, 1]);
+    profile.push_sample(Sample { stack, labels, waker: None }, &[1, 1]);
     send_to_all(clients, &profile, &Labeling::new(BTreeMap::new(), None)?, PROBE_TIMEOUT, &[])
 }
 

@@ -9,7 +9,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::labels::relabel;
 use crate::format::pprof;
 use crate::limits::shipping::{REQUEST_BYTES, REQUEST_SAMPLES};
-use crate::profile::{Event, Label, LabelsId, Profile};
+use crate::profile::{Event, Label, LabelsId, Profile, Sample};
 
 /// Stands for the middle of a stack that is too long for its receiver.
 const OMITTED_FRAME: &str = "[frames omitted]";
@@ -22,9 +22,13 @@ pub fn extract(window: &Profile, event: Event) -> Profile {
     let columns: Vec<_> =
         others.chain([spec.main_type]).filter_map(|(name, _)| window.column(name)).collect();
     let (mut samples, mut sums) = (IndexSet::new(), Vec::<i64>::new());
-    for (sample, values) in window.rows() {
+    let mut new_rows = vec![None; window.samples.len()];
+    for ((sample, values), new_row) in window.rows().zip(&mut new_rows) {
         if columns.iter().any(|&column| values[column] != 0) {
-            let first = samples.insert_full(sample).0 * columns.len();
+            // No collector knows of wakers.
+            let row = samples.insert_full(Sample { waker: None, ..sample }).0;
+            *new_row = Some(row as u32);
+            let first = row * columns.len();
             sums.resize(samples.len() * columns.len(), 0);
             for (sum, &column) in sums[first..].iter_mut().zip(&columns) {
                 *sum = sum.saturating_add(values[column]);
@@ -40,6 +44,11 @@ pub fn extract(window: &Profile, event: Event) -> Profile {
     part.period_type = Some(part.value_type(spec.main_type.0, spec.main_type.1));
     part.period = if spec.is_periodic { window.period } else { 1 };
     part.comments.clear();
+    let mut times = std::mem::take(&mut part.times);
+    for (to, &from) in columns.iter().enumerate() {
+        times.take(from).into_iter().for_each(|times| part.times.set(to, times));
+    }
+    part.times.move_rows(|row| new_rows[row]);
     (part.samples, part.values) = (samples.into_iter().collect(), sums);
     part
 }
@@ -135,7 +144,6 @@ pub fn shorten_stacks(profile: &mut Profile, limit: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::Sample;
     use crate::profile::contract::sample_type::SAMPLES;
 
     fn profile_of(stacks: impl IntoIterator<Item = Vec<String>>) -> Profile {

@@ -4,13 +4,15 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::field::{self, profile::*};
 use super::ids::Ids;
-use super::outline::{Occurrences, Outline, outline};
+use super::outline::{Occurrences, Outline, TIMES_SLOT, outline};
 use super::reader::{Fields, Malformed, numbers};
+use super::times;
 use crate::limits::profiles::{
     MAX_LOCATION_LINES, MAX_SAMPLE_LABELS, MAX_SAMPLE_TYPES, MAX_STACK_DEPTH, MAX_TABLE_ROWS,
 };
 use crate::profile::{
     Function, Label, Line, Location, LocationId, Mapping, Profile, Sample, StringId, ValueType,
+    Waker,
 };
 
 /// Samples may share their stacks, so room for more frames than this is made only as they come.
@@ -43,6 +45,11 @@ pub fn decode_plain(bytes: &[u8]) -> Result<Profile> {
     let function_ids = decoder.functions(functions)?;
     let location_ids = decoder.locations(locations, &mapping_ids, &function_ids)?;
     decoder.samples(samples, &location_ids)?;
+    let mut times = times::Decoder::default();
+    // The samples are whole without times, so times that do not fit them are no error.
+    let _ = outline[TIMES_SLOT].at_most(MAX_SAMPLE_TYPES, "time").and_then(|columns| {
+        columns.each("time", |it| times.column(it.bytes()?, &mut decoder.profile).context("unfit"))
+    });
     Ok(decoder.profile)
 }
 
@@ -216,6 +223,7 @@ impl Decoder {
         let (mut ids, mut stack, mut values, mut labels) = (vec![], vec![], vec![], vec![]);
         table.each("sample", |value| {
             let mut fields = Fields::of(value.bytes()?);
+            let mut waker = None;
             ids.clear();
             values.clear();
             labels.clear();
@@ -233,6 +241,7 @@ impl Decoder {
                         bail!("it has more labels than the limit of {MAX_SAMPLE_LABELS}")
                     }
                     LABEL => labels.push(self.label(value.bytes()?)?),
+                    WAKER => waker = value.bytes().ok().and_then(|it| self.waker(it, locations)),
                     _ => {}
                 }
             }
@@ -247,10 +256,29 @@ impl Decoder {
             }
             let profile = &mut self.profile;
             let (stack, labels) = (profile.stacks.intern(&stack), profile.labels.intern(&labels));
-            profile.samples.push(Sample { stack, labels });
+            profile.samples.push(Sample { stack, labels, waker });
             profile.values.extend(values.iter().map(|&value| value as i64));
             Ok(())
         })
+    }
+
+    /// As with a file's id, nothing in it is an error.
+    fn waker(&mut self, message: &[u8], locations: &Ids) -> Option<Waker> {
+        use field::sample::*;
+        let (mut ids, mut labels, mut fields) = (vec![], vec![], Fields::of(message));
+        while let Some((field, value)) = fields.read().ok()? {
+            match field {
+                LOCATION_ID if value.append_numbers(&mut ids, MAX_STACK_DEPTH).ok()? => {}
+                LABEL if labels.len() < MAX_SAMPLE_LABELS => {
+                    labels.push(self.label(value.bytes().ok()?).ok()?)
+                }
+                LOCATION_ID | LABEL => return None,
+                _ => {}
+            }
+        }
+        let stack: Vec<_> = ids.into_iter().map(|id| locations.find(id)).collect::<Option<_>>()?;
+        let Profile { stacks, labels: sets, .. } = &mut self.profile;
+        Some(Waker { stack: stacks.intern(&stack), labels: sets.intern(&labels) })
     }
 
     fn label(&self, message: &[u8]) -> Result<Label> {

@@ -1,14 +1,14 @@
 //! The model as pprof. Mappings, locations and functions are numbered from 1 in table order, which
 //! Parca insists on.
 
-use super::field;
 use super::writer::{Counter, ShortVarint, Sink, Writer};
+use super::{field, times};
 use crate::profile::{
-    Function, FunctionId, Id, Label, Location, LocationId, Mapping, MappingId, Profile, Sample,
-    StringId, ValueType,
+    Function, FunctionId, Id, Label, LabelsId, Location, LocationId, Mapping, MappingId, Profile,
+    StackId, StringId, ValueType, Waker,
 };
 
-/// Plain protobuf, in three allocations whatever the profile's size.
+/// Plain protobuf, in a few allocations whatever the profile's size.
 pub fn encode(profile: &Profile) -> Vec<u8> {
     let encoder = Encoder::new(profile);
     let mut counter = Counter::default();
@@ -23,6 +23,7 @@ struct Encoder<'a> {
     location_ids: Vec<ShortVarint>,
     /// The size of each stack's packed location ids.
     stack_sizes: Vec<usize>,
+    times: Vec<times::Column>,
 }
 
 impl<'a> Encoder<'a> {
@@ -32,7 +33,7 @@ impl<'a> Encoder<'a> {
         let size =
             |stack: &[LocationId]| stack.iter().map(|id| location_ids[id.index()].size()).sum();
         let stack_sizes = profile.stacks.iter().map(|(_, stack)| size(stack)).collect();
-        Self { profile, location_ids, stack_sizes }
+        Self { profile, location_ids, stack_sizes, times: times::encode(profile) }
     }
 
     fn profile(&self, out: &mut impl Sink) {
@@ -42,7 +43,12 @@ impl<'a> Encoder<'a> {
             out.nested(SAMPLE_TYPE, |out| value_type(out, kind));
         }
         for (sample, values) in profile.rows() {
-            out.nested(SAMPLE, |out| self.sample(out, sample, values));
+            out.nested(SAMPLE, |out| {
+                self.sample(out, sample.stack, sample.labels, values);
+                if let Some(Waker { stack, labels }) = sample.waker {
+                    out.nested(field::sample::WAKER, |out| self.sample(out, stack, labels, &[]));
+                }
+            });
         }
         for (id, row) in profile.mappings.iter() {
             out.nested(MAPPING, |out| mapping(out, id, row));
@@ -71,20 +77,21 @@ impl<'a> Encoder<'a> {
         }
         string(out, DEFAULT_SAMPLE_TYPE, profile.default_sample_type);
         string(out, DOC_URL, profile.doc_url);
+        self.times.iter().for_each(|column| out.nested(TIMES, |out| column.write(out)));
     }
 
-    fn sample(&self, out: &mut impl Sink, sample: Sample, values: &[i64]) {
+    fn sample(&self, out: &mut impl Sink, id: StackId, labels: LabelsId, values: &[i64]) {
         use field::sample::*;
-        let stack = &self.profile.stacks[sample.stack];
+        let stack = &self.profile.stacks[id];
         if !stack.is_empty() {
             let ids = self.location_ids.as_slice();
-            let size = self.stack_sizes[sample.stack.index()];
+            let size = self.stack_sizes[id.index()];
             out.packed(LOCATION_ID, size, stack.iter().map(|id| ids[id.index()]));
         }
         if !values.is_empty() {
             out.nested(VALUE, |out| values.iter().for_each(|&value| out.varint(value as u64)));
         }
-        for row in &self.profile.labels[sample.labels] {
+        for row in &self.profile.labels[labels] {
             out.nested(LABEL, |out| label(out, row));
         }
     }

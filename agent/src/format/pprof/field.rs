@@ -26,6 +26,20 @@ pub mod profile {
     pub const COMMENT: usize = 13;
     pub const DEFAULT_SAMPLE_TYPE: usize = 14;
     pub const DOC_URL: usize = 15;
+    /// Our own: a [`times`](super::times) message for each column that has them.
+    pub const TIMES: usize = 1000;
+}
+
+/// All are packed numbers.
+pub mod times {
+    pub const COLUMN: usize = 1;
+    pub const ANCHORS: usize = 2;
+    pub const TIME_STEP: usize = 3;
+    pub const AMOUNT_STEP: usize = 4;
+    pub const STARTS: usize = 5;
+    pub const ROWS: usize = 6;
+    pub const LENGTHS: usize = 7;
+    pub const AMOUNTS: usize = 8;
 }
 
 pub mod value_type {
@@ -37,6 +51,8 @@ pub mod sample {
     pub const LOCATION_ID: usize = 1;
     pub const VALUE: usize = 2;
     pub const LABEL: usize = 3;
+    /// Our own: a sample with no values.
+    pub const WAKER: usize = 1000;
 }
 
 pub mod label {

@@ -10,6 +10,7 @@ mod reader;
 pub mod reference;
 #[cfg(test)]
 mod tests;
+mod times;
 mod writer;
 
 use anyhow::Result;

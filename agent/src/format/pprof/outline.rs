@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::field::profile::DOC_URL;
+use super::field::profile::{DOC_URL, TIMES};
 use super::reader::{Fields, Malformed, Value};
 
 /// The occurrences of one field.
@@ -16,6 +16,9 @@ pub struct Occurrences<'a> {
     pub bytes: usize,
 }
 
+/// No field has this number, so it stands in for one that is too large for an index.
+pub const TIMES_SLOT: usize = 0;
+
 /// By field number.
 pub type Outline<'a> = [Occurrences<'a>; DOC_URL + 1];
 
@@ -25,7 +28,7 @@ pub fn outline(profile: &[u8]) -> Result<Outline<'_>, Malformed> {
     loop {
         let before = fields;
         let Some((field, _)) = fields.read()? else { return Ok(outline) };
-        if let Some(found) = outline.get_mut(field) {
+        if let Some(found) = outline.get_mut(if field == TIMES { TIMES_SLOT } else { field }) {
             if found.count == 0 {
                 (found.field, found.from_first) = (field, before);
             }

@@ -2,7 +2,7 @@
 
 use super::field::wire_type;
 
-/// Every field number of pprof is below 16, so a tag is one byte.
+#[inline]
 fn tag(field: usize, wire_type: u64) -> u64 {
     (field as u64) << 3 | wire_type
 }
@@ -68,8 +68,8 @@ pub struct Counter {
 }
 
 impl Counter {
-    fn delimited(&mut self, size: usize) {
-        self.size += 1 + varint_size(size as u64) + size;
+    fn delimited(&mut self, field: usize, size: usize) {
+        self.size += varint_size(tag(field, wire_type::BYTES)) + varint_size(size as u64) + size;
     }
 }
 
@@ -79,19 +79,19 @@ impl Sink for Counter {
         self.size += varint_size(value);
     }
 
-    fn bytes(&mut self, _field: usize, bytes: &[u8]) {
-        self.delimited(bytes.len());
+    fn bytes(&mut self, field: usize, bytes: &[u8]) {
+        self.delimited(field, bytes.len());
     }
 
     #[inline]
-    fn nested(&mut self, _field: usize, body: impl FnOnce(&mut Self)) {
+    fn nested(&mut self, field: usize, body: impl FnOnce(&mut Self)) {
         let mut inner = Self::default();
         body(&mut inner);
-        self.delimited(inner.size);
+        self.delimited(field, inner.size);
     }
 
-    fn packed(&mut self, _field: usize, size: usize, _values: impl Iterator<Item = ShortVarint>) {
-        self.delimited(size);
+    fn packed(&mut self, field: usize, size: usize, _values: impl Iterator<Item = ShortVarint>) {
+        self.delimited(field, size);
     }
 }
 

@@ -66,11 +66,11 @@ pub fn read(input: impl Read, program: Option<&Program>) -> Result<(Profile, Ano
             None => add_location(&mut profile, program, call.function)?,
         };
         locations.insert(call.function, location);
-        let Sample { stack, labels } = samples[caller as usize];
+        let Sample { stack, labels, .. } = samples[caller as usize];
         frames.clear();
         frames.push(location);
         frames.extend_from_slice(&profile.stacks[stack]);
-        let sample = Sample { stack: profile.stacks.intern(&frames), labels };
+        let sample = Sample { stack: profile.stacks.intern(&frames), labels, waker: None };
         profile.push_sample(sample, &[call.count as i64, time(call.own_ticks)]);
         samples.push(sample);
     }

@@ -74,7 +74,7 @@ impl RawWindow {
             } += weight.samples;
             let (stack, labels) =
                 (writer.stack(row.stack), writer.labels(row.context, row.outcome));
-            *sums.entry(Sample { stack, labels }).or_default() += weight.values;
+            *sums.entry(Sample { stack, labels, waker: None }).or_default() += weight.values;
         }
         let with_stack =
             |thread: ThreadState| ThreadState { stack: writer.stack(thread.stack), ..thread };

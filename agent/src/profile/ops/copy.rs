@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use crate::profile::{
     Function, FunctionId, Id, Label, LabelsId, Line, Location, LocationId, Mapping, MappingId,
-    Profile, Sample, StackId, StringId, ValueType,
+    Profile, Sample, StackId, StringId, ValueType, Waker,
 };
 
 pub(super) const VDSO: &str = "[vdso]";
@@ -109,7 +109,10 @@ impl<'a> Copier<'a> {
     }
 
     pub fn sample(&mut self, sample: Sample) -> Sample {
-        Sample { stack: self.stack(sample.stack), labels: self.labels(sample.labels) }
+        let copy =
+            |it: Waker| Waker { stack: self.stack(it.stack), labels: self.labels(it.labels) };
+        let waker = sample.waker.map(copy);
+        Sample { stack: self.stack(sample.stack), labels: self.labels(sample.labels), waker }
     }
 
     pub fn string(&mut self, id: StringId) -> StringId {
@@ -204,6 +207,8 @@ impl Profile {
         for (id, _) in self.mappings.iter().filter(|(_, it)| &self.strings[it.file] == VDSO) {
             copier.mapping(id);
         }
+        let rows = Vec::from_iter(rows);
+        copier.target.profile.times = self.times.select(&rows);
         for row in rows {
             let sample = copier.sample(self.samples[row]);
             copier.target.profile.push_sample(sample, &self.values[row * width..][..width]);

@@ -47,6 +47,7 @@ impl Profile {
     fn plus(self, other: Profile) -> Result<Profile> {
         let (mut sum, duration_nanos) = (Sum::default(), self.duration_nanos);
         for mut part in [self, other] {
+            part.times.clear();
             part.set_label(SNAPSHOT_LABEL, None);
             sum.add(&part.pruned())?;
         }

@@ -52,7 +52,7 @@ impl Profile {
         let mut locations = foldhash::HashMap::<String, LocationId>::default();
         let mut roots = vec![None; self.labels.len()];
         let mut frames = Vec::new();
-        for (row, &Sample { stack, labels }) in self.samples.iter().enumerate() {
+        for (row, &Sample { stack, labels, .. }) in self.samples.iter().enumerate() {
             let mut root = |key: &String| {
                 let name = label_title(key, &self.joined_values(labels, key));
                 *locations.entry(name).or_insert_with_key(|name| rooted.named_location(name))
@@ -62,6 +62,9 @@ impl Profile {
             frames.clear();
             frames.extend(self.stacks[stack].iter().chain(roots));
             rooted.samples[row].stack = rooted.stacks.intern(&frames);
+            if let Some(waker) = &mut rooted.samples[row].waker {
+                waker.stack = rooted.stacks.intern(&self.stacks[waker.stack]);
+            }
         }
         Cow::Owned(rooted)
     }

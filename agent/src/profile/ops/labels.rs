@@ -181,7 +181,9 @@ impl Profile {
             self.labels.intern(&others.chain(new).collect::<Vec<_>>())
         };
         let ids: Vec<_> = old.iter().map(relabel).collect();
-        self.samples.iter_mut().for_each(|sample| sample.labels = ids[sample.labels.index()]);
+        for labels in self.samples.iter_mut().flat_map(Sample::labels_mut) {
+            *labels = ids[labels.index()];
+        }
     }
 
     pub fn label_text(&self, label: &Label) -> Cow<'_, str> {

@@ -5,6 +5,7 @@ mod columns;
 pub mod compare;
 mod copy;
 mod costs;
+mod cut;
 mod delta;
 mod focus;
 mod frames;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use anyhow::{Context, Result};
 use regex::Regex;
 
-use crate::profile::{Id, Line, LocationId, Profile, StringId};
+use crate::profile::{Id, Line, LocationId, Profile, Sample, StringId};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Dropped {
@@ -58,7 +58,9 @@ impl Profile {
         let stacks =
             self.stacks.iter().map(|(_, stack)| pruned.stacks.intern(kept(stack, &dropped)));
         let stacks: Vec<_> = stacks.collect();
-        pruned.samples.iter_mut().for_each(|sample| sample.stack = stacks[sample.stack.index()]);
+        for stack in pruned.samples.iter_mut().flat_map(Sample::stacks_mut) {
+            *stack = stacks[stack.index()];
+        }
         Cow::Owned(pruned)
     }
 }

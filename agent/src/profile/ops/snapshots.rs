@@ -193,6 +193,9 @@ impl Profile {
     fn clear_columns(&mut self, is_cleared: &[bool]) {
         let cells = self.values.iter_mut().zip(is_cleared.iter().cycle());
         cells.filter(|(_, is_cleared)| **is_cleared).for_each(|(value, _)| *value = 0);
-        self.retain_samples(|_, values| values.iter().any(|&value| value != 0));
+        for column in (0..is_cleared.len()).filter(|&column| is_cleared[column]) {
+            self.times.take(column);
+        }
+        self.drop_empty_samples();
     }
 }

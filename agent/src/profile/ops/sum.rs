@@ -7,16 +7,21 @@ use foldhash::{HashMap, HashSet};
 
 use super::copy::{Copier, Target};
 use super::origin::{COMMAND_RUN, END, MERGED_RUNS};
-use crate::profile::{Profile, Sample};
+use crate::limits::profiles::MAX_TIMES;
+use crate::profile::{Profile, Sample, Timed};
 
 /// Sums profiles, one at a time. Samples with equal stacks and labels become one.
 ///
 /// The sum has every sample type of its parts, so that a history stays readable across a change of
 /// the agent's events. Its time is the earliest, its duration the sum, its period the longest.
+/// A column has times if all of its cost has them, and the sum has no more than [`MAX_TIMES`].
 #[derive(Default)]
 pub(super) struct Sum {
     target: Target,
     rows: HashMap<Sample, u32>,
+    times: HashMap<usize, Vec<Timed>>,
+    untimed_columns: HashSet<usize>,
+    times_added: usize,
     runs: u32,
     end_nanos: i64,
 }
@@ -52,6 +57,7 @@ impl Sum {
             self.rows.reserve(source.samples.len());
         }
         let width = copier.target.profile.sample_types.len();
+        let mut rows = Vec::with_capacity(source.samples.len());
         for (sample, values) in source.rows() {
             let sample = copier.sample(sample);
             let sum = &mut copier.target.profile;
@@ -67,6 +73,30 @@ impl Sum {
                 let cell = &mut sum.values[row as usize * width + column];
                 *cell = cell.saturating_add(value);
             }
+            rows.push(row);
+        }
+        self.add_times(source, &columns, &rows);
+    }
+
+    /// `columns` and `rows` give the places in the sum of those of `source`.
+    fn add_times(&mut self, source: &Profile, columns: &[usize], rows: &[u32]) {
+        self.times_added += source.times.count();
+        if self.times_added > MAX_TIMES {
+            return self.times.clear();
+        }
+        for (from, &to) in columns.iter().enumerate() {
+            match source.times.of(from) {
+                _ if self.untimed_columns.contains(&to) => {}
+                Some(times) => {
+                    let moved = |&timed: &Timed| Timed { row: rows[timed.row as usize], ..timed };
+                    self.times.entry(to).or_default().extend(times.iter().map(moved));
+                }
+                None if source.column_rows(from).all(|(_, value)| value == 0) => {}
+                None => {
+                    self.untimed_columns.insert(to);
+                    self.times.remove(&to);
+                }
+            }
         }
     }
 
@@ -79,7 +109,8 @@ impl Sum {
 
     pub fn finish(self) -> Profile {
         let mut sum = self.target.profile;
-        sum.retain_samples(|_, values| values.iter().any(|&value| value != 0));
+        self.times.into_iter().for_each(|(column, times)| sum.times.set(column, times));
+        sum.drop_empty_samples();
         let mut seen = HashSet::default();
         sum.comments.retain(|&text| seen.insert(text));
         sum.remove_comments(MERGED_RUNS);
@@ -160,16 +191,30 @@ fn extend_header(copier: &mut Copier, source: &Profile) -> Vec<usize> {
 impl Profile {
     /// Drops samples in place. The tables keep their rows.
     pub fn retain_samples(&mut self, mut keep: impl FnMut(Sample, &[i64]) -> bool) {
-        let width = self.sample_types.len();
-        let mut kept = 0;
-        for row in 0..self.samples.len() {
-            let values = row * width..(row + 1) * width;
-            if keep(self.samples[row], &self.values[values.clone()]) {
-                self.samples[kept] = self.samples[row];
-                self.values.copy_within(values, kept * width);
-                kept += 1;
-            }
+        let is_kept: Vec<_> = self.rows().map(|(sample, values)| keep(sample, values)).collect();
+        self.retain_rows(&is_kept);
+    }
+
+    /// Those with no value and no times. A gauge that rose and fell again has times.
+    pub fn drop_empty_samples(&mut self) {
+        let has_value = |(_, values): (_, &[i64])| values.iter().any(|&value| value != 0);
+        let mut is_kept: Vec<_> = self.rows().map(has_value).collect();
+        for timed in self.times.columns().flat_map(|(_, times)| times) {
+            is_kept[timed.row as usize] = true;
         }
+        self.retain_rows(&is_kept);
+    }
+
+    fn retain_rows(&mut self, is_kept: &[bool]) {
+        let width = self.sample_types.len();
+        let (mut kept, mut new_rows) = (0, vec![None; is_kept.len()]);
+        for row in (0..is_kept.len()).filter(|&row| is_kept[row]) {
+            self.samples[kept] = self.samples[row];
+            self.values.copy_within(row * width..(row + 1) * width, kept * width);
+            new_rows[row] = Some(kept as u32);
+            kept += 1;
+        }
+        self.times.move_rows(|row| new_rows[row]);
         self.samples.truncate(kept);
         self.values.truncate(kept * width);
     }

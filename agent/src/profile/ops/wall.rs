@@ -33,6 +33,10 @@ impl Profile {
             wider.values.extend_from_slice(values);
             wider.values.push(parts.iter().fold(0, |sum, &part| values[part].saturating_add(sum)));
         }
+        let times: Option<Vec<_>> = parts.iter().map(|&part| self.times.of(part)).collect();
+        if let Some(times) = times {
+            wider.times.set(self.sample_types.len(), times.concat());
+        }
         Ok(Cow::Owned(wider))
     }
 

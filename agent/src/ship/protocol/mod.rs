@@ -69,6 +69,9 @@ impl Kind {
     /// same ones in the same order, so that sending can resume in the middle.
     pub fn requests(self, mut window: Profile, pushed: &[String]) -> Vec<Request> {
         labels::keep_only(&mut window, pushed);
+        if matches!(self, Self::Pyroscope | Self::Parca) {
+            window.times.clear();
+        }
         // What goes in as OTLP may well end in Pyroscope.
         if self != Self::Parca {
             series::shorten_stacks(&mut window, STACK_LOCATIONS);

@@ -28,6 +28,8 @@ pub fn http_requests(mut part: Profile) -> Vec<Request> {
     if let (Some(count), Some(_)) = (part.column(SAMPLES.0), part.column(CPU.0)) {
         part.values = part.column_rows(count).map(|(_, value)| value).collect();
         part.sample_types = vec![part.sample_types[count]];
+        let times = std::mem::take(&mut part.times).take(count);
+        times.into_iter().for_each(|times| part.times.set(0, times));
     }
     let part = part.select(0..part.samples.len());
     let pieces = series::encode_in_pieces(part, encode);
