@@ -18,10 +18,12 @@ pub enum Kind {
     Cpu = 0,
     /// An [`OffCpu`].
     OffCpu = 1,
+    /// A [`Wakeup`].
+    Wakeup = 2,
 }
 
 impl Kind {
-    pub const ALL: [Self; 2] = [Self::Cpu, Self::OffCpu];
+    pub const ALL: [Self; 3] = [Self::Cpu, Self::OffCpu, Self::Wakeup];
 }
 
 #[derive(Clone, Copy, Debug, CheckedBitPattern, NoUninit, Zeroable)]
@@ -72,9 +74,21 @@ pub struct OffCpu {
     pub stands_for: u64,
     /// The `st_mode` of the descriptor in the system call's first argument, if it is one.
     pub file_mode: u16,
-    pub in_io_wait: u16,
+    pub in_io_wait: u8,
+    /// Not zero if a [`Wakeup`] was due for it, whether or not the ring had room.
+    pub has_waker: u8,
     /// The scheduler's state bits.
     pub state: u32,
+}
+
+/// The record's thread ends the wait of another. That one's [`OffCpu`] follows.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Wakeup {
+    /// That of the wait.
+    pub out_at: u64,
+    pub tid: u32,
+    pub padding: u32,
 }
 
 /// How far the kernel got with the user stack, and what the agent needs to go on.

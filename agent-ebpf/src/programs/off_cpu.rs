@@ -6,7 +6,7 @@ use core::ptr;
 
 use aya_ebpf::helpers::generated::{bpf_get_prandom_u32, bpf_get_task_stack, bpf_seq_write};
 use rootward_ebpf::arch::SavedRegisters;
-use rootward_ebpf::record::{Amounts, Header, Kind, MAX_KERNEL_FRAMES, OffCpu, counter};
+use rootward_ebpf::record::{Amounts, Header, Kind, MAX_KERNEL_FRAMES, OffCpu, Wakeup, counter};
 use rootward_ebpf::settings::scope;
 
 use crate::lost;
@@ -16,6 +16,8 @@ use crate::task::{self, Task};
 
 const TASK_RUNNING: u32 = 0;
 const TASK_DEAD: u32 = 0x80;
+/// Shorter waits get no waker: a stack for each would slow down a busy lock.
+const MIN_NANOS_FOR_WAKER: u64 = 1_000_000;
 
 #[derive(Default)]
 #[repr(C)]
@@ -29,8 +31,11 @@ pub struct Thread {
     unreported: u64,
     /// When the agent last saw it off the CPU, or 0. The agent then waits to hear of its return.
     listed_at: u64,
+    /// Where the last call to wake it lay on the waker's kernel stack. The verifier takes that for a
+    /// number only once it has been through a map.
+    waker_sp: u64,
     state: u32,
-    padding: u32,
+    has_waker: u32,
 }
 
 #[repr(C)]
@@ -68,6 +73,7 @@ impl Thread {
         self.woken_at = if state == TASK_RUNNING { self.out_at } else { 0 };
         self.state = state;
         self.listed_at = 0;
+        self.has_waker = 0;
     }
 
     /// How many nanoseconds a time of `length` stands for: 0 for just itself, none if it is
@@ -83,13 +89,19 @@ impl Thread {
         Some(long)
     }
 
+    /// Whether [`Self::weigh`] will keep a time that is at least this long.
+    #[inline(always)]
+    fn will_report(&self, length: u64) -> bool {
+        self.listed_at != 0 || self.unreported + length >= setting!(long_off_cpu).into()
+    }
+
     #[inline(always)]
     fn report(&self, task: Task, stands_for: u64, header: &mut Header) {
         let file_mode = task.file_mode(header.syscall_argument);
         let Self { out_at, woken_at, state, .. } = *self;
-        let in_io_wait = task.in_io_wait();
+        let (in_io_wait, has_waker) = (task.in_io_wait(), self.has_waker as u8);
         *header.payload_mut() =
-            OffCpu { out_at, woken_at, stands_for, file_mode, in_io_wait, state };
+            OffCpu { out_at, woken_at, stands_for, file_mode, in_io_wait, has_waker, state };
     }
 
     /// What the agent has yet to hear of a time off the CPU that ends `now`.
@@ -126,6 +138,42 @@ extern "C" fn on_switch(arguments: &[u64; 3]) -> u32 {
         thread.leave(state, in_at.unwrap_or_else(now));
     }
     0
+}
+
+/// Unlike `sched_wakeup`, this always runs on the waker's CPU.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp/sched_waking")]
+extern "C" fn on_waking(arguments: &[u64; 1]) -> u32 {
+    send_waker(arguments);
+    0
+}
+
+#[inline(always)]
+fn send_waker(arguments: &[u64; 1]) -> Option<()> {
+    let thread = find(arguments[0]).filter(|it| it.out_at != 0 && it.woken_at == 0)?;
+    let (task, out_at, now) = (Task::current(), thread.out_at, now());
+    let length = now.saturating_sub(out_at);
+    if length < MIN_NANOS_FOR_WAKER || !thread.will_report(length) {
+        return None;
+    }
+    // A thread that is interrupted only lends its CPU. In the kernel the interrupt then has a stack
+    // of its own, and in user code the thread is in no system call.
+    let context = ptr::from_ref(arguments).cast_mut().cast::<c_void>();
+    thread.waker_sp = context as u64;
+    let is_itself = task.has_on_kernel_stack(fresh(&thread.waker_sp)) && !task.is_kernel_thread();
+    if !is_itself || !task.is_current_in_scope() {
+        return None;
+    }
+    let tid = task::user_tid_of_untyped(arguments[0]);
+    let scratch = Scratch::of(Context::Scheduler).filter(|_| tid != 0 && task.is_in_syscall())?;
+    thread.has_waker = 1;
+    // The samples themselves matter more.
+    if sample::ring_fill() < setting!(ring_bytes) / 2 {
+        scratch.describe(Kind::Wakeup, task, now);
+        *scratch.header.payload_mut() = Wakeup { out_at, tid, padding: 0 };
+        let _ = scratch.send_with_stack(task, context);
+    }
+    Some(())
 }
 
 #[unsafe(no_mangle)]

@@ -12,6 +12,8 @@ use rootward_ebpf::settings::{PidNamespace, scope};
 
 use crate::maps::{self, CGROUP, PID_NAMESPACE, setting};
 
+const PF_KTHREAD: u32 = 0x0020_0000;
+
 /// A pointer whose type the verifier knows, so that its fields can be loaded without a helper.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -50,6 +52,13 @@ fn upid(pid: u64, level: u64) -> u64 {
 pub fn pid_of_untyped(task: u64) -> u32 {
     let leader = read(task, setting!(offsets.task_group_leader));
     number(read(leader, setting!(offsets.task_thread_pid)))
+}
+
+/// Likewise. Zero for one of the kernel's threads.
+#[inline(always)]
+pub fn user_tid_of_untyped(task: u64) -> u32 {
+    let is_kernel_thread = read::<u32>(task, setting!(offsets.task_flags)) & PF_KTHREAD != 0;
+    if is_kernel_thread { 0 } else { number(read(task, setting!(offsets.task_thread_pid))) }
 }
 
 impl Task {
@@ -133,6 +142,13 @@ impl Task {
         }
     }
 
+    #[inline(always)]
+    pub fn is_in_syscall(self) -> bool {
+        // SAFETY: the task's type is known to the verifier.
+        let registers = unsafe { bpf_task_pt_regs(self.0.cast()) } as u64;
+        read::<i64>(registers, core::mem::offset_of!(SavedRegisters, syscall) as u32) >= 0
+    }
+
     /// Interrupt handlers run on a stack of their CPU's, and not on the task's.
     #[inline(always)]
     pub fn has_on_kernel_stack(self, sp: u64) -> bool {
@@ -143,7 +159,6 @@ impl Task {
 
     #[inline(always)]
     pub fn is_kernel_thread(self) -> bool {
-        const PF_KTHREAD: u32 = 0x0020_0000;
         self.field::<u32>(setting!(offsets.task_flags)) & PF_KTHREAD != 0
     }
 
@@ -164,8 +179,8 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn in_io_wait(self) -> u16 {
-        self.bit(setting!(offsets.task_in_iowait_bit)).into()
+    pub fn in_io_wait(self) -> u8 {
+        self.bit(setting!(offsets.task_in_iowait_bit))
     }
 
     /// Nanoseconds on a CPU, as of the scheduler's last look.

@@ -37,3 +37,21 @@ pub fn waits_for(call: Syscall) -> WaitsFor {
         _ => WaitsFor::Other,
     }
 }
+
+pub fn is_futex(call: Syscall) -> bool {
+    matches!(call, Syscall::futex | Syscall::futex_waitv | Syscall::futex_wait)
+}
+
+pub fn only_waits_for_work(call: Syscall) -> bool {
+    use Syscall::*;
+    matches!(call, accept | accept4 | pause | rt_sigsuspend | rt_sigtimedwait)
+}
+
+/// Whether a thread with nothing to do could be in it.
+pub fn may_wait_for_work(call: Syscall) -> bool {
+    use Syscall::*;
+    is_futex(call)
+        || matches!(waits_for(call), WaitsFor::Timer | WaitsFor::Events)
+        || matches!(call, read | readv | recvfrom | recvmsg | recvmmsg | msgrcv | mq_timedreceive)
+        || matches!(call, wait4 | waitid | ioctl | restart_syscall)
+}

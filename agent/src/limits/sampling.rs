@@ -17,3 +17,10 @@ pub const MAX_WAITING_THREADS: u32 = 32_768;
 
 /// Frames of the distinct stacks in one window of the agent. `record` has no such limit.
 pub const MAX_WINDOW_FRAMES: usize = 4 << 20;
+
+/// Times in one window of the agent, of which a CPU sample has two and a wait up to three. Each takes
+/// 32 bytes. Later ones are joined with their neighbours.
+pub const MAX_WINDOW_TIMES: usize = 1 << 18;
+
+/// The same for `record`.
+pub const MAX_RECORDING_TIMES: usize = 1 << 22;

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::processor::SampleProcessor;
 use super::stats::Loss;
+use super::weight::When;
 use super::window::RawWindow;
 use crate::clock::{MILLISECOND, SECOND};
 use crate::process::Change;
@@ -21,6 +22,7 @@ pub struct EventLoop<R, K> {
     has_off_cpu: bool,
     changes: ChangeQueue,
     swept_at: u64,
+    took_lost_at: u64,
 }
 
 /// Changes that have been read, and wait for the records before them.
@@ -54,7 +56,7 @@ impl ChangeQueue {
 impl<R: Records, K: Kernel> EventLoop<R, K> {
     pub fn new(records: R, kernel: K, processor: SampleProcessor, has_off_cpu: bool) -> Self {
         let (changes, swept_at) = (ChangeQueue::default(), kernel.now());
-        Self { records, kernel, processor, has_off_cpu, changes, swept_at }
+        Self { records, kernel, processor, has_off_cpu, changes, swept_at, took_lost_at: swept_at }
     }
 
     /// Takes in all that has come. Once a second, it also forgets what is gone.
@@ -95,7 +97,9 @@ impl<R: Records, K: Kernel> EventLoop<R, K> {
     }
 
     fn take_lost(&mut self) -> Result<()> {
-        self.kernel.take_lost()?.into_iter().for_each(|lost| self.processor.add_lost(lost));
+        let now = self.kernel.now();
+        let when = When::Between(std::mem::replace(&mut self.took_lost_at, now), now);
+        self.kernel.take_lost()?.into_iter().for_each(|lost| self.processor.add_lost(lost, when));
         Ok(())
     }
 

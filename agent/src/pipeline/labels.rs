@@ -43,6 +43,8 @@ impl<'a> LabelSources<'a> {
             label::POD_UID => text(&process.placement.pod_uid),
             label::STACK => text(stack),
             label::WAIT => text(thread.wait.map_or("", |wait| wait.kind)),
+            // It follows from the names of the frames; see `idle.rs`.
+            label::IDLE => text(""),
             label::SYSCALL => {
                 text(thread.wait.and_then(|it| it.syscall).map_or("", |it| it.name()))
             }

@@ -3,6 +3,7 @@
 mod event_loop;
 mod filter;
 mod handle;
+mod idle;
 mod labels;
 mod off_cpu;
 mod options;
@@ -15,6 +16,7 @@ mod targets;
 mod tests;
 mod unwinder;
 mod wait;
+mod wakers;
 mod weight;
 mod window;
 

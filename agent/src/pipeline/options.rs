@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::filter::Filter;
-use crate::limits::sampling::MAX_WINDOW_FRAMES;
+use crate::limits::sampling::{MAX_WINDOW_FRAMES, MAX_WINDOW_TIMES};
 use crate::profile::Event;
 
 /// Whose threads are sampled. Children are followed.
@@ -37,6 +37,8 @@ pub struct Options {
     pub allow_unsafe_kernel: bool,
     /// The frames that one window's distinct stacks may have. Later ones are counted as lost.
     pub max_window_frames: usize,
+    /// The exact times that one window may have. Later ones are coarser.
+    pub max_window_times: usize,
     /// Notes where each thread was last seen, for [`super::Window::threads`].
     pub tracks_threads: bool,
     /// Puts the sampling thread ahead of others, so that it keeps up on a busy machine.
@@ -68,6 +70,7 @@ impl Options {
             debug_dirs: Vec::new(),
             allow_unsafe_kernel: false,
             max_window_frames: MAX_WINDOW_FRAMES,
+            max_window_times: MAX_WINDOW_TIMES,
             tracks_threads: false,
             has_priority: false,
             tuning: Tuning::default(),

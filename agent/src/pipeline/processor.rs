@@ -4,7 +4,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use rootward_ebpf::record::{Ending, Header, Kind};
+use rootward_ebpf::record::{Ending, Header, Kind, Wakeup};
 use wildmatch::WildMatch;
 
 use super::filter::Filter;
@@ -14,8 +14,9 @@ use super::options::Options;
 use super::stats::{Loss, SampleStats};
 use super::unwinder::{SampleUnwinder, UserStack};
 use super::wait::Wait;
-use super::weight::Weight;
-use super::window::{Context, RawWindow, StackRepairer, ThreadState, WindowBuilder};
+use super::wakers::Wakers;
+use super::weight::{Weight, When};
+use super::window::{Context, RawWindow, StackRepairer, ThreadState, Waker, WindowBuilder};
 use crate::clock::SECOND;
 use crate::process::{Change, ProcessInfo, ProcessTable};
 use crate::profile::Event;
@@ -32,6 +33,7 @@ pub struct SampleProcessor {
     repairer: StackRepairer,
     window: WindowBuilder,
     off_cpu: OffCpuThreads,
+    wakers: Wakers,
     opened_at: u64,
     /// The window has all time off the CPU until then.
     checkpoint_at: u64,
@@ -51,8 +53,9 @@ impl SampleProcessor {
             processes,
             unwinder: SampleUnwinder::new(options, tables)?,
             repairer: StackRepairer::new(options),
-            window: WindowBuilder::default(),
+            window: WindowBuilder::new(options.max_window_times),
             off_cpu: OffCpuThreads::default(),
+            wakers: Wakers::default(),
             opened_at: now,
             checkpoint_at: now,
             warm_at: now + WARM_UP_NANOS,
@@ -78,6 +81,7 @@ impl SampleProcessor {
 
     pub fn sweep(&mut self, now: u64) {
         self.unwinder.forget(&self.processes.sweep(now));
+        self.wakers.sweep(now);
     }
 
     /// One process that trips a bug must not end the profiling of all others.
@@ -89,6 +93,9 @@ impl SampleProcessor {
 
     pub fn process(&mut self, record: &Record, kernel: &impl Kernel) {
         let header = record.header;
+        if let Payload::Wakeup(wakeup) = record.payload {
+            return self.hold_waker(record, wakeup);
+        }
         if header.kind == Kind::OffCpu {
             self.off_cpu.resumed(header.tid, header.time);
         }
@@ -105,6 +112,35 @@ impl SampleProcessor {
         let (is_warm, is_walked) =
             (header.time >= self.warm_at, header.stack.ending != Ending::HandedOver);
         self.stats().count_walk(weight.samples, is_walked, is_warm);
+    }
+
+    fn hold_waker(&mut self, record: &Record, wakeup: Wakeup) {
+        if is_of_target(record.header, &self.processes) {
+            self.survives(|this| {
+                let mut memory =
+                    CopiedStack { start: record.header.stack.copy_start, pages: record.pages };
+                let stack = this.unwinder.unwind(record, &mut memory, &mut this.processes);
+                this.wakers.insert(record, wakeup, stack);
+            });
+        }
+    }
+
+    /// Puts the thread that ended the record's wait in the window, if one of the target did.
+    fn add_waker(&mut self, woken: &Record, kernel: &impl Kernel) -> Option<Waker> {
+        let Payload::OffCpu(wait) = woken.payload else { return None };
+        let Some(mut thread) = self.wakers.take(woken.header.tid, &wait) else {
+            self.stats().note("a waker was lost", wait.has_waker.into());
+            return None;
+        };
+        thread.stack.truncate(self.options.max_depth as usize);
+        let (record, weight) = (thread.record(), Weight::default());
+        let context = Some(self.context(&record, &weight));
+        let context = context.filter(|it| self.options.filter.admits(&it.process, &it.thread))?;
+        let mut sample = self.window.begin_sample(context, weight);
+        self.window
+            .add_kernel_frames(&mut sample, &record, |address| kernel.function_name(address));
+        let space = self.processes.address_space_at(record.header.pid, record.header.time);
+        Some(self.window.add_waker(sample, &thread.stack, &space))
     }
 
     /// None if nothing of the record is wanted.
@@ -154,6 +190,7 @@ impl SampleProcessor {
             return self.window.add_lost(Loss::WindowFull, context, weight);
         };
         let mut sample = self.window.begin_sample(context, weight);
+        sample.waker = self.add_waker(record, kernel);
         self.window.add_kernel_frames(&mut sample, record, |address| kernel.function_name(address));
         let space = match stack.frames.is_empty() {
             true => Default::default(),
@@ -183,9 +220,9 @@ impl SampleProcessor {
     }
 
     /// Keeps the cost of records that the ring had no room for.
-    pub fn add_lost(&mut self, LostSamples { kind, tid, lost }: LostSamples) {
+    pub fn add_lost(&mut self, LostSamples { kind, tid, lost }: LostSamples, when: When) {
         let (weight, pid) =
-            (Weight::of_lost(kind, &lost, self.options.period_nanos()), lost.pid as u32);
+            (Weight::of_lost(kind, &lost, self.options.period_nanos()).at(when), lost.pid as u32);
         if !self.take(&weight) {
             return;
         }
@@ -270,7 +307,8 @@ impl SampleProcessor {
         stats.usage.binaries = self.processes.open_binaries() as u64;
         stats.usage.rule_blocks = self.unwinder.rule_blocks() as u64;
         let start = std::mem::replace(&mut self.opened_at, end);
-        RawWindow::new(std::mem::take(&mut self.window), start..end, &self.options)
+        let next = WindowBuilder::new(self.options.max_window_times);
+        RawWindow::new(std::mem::replace(&mut self.window, next), start..end, &self.options)
     }
 }
 

@@ -125,6 +125,7 @@ fn plan(options: &Options, scope: Scope) -> Plan {
         period: options.has(Event::Cpu).then_some(period as u32),
         long_off_cpu: options.has_off_cpu().then(|| period.min(10 * MILLISECOND) as u32),
         wants_delays: options.has(Event::Sched),
+        wants_wakers: options.has(Event::Wait) && !options.tracks_threads,
         walks: !options.tuning.no_kernel_walk,
         max_depth: options.max_depth,
         check_one_in: if options.repair { CHECK_ONE_IN } else { 0 },

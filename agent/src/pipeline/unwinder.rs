@@ -17,6 +17,15 @@ pub struct UserStack {
     pub end: End,
 }
 
+impl UserStack {
+    pub fn truncate(&mut self, max_depth: usize) {
+        if self.frames.len() > max_depth {
+            self.frames.truncate(max_depth);
+            self.end = End::Truncated(Truncation::MaxDepth);
+        }
+    }
+}
+
 pub struct SampleUnwinder {
     cache: UnwindInfoCache,
     /// Only if the kernel walks stacks.

@@ -3,6 +3,7 @@
 use rootward_ebpf::record::{Header, OffCpu};
 
 use crate::arch::syscall::{self, Syscall, WaitsFor};
+use crate::profile::contract::wait;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Wait {
@@ -15,20 +16,20 @@ impl Wait {
         const UNINTERRUPTIBLE: u32 = 2;
         let syscall = syscall::of(header);
         let kind = match syscall.map(syscall::waits_for) {
-            Some(WaitsFor::Lock) => "lock",
-            Some(WaitsFor::Timer) => "sleep",
-            Some(WaitsFor::Events) => "poll",
-            _ if off_cpu.in_io_wait != 0 => "disk",
-            Some(WaitsFor::Network) => "net",
-            Some(WaitsFor::Disk) => "disk",
+            Some(WaitsFor::Lock) => wait::LOCK,
+            Some(WaitsFor::Timer) => wait::SLEEP,
+            Some(WaitsFor::Events) => wait::POLL,
+            _ if off_cpu.in_io_wait != 0 => wait::DISK,
+            Some(WaitsFor::Network) => wait::NET,
+            Some(WaitsFor::Disk) => wait::DISK,
             Some(WaitsFor::Descriptor) => match u32::from(off_cpu.file_mode) & libc::S_IFMT {
-                libc::S_IFSOCK => "net",
-                libc::S_IFREG | libc::S_IFBLK | libc::S_IFDIR => "disk",
-                _ => "other",
+                libc::S_IFSOCK => wait::NET,
+                libc::S_IFREG | libc::S_IFBLK | libc::S_IFDIR => wait::DISK,
+                _ => wait::OTHER,
             },
             // Outside a system call, only a page fault sleeps like this.
-            None if off_cpu.state & UNINTERRUPTIBLE != 0 => "disk",
-            _ => "other",
+            None if off_cpu.state & UNINTERRUPTIBLE != 0 => wait::DISK,
+            _ => wait::OTHER,
         };
         Self { kind, syscall }
     }

@@ -13,6 +13,31 @@ pub struct Weight {
     /// What it counts for in [`super::SampleStats`].
     pub samples: u64,
     pub values: Values,
+    /// Only that of a single record means anything: sums do not keep it.
+    pub when: When,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum When {
+    #[default]
+    Unknown,
+    /// An instant, if the two are the same.
+    Between(u64, u64),
+    /// Blocked from the first time to the second, and then runnable until the third.
+    OffCpu([u64; 3]),
+}
+
+impl When {
+    /// The start and end for one of an event's sample types.
+    pub fn span(self, event: Event, index: u8) -> Option<(u64, u64)> {
+        match (self, event, index) {
+            (Self::Unknown, ..) => None,
+            (Self::Between(start, end), ..) => Some((start, end.max(start))),
+            (Self::OffCpu([out_at, woken_at, _]), Event::Wait, 0) => Some((out_at, woken_at)),
+            (Self::OffCpu([out_at, ..]), Event::Wait, _) => Some((out_at, out_at)),
+            (Self::OffCpu([_, woken_at, in_at]), ..) => Some((woken_at, in_at)),
+        }
+    }
 }
 
 impl AddAssign for Weight {
@@ -26,8 +51,12 @@ impl Weight {
     /// Of something that lasts, only the part from `since` until `time` counts.
     pub fn of(payload: Payload, since: u64, time: u64, period: u64) -> Self {
         match payload {
-            Payload::Cpu(sample) => Self::on_cpu(sample.periods, period),
-            Payload::OffCpu(off_cpu) => Self::off_cpu(1, overlap(&off_cpu, since, time)),
+            Payload::Cpu(sample) => {
+                Self::on_cpu(sample.periods, period).at(When::Between(time, time))
+            }
+            Payload::OffCpu(off_cpu) => Self::off_cpu(1, overlap(&off_cpu, since, time))
+                .at(When::OffCpu(edges(&off_cpu, time).map(|edge| edge.max(since)))),
+            Payload::Wakeup(_) => Self::default(),
         }
     }
 
@@ -35,24 +64,38 @@ impl Weight {
         match kind {
             Kind::Cpu => Self::on_cpu(lost.amounts[0], period),
             Kind::OffCpu => Self::off_cpu(lost.samples, lost.amounts.map(|amount| amount as f64)),
+            Kind::Wakeup => Self::default(),
         }
+    }
+
+    pub fn at(self, when: When) -> Self {
+        Self { when, ..self }
     }
 
     fn on_cpu(periods: u64, period: u64) -> Self {
         let values = [periods as f64, periods as f64 * period as f64];
-        Self { samples: periods, values: Values::default().with(Event::Cpu, &values) }
+        Self {
+            samples: periods,
+            values: Values::default().with(Event::Cpu, &values),
+            ..Self::default()
+        }
     }
 
     fn off_cpu(samples: u64, [blocked, waits, runnable]: [f64; 3]) -> Self {
         let values = Values::default().with(Event::Wait, &[blocked, waits]);
-        Self { samples, values: values.with(Event::Sched, &[runnable]) }
+        Self { samples, values: values.with(Event::Sched, &[runnable]), ..Self::default() }
     }
+}
+
+fn edges(off_cpu: &OffCpu, end: u64) -> [u64; 3] {
+    let out_at = off_cpu.out_at.min(end);
+    let woken_at = if off_cpu.woken_at == 0 { end } else { off_cpu.woken_at.clamp(out_at, end) };
+    [out_at, woken_at, end]
 }
 
 /// Nanoseconds blocked, waits, and nanoseconds runnable.
 fn overlap(off_cpu: &OffCpu, since: u64, end: u64) -> [f64; 3] {
-    let out_at = off_cpu.out_at.min(end);
-    let woken_at = if off_cpu.woken_at == 0 { end } else { off_cpu.woken_at.clamp(out_at, end) };
+    let [out_at, woken_at, _] = edges(off_cpu, end);
     let scale = match off_cpu.stands_for {
         0 => 1.0,
         stands_for => stands_for as f64 / (end - out_at).max(1) as f64,

@@ -23,6 +23,18 @@ pub mod stack {
     pub const LOST: &str = "lost";
 }
 
+/// Values of the label `wait`.
+pub mod wait {
+    pub const LOCK: &str = "lock";
+    /// A futex in which the thread waits for work.
+    pub const PARK: &str = "park";
+    pub const NET: &str = "net";
+    pub const DISK: &str = "disk";
+    pub const POLL: &str = "poll";
+    pub const SLEEP: &str = "sleep";
+    pub const OTHER: &str = "other";
+}
+
 /// Values of the label `idle`, which waits have. Those of older profiles lack it.
 pub mod idle {
     /// The thread waits for work.

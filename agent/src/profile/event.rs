@@ -34,7 +34,7 @@ pub struct EventSpec {
 
 macro_rules! events {
     ($($(#[$help:meta])* $name:ident => $spec:expr,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
         pub enum Event { $($(#[$help])* $name),* }
 
         const TABLE: &[(Event, EventSpec)] = &[$((Event::$name, $spec)),*];

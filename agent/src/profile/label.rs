@@ -51,15 +51,12 @@ labels! {
     POD_UID:      "pod_uid",      Process,  text,   "k8s.pod.uid",                     pushed;
     STACK:        "stack",        Sample,   text,   "stack",                           pushed;
     WAIT:         "wait",         Sample,   text,   "wait",                            pushed;
+    IDLE:         "idle",         Sample,   text,   "idle",                            pushed;
     SYSCALL:      "syscall",      Sample,   text,   "syscall",                         pushed;
     PID:          "pid",          Process,  number, "process.pid",                     local;
     TID:          "tid",          Sample,   number, "thread.id",                       local;
     THREAD:       "thread",       Sample,   text,   "thread.name",                     local;
 }
-
-/// Tells a wait for work from one that holds work up; see [`super::contract::idle`]. It follows from
-/// the names in the stack, so it is set after all others.
-pub const IDLE: &str = "idle";
 
 pub fn find(key: &str) -> Option<&'static LabelSpec> {
     ALL.iter().find(|spec| spec.key == key)

@@ -16,4 +16,4 @@ pub use model::{Function, Label, Line, Location, Mapping, Profile, Sample, Value
 pub use table::{
     FunctionId, Id, LabelsId, LinesId, LocationId, MappingId, Slices, StackId, StringId, Strings,
 };
-pub use times::{Timed, Times};
+pub use times::Timed;

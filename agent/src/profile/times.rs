@@ -126,6 +126,17 @@ impl Times {
 }
 
 impl Profile {
+    /// Gives a column these times, and as its values their sums.
+    pub fn replace_column(&mut self, column: usize, times: Vec<Timed>) {
+        let width = self.sample_types.len();
+        self.values.iter_mut().skip(column).step_by(width).for_each(|value| *value = 0);
+        for timed in &times {
+            let value = &mut self.values[timed.row as usize * width + column];
+            *value = value.wrapping_add(timed.amount);
+        }
+        self.times.set(column, times);
+    }
+
     /// Whether these could be the times of `column`: each row's amounts add up to its value.
     pub fn adds_up(&self, column: usize, times: &[Timed]) -> bool {
         let mut sums = vec![0i64; self.samples.len()];

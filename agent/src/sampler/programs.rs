@@ -41,6 +41,7 @@ pub struct Plan {
     /// Times off the CPU are wanted, and those shorter than this many nanoseconds are sampled.
     pub long_off_cpu: Option<u32>,
     pub wants_delays: bool,
+    pub wants_wakers: bool,
     pub walks: bool,
     pub max_depth: u32,
     pub check_one_in: u32,
@@ -108,6 +109,9 @@ impl Programs {
         }
         if plan.long_off_cpu.is_some() {
             attach_to_scheduler(&mut ebpf, has_resume_tracepoint)?;
+        }
+        if plan.wants_wakers {
+            load_tracepoint(&mut ebpf, "on_waking")?.attach("sched_waking")?;
         }
         let timer = plan.period.map(|_| load_timer(&mut ebpf)).transpose()?;
         let tables = (settings.walks != 0).then(|| share_tables(&ebpf, plan)).transpose()?;

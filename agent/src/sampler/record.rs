@@ -1,6 +1,6 @@
 //! One record from the kernel, parsed.
 
-use rootward_ebpf::record::{CpuSample, Header, Kind, OffCpu, PackedFrame, PageCopy};
+use rootward_ebpf::record::{CpuSample, Header, Kind, OffCpu, PackedFrame, PageCopy, Wakeup};
 
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
@@ -15,6 +15,7 @@ pub struct Record<'a> {
 pub enum Payload {
     Cpu(CpuSample),
     OffCpu(OffCpu),
+    Wakeup(Wakeup),
 }
 
 impl<'a> Record<'a> {
@@ -27,6 +28,7 @@ impl<'a> Record<'a> {
             payload: match header.kind {
                 Kind::Cpu => Payload::Cpu(*header.payload()),
                 Kind::OffCpu => Payload::OffCpu(*header.payload()),
+                Kind::Wakeup => Payload::Wakeup(*header.payload()),
             },
             kernel_frames: section(bytes, header.sections.kernel_frames)?,
             user_frames: section(bytes, header.sections.user_frames)?,

@@ -112,6 +112,7 @@ impl Args {
             debug_dirs: self.symbols.options().folders(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
             max_window_frames: usize::MAX,
+            max_window_times: crate::limits::sampling::MAX_RECORDING_TIMES,
             has_priority: true,
             tuning: Tuning {
                 rule_blocks: self.rule_blocks,

@@ -46,11 +46,13 @@ fn a_new_rule_repeats_no_sample_and_keeps_its_process_out_of_the_next_checkpoint
 fn a_wait_is_split_between_checkpoints_and_whole_in_its_window() {
     let old = Program::new("old");
     let mut stream = waiting(&old);
-    stream.events.kernel.listings.push_back(vec![old.off_cpu(PID, 1000, 400, 0)]);
-    let mut parts = vec![stream.checkpoint_at(1000), stream.checkpoint_at(2000)];
+    stream.events.kernel.listings.push_back(vec![old.off_cpu(PID, 1_000_000, 400_000, 0)]);
+    let mut parts = vec![stream.checkpoint_at(1_000_000), stream.checkpoint_at(2_000_000)];
     stream.events.kernel.listings.clear();
-    parts.push(stream.send(old.off_cpu(PID, 2300, 400, 2250)).close_at(3000));
-    for (sample_type, values) in [("off_cpu", [600, 1000, 1850]), ("waits", [1, 0, 1])] {
+    parts.push(stream.send(old.off_cpu(PID, 2_300_000, 400_000, 2_250_000)).close_at(3_000_000));
+    for (sample_type, values) in
+        [("off_cpu", [600_000, 1_000_000, 1_850_000]), ("waits", [1, 0, 1])]
+    {
         let found: Vec<_> = parts.iter().map(|part| part.rows("process", sample_type)).collect();
         assert_eq!(
             found,

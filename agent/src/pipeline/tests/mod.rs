@@ -146,19 +146,21 @@ fn waiting(program: &Program) -> Stream {
 fn a_wait_is_split_between_the_windows_that_close_during_it() {
     let old = Program::new("old");
     let mut stream = waiting(&old);
-    stream.events.kernel.listings.push_back(vec![old.off_cpu(PID, 1000, 400, 0)]);
-    let mut windows = vec![stream.close_at(1000), stream.close_at(2000)];
+    stream.events.kernel.listings.push_back(vec![old.off_cpu(PID, 1_000_000, 400_000, 0)]);
+    let mut windows = vec![stream.close_at(1_000_000), stream.close_at(2_000_000)];
     stream.events.kernel.listings.clear();
-    windows.push(stream.send(old.off_cpu(PID, 2300, 400, 2250)).close_at(3000));
+    windows.push(stream.send(old.off_cpu(PID, 2_300_000, 400_000, 2_250_000)).close_at(3_000_000));
     let row = |value| vec![format!("old _start;old_main;old_work {value}")];
-    for (sample_type, values) in
-        [("off_cpu", [600, 1000, 250]), ("waits", [1, 0, 0]), ("sched_delay", [0, 0, 50])]
-    {
+    for (sample_type, values) in [
+        ("off_cpu", [600_000, 1_000_000, 250_000]),
+        ("waits", [1, 0, 0]),
+        ("sched_delay", [0, 0, 50_000]),
+    ] {
         let found: Vec<_> =
             windows.iter().map(|window| window.rows("process", sample_type)).collect();
         assert_eq!(found, values.map(row), "{sample_type}");
     }
-    assert_eq!(stream.close_at(4000).stats.taken, 0);
+    assert_eq!(stream.close_at(4_000_000).stats.taken, 0);
 }
 
 #[test]

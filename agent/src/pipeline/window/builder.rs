@@ -2,22 +2,24 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 use rootward_ebpf::record::{Ending, Kind};
 
 use super::checkpoint::Recent;
 use super::locations::{Location, LocationTable};
 use super::thread_state::ThreadState;
+use super::time_log::TimeLog;
 use crate::pipeline::labels::ThreadContext;
 use crate::pipeline::stats::{Loss, SampleStats};
+use crate::pipeline::unwinder::UserStack;
 use crate::pipeline::weight::Weight;
-use crate::process::ProcessInfo;
+use crate::process::{AddressSpace, ProcessInfo};
 use crate::profile::contract::{LOST_FRAME_PREFIX, TRUNCATED_FRAME_PREFIX};
 use crate::profile::{LocationId, Slices, StackId};
 use crate::sampler::Record;
-use crate::unwind::Truncation;
+use crate::unwind::{End, Truncation};
 
 /// A row takes as much memory as this many frames.
 pub(super) const FRAMES_PER_ROW: usize = 64;
@@ -43,6 +45,15 @@ pub(super) struct Row {
     /// A position in [`WindowBuilder::contexts`].
     pub context: u32,
     pub outcome: Outcome,
+    pub waker: Option<Waker>,
+}
+
+/// The thread that ended a wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Waker {
+    pub(super) stack: StackId,
+    pub(super) context: u32,
+    pub(super) outcome: Outcome,
 }
 
 /// A sample on its way to a row.
@@ -51,6 +62,7 @@ pub struct PartialSample {
     pub(super) stack: Vec<LocationId>,
     pub(super) context: u32,
     pub(super) weight: Weight,
+    pub waker: Option<Waker>,
 }
 
 #[derive(Default)]
@@ -64,9 +76,16 @@ pub struct WindowBuilder {
     pub(super) contexts: IndexMap<(usize, ThreadContext), Context, RandomState>,
     pub(super) rows: IndexMap<Row, Weight, RandomState>,
     pub(super) recent: Recent<Row>,
+    pub(super) times: TimeLog,
+    /// Contexts that a later filter excluded. They stay only as wakers, and are left out there too.
+    pub(super) excluded: HashSet<u32>,
 }
 
 impl WindowBuilder {
+    pub fn new(max_times: usize) -> Self {
+        Self { times: TimeLog::new(max_times), ..Self::default() }
+    }
+
     /// About how much the window holds, in frames.
     pub fn size(&self) -> usize {
         self.stacks.item_count() + FRAMES_PER_ROW * self.rows.len()
@@ -81,7 +100,7 @@ impl WindowBuilder {
         let entry = self.contexts.entry((process, context.thread));
         let index = entry.index() as u32;
         entry.or_insert(context);
-        PartialSample { stack: Vec::with_capacity(128), context: index, weight }
+        PartialSample { stack: Vec::with_capacity(128), context: index, weight, waker: None }
     }
 
     /// Also adds the root of a record that has no user stack.
@@ -105,7 +124,7 @@ impl WindowBuilder {
             let address = address.wrapping_sub(u64::from(position > 0));
             let id = self.locations.kernel(address, &function_name);
             let Location::Kernel(name) = self.locations.get(id) else { continue };
-            let is_switching = record.header.kind == Kind::OffCpu
+            let is_switching = matches!(record.header.kind, Kind::OffCpu | Kind::Wakeup)
                 && stack.is_empty()
                 && SWITCHING.iter().any(|start| name.starts_with(start));
             let is_more_unnamed = name.starts_with('[') && stack.last() == Some(&id);
@@ -125,9 +144,31 @@ impl WindowBuilder {
     pub(super) fn add(&mut self, sample: PartialSample, outcome: Outcome) -> StackId {
         let weight = sample.weight;
         let row = self.row(sample, outcome);
-        *self.rows.entry(row).or_default() += weight;
+        let entry = self.rows.entry(row);
+        self.times.add(entry.index(), &weight);
+        *entry.or_default() += weight;
         self.recent.add(row, weight);
         row.stack
+    }
+
+    /// Ends `sample` with its user frames. A waker's stack is not repaired.
+    pub fn add_waker(
+        &mut self,
+        mut sample: PartialSample,
+        stack: &UserStack,
+        space: &AddressSpace,
+    ) -> Waker {
+        self.locations.add_user(space, &stack.frames, &mut sample.stack);
+        let outcome = match stack.end {
+            End::Root => Outcome::Whole,
+            End::Truncated(why) => Outcome::Truncated(why),
+        };
+        let Row { stack, context, .. } = self.row(sample, outcome);
+        Waker { stack, context, outcome }
+    }
+
+    pub(super) fn waker_of(&self, row: &Row) -> Option<Waker> {
+        row.waker.filter(|waker| !self.excluded.contains(&waker.context))
     }
 
     pub(super) fn row(&mut self, mut sample: PartialSample, outcome: Outcome) -> Row {
@@ -137,7 +178,12 @@ impl WindowBuilder {
             Outcome::Whole | Outcome::Repaired => None,
         };
         sample.stack.extend(root.map(|root| self.locations.note(&root)));
-        Row { stack: self.stacks.intern(&sample.stack), context: sample.context, outcome }
+        Row {
+            stack: self.stacks.intern(&sample.stack),
+            context: sample.context,
+            outcome,
+            waker: sample.waker,
+        }
     }
 
     pub fn add_lost(&mut self, why: Loss, context: Context, weight: Weight) {
@@ -150,6 +196,10 @@ impl WindowBuilder {
         // Lost samples without a process may be anyone's.
         let is_kept = |(&(process, _), context)| process == 0 || keep(context);
         let is_kept: Vec<bool> = self.contexts.iter().map(is_kept).collect();
+        self.excluded.extend((0..).zip(&is_kept).filter(|(_, kept)| !**kept).map(|(at, _)| at));
+        let mut kept = 0..;
+        let new_row = |row: &Row| is_kept[row.context as usize].then(|| kept.next()).flatten();
+        self.times.move_rows(&Vec::from_iter(self.rows.keys().map(new_row)));
         self.recent.retain(|row| is_kept[row.context as usize]);
         self.rows.retain(|row, weight| {
             let is_kept = is_kept[row.context as usize];

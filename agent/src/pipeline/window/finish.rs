@@ -8,17 +8,20 @@ use indexmap::IndexMap;
 use super::builder::{Outcome, WindowBuilder};
 use super::profile_writer::ProfileWriter;
 use super::thread_state::ThreadState;
+use super::times::{TICK, add_times};
 use crate::budget::return_freed_memory;
 use crate::clock;
+use crate::pipeline::idle::label_waits;
 use crate::pipeline::options::Options;
 use crate::pipeline::stats::SampleStats;
 use crate::profile::event::Values;
-use crate::profile::{Event, Profile, Sample};
+use crate::profile::{Event, Profile, Sample, Waker};
 use crate::symbolize::{Naming, Symbolizer};
 
 pub struct RawWindow {
     builder: WindowBuilder,
     events: Vec<Event>,
+    span: Range<u64>,
     /// With no samples yet.
     profile: Profile,
 }
@@ -39,7 +42,7 @@ impl RawWindow {
     ) -> Self {
         let start = clock::to_date(span.start).duration_since(SystemTime::UNIX_EPOCH);
         let mut profile = Profile {
-            time_nanos: start.unwrap_or_default().as_nanos() as i64,
+            time_nanos: start.unwrap_or_default().as_nanos() as i64 / TICK * TICK,
             duration_nanos: span.end.saturating_sub(span.start) as i64,
             period: options.period_nanos() as i64,
             ..Profile::default()
@@ -51,7 +54,7 @@ impl RawWindow {
         let main_type = events.first().map(|event| event.spec().main_type);
         profile.period_type = main_type.map(|(name, unit)| profile.value_type(name, unit));
         profile.default_sample_type = profile.period_type.unwrap_or_default().name;
-        Self { builder, events, profile }
+        Self { builder, events, span, profile }
     }
 
     pub fn has_seen_thread(&self, tid: u32) -> bool {
@@ -59,12 +62,13 @@ impl RawWindow {
     }
 
     pub fn finish(self, symbolizer: &mut Symbolizer, progress: &dyn Fn(usize, usize)) -> Window {
-        let Self { mut builder, events, profile } = self;
+        let Self { mut builder, events, span, profile } = self;
         let (mut stats, threads) =
             (std::mem::take(&mut builder.stats), std::mem::take(&mut builder.threads));
         let mut writer = ProfileWriter::new(&builder, profile, symbolizer, &mut stats);
         // Rows become one where generated code kept its name through versions of a perf map.
         let mut sums = IndexMap::<Sample, Values, foldhash::fast::RandomState>::default();
+        let mut new_rows = Vec::with_capacity(builder.rows.len());
         for (row, weight) in &builder.rows {
             *match row.outcome {
                 Outcome::Whole => &mut stats.whole,
@@ -74,7 +78,13 @@ impl RawWindow {
             } += weight.samples;
             let (stack, labels) =
                 (writer.stack(row.stack), writer.labels(row.context, row.outcome));
-            *sums.entry(Sample { stack, labels, waker: None }).or_default() += weight.values;
+            let waker = builder.waker_of(row).map(|waker| Waker {
+                stack: writer.stack(waker.stack),
+                labels: writer.labels(waker.context, waker.outcome),
+            });
+            let sum = sums.entry(Sample { stack, labels, waker });
+            new_rows.push(sum.index() as u32);
+            *sum.or_default() += weight.values;
         }
         let with_stack =
             |thread: ThreadState| ThreadState { stack: writer.stack(thread.stack), ..thread };
@@ -85,10 +95,13 @@ impl RawWindow {
             let values = events.iter().flat_map(|&event| values.of(event));
             profile.values.extend(values.map(|value| value.round() as i64));
         }
+        add_times(&mut profile, &events, (builder.times.entries(), &new_rows), &span);
+        stats.note("too many times", builder.times.joined());
         drop(builder);
         return_freed_memory();
         let naming = symbolizer.name_locations(&mut profile, &sources, progress);
         naming.incidents.iter().for_each(|(kind, &count)| stats.note(kind, count));
+        label_waits(&mut profile);
         Window { profile, stats, naming, threads }
     }
 }

@@ -7,8 +7,10 @@ mod locations;
 mod profile_writer;
 mod repair;
 mod thread_state;
+mod time_log;
+mod times;
 
-pub use builder::{Context, WindowBuilder};
+pub use builder::{Context, Waker, WindowBuilder};
 pub use finish::{RawWindow, Window};
 pub use repair::StackRepairer;
 pub use thread_state::ThreadState;

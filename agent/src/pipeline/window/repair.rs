@@ -4,8 +4,9 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::builder::{FRAMES_PER_ROW, Outcome, PartialSample, Row, WindowBuilder};
+use super::builder::{FRAMES_PER_ROW, Outcome, PartialSample, Row, Waker, WindowBuilder};
 use super::checkpoint::Recent;
+use super::time_log::TimeLog;
 use crate::limits::sampling::MAX_DEPTH;
 use crate::pipeline::options::Options;
 use crate::pipeline::unwinder::UserStack;
@@ -22,6 +23,7 @@ struct Pending {
     why: Truncation,
     thread: ThreadKey,
     last: Frame,
+    waker: Option<Waker>,
 }
 
 pub struct StackRepairer {
@@ -31,6 +33,7 @@ pub struct StackRepairer {
     callers: KnownCallers,
     pending: IndexMap<Pending, Weight, RandomState>,
     recent: Recent<Pending>,
+    times: TimeLog,
     spaces: HashMap<u64, AddressSpace>,
 }
 
@@ -43,6 +46,7 @@ impl StackRepairer {
             callers,
             pending,
             recent,
+            times: TimeLog::new(options.max_window_times),
             spaces,
         }
     }
@@ -78,8 +82,10 @@ impl StackRepairer {
         match (end, frames.last()) {
             (End::Truncated(why), Some(&last)) if self.is_enabled && why.is_repairable() => {
                 let (stack, context) = (window.stacks.intern(&sample.stack), sample.context);
-                let pending = Pending { stack, context, why, thread, last };
-                *self.pending.entry(pending).or_default() += sample.weight;
+                let pending = Pending { stack, context, why, thread, last, waker: sample.waker };
+                let entry = self.pending.entry(pending);
+                self.times.add(entry.index(), &sample.weight);
+                *entry.or_default() += sample.weight;
                 self.recent.add(pending, sample.weight);
                 self.spaces.insert(space.generation, space);
                 None
@@ -94,30 +100,45 @@ impl StackRepairer {
         // The rest is in a checkpoint already, as it was repaired then.
         let mut recent = std::mem::take(&mut self.recent);
         let recent = window.recent.is_tracking().then(|| recent.take(&self.pending));
+        let mut new_rows = Vec::new();
         for (pending, weight) in std::mem::take(&mut self.pending) {
             let row = self.repair(window, pending);
-            *window.rows.entry(row).or_default() += weight;
+            let entry = window.rows.entry(row);
+            new_rows.push(Some(entry.index() as u32));
+            *entry.or_default() += weight;
             if let Some(&weight) = recent.as_ref().and_then(|recent| recent.get(&pending)) {
                 window.recent.add(row, weight);
             }
         }
+        self.times.drain_into(&mut window.times, &new_rows);
         self.spaces.clear();
     }
 
     /// A copy of what the window has gained since the last call. Stacks that are held back are
     /// repaired for the copy as far as they can be now, and stay held back.
     pub fn checkpoint(&mut self, window: &mut WindowBuilder) -> WindowBuilder {
-        let held_back = self.recent.take(&self.pending).into_iter();
-        let mut rows: Vec<_> =
-            held_back.map(|(pending, weight)| (self.repair(window, pending), weight)).collect();
+        let held_back = self.recent.take(&self.pending);
+        let mut rows: Vec<_> = held_back
+            .iter()
+            .map(|(&pending, &weight)| (self.repair(window, pending), weight))
+            .collect();
+        let mut times = Vec::new();
+        for entry in self.times.take_recent() {
+            let pending = self.pending.get_index(entry.row as usize);
+            let position = pending.and_then(|(pending, _)| held_back.get_index_of(pending));
+            times.extend(position.map(|position| (rows[position].0, entry)));
+        }
+        for entry in window.times.take_recent() {
+            times.extend(window.rows.get_index(entry.row as usize).map(|(&row, _)| (row, entry)));
+        }
         rows.extend(window.recent.take(&window.rows));
-        window.copy_rows(rows)
+        window.copy_rows(rows, times)
     }
 
     fn repair(
         &self,
         window: &mut WindowBuilder,
-        Pending { stack, context, why, thread, last }: Pending,
+        Pending { stack, context, why, thread, last, waker }: Pending,
     ) -> Row {
         let mut callers = Vec::new();
         let is_whole = self.callers.complete(thread, (why, last), MAX_DEPTH as usize, &mut callers);
@@ -125,6 +146,7 @@ impl StackRepairer {
             stack: window.stacks[stack].to_vec(),
             context,
             weight: Weight::default(),
+            waker,
         };
         window.locations.add_user(&self.spaces[&thread.generation], &callers, &mut sample.stack);
         window.row(sample, if is_whole { Outcome::Repaired } else { Outcome::Truncated(why) })

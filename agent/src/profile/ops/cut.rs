@@ -29,12 +29,7 @@ impl Profile {
         for (column, is_gauge) in is_gauge.into_iter().enumerate() {
             let Some(times) = self.times.take(column) else { continue };
             let times = if is_gauge { levels(&times, &range) } else { parts(times, &range) };
-            self.values.iter_mut().skip(column).step_by(width).for_each(|value| *value = 0);
-            for timed in &times {
-                let value = &mut self.values[timed.row as usize * width + column];
-                *value = value.wrapping_add(timed.amount);
-            }
-            self.times.set(column, times);
+            self.replace_column(column, times);
         }
         self.drop_empty_samples();
         let from = range.start.clamp(start, end.max(start));
