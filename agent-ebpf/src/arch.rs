@@ -3,6 +3,7 @@
 pub const USER_ADDRESS_LIMIT: u64 = 1 << 47;
 /// Functions may keep data, saved registers too, this far below the stack pointer.
 pub const RED_ZONE_BYTES: u64 = 128;
+pub const USER_32_BIT_CODE_SEGMENT: u16 = 0x23;
 
 /// DWARF's numbers for the registers.
 pub mod register {
@@ -61,7 +62,6 @@ impl SavedRegisters {
 
     #[inline(always)]
     pub fn is_32_bit(&self) -> bool {
-        const USER_32_BIT_CODE_SEGMENT: u16 = 0x23;
         self.cs as u16 == USER_32_BIT_CODE_SEGMENT
     }
 }
@@ -80,4 +80,30 @@ pub fn is_unstarted_thread(syscall: i64, registers: &Registers) -> bool {
     const CLONE3: i64 = 435;
     registers[register::AX] == 0
         && (syscall == CLONE3 || syscall == CLONE && registers[register::SI] != 0)
+}
+
+/// Positions of words in the kernel's `pt_regs`.
+pub mod saved {
+    pub const AX: usize = 10;
+    pub const SYSCALL: usize = 15;
+    pub const CS: usize = 17;
+    pub const SP: usize = 19;
+    /// The first three are also those of a function.
+    pub const SYSCALL_ARGUMENTS: [usize; 4] = [14, 13, 12, 7];
+    /// Without the letters that give a register's width.
+    pub const NAMES: [&str; 20] = [
+        "15", "14", "13", "12", "bp", "bx", "11", "10", "9", "8", "ax", "cx", "dx", "si", "di", "",
+        "", "", "", "sp",
+    ];
+}
+
+/// The system calls that change what is resident.
+pub mod syscall {
+    pub const MMAP: u64 = 9;
+    pub const MUNMAP: u64 = 11;
+    pub const BRK: u64 = 12;
+    pub const MREMAP: u64 = 25;
+    pub const MADVISE: u64 = 28;
+    pub const MLOCK: u64 = 149;
+    pub const MLOCK2: u64 = 325;
 }

@@ -20,10 +20,32 @@ pub enum Kind {
     OffCpu = 1,
     /// A [`Wakeup`].
     Wakeup = 2,
+    /// A [`crate::probe::Touch`].
+    Touch,
+    /// A [`crate::probe::Release`], with no stack.
+    Release,
+    /// A [`crate::probe::Block`].
+    Alloc,
+    /// A [`crate::probe::Block`], with no stack.
+    Free,
+    /// A [`crate::probe::Exit`], with no stack.
+    Exit,
+    /// A [`crate::probe::Count`].
+    Count,
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Cpu, Self::OffCpu, Self::Wakeup];
+    pub const ALL: [Self; 9] = [
+        Self::Cpu,
+        Self::OffCpu,
+        Self::Wakeup,
+        Self::Touch,
+        Self::Release,
+        Self::Alloc,
+        Self::Free,
+        Self::Exit,
+        Self::Count,
+    ];
 }
 
 #[derive(Clone, Copy, Debug, CheckedBitPattern, NoUninit, Zeroable)]
@@ -220,11 +242,12 @@ pub struct Lost {
 }
 
 /// For [`Kind::Cpu`], periods. For [`Kind::OffCpu`], nanoseconds blocked, waits, and nanoseconds
-/// runnable.
-pub type Amounts = [u64; 3];
+/// runnable. For the others, the values of their events that add up over time.
+pub type Amounts = [u64; 4];
 
 /// Indexes into the map of counters.
 pub mod counter {
     pub const TOO_MANY_THREADS: u32 = 0;
-    pub const COUNT: u32 = 1;
+    pub const UPROBE_HITS: u32 = 1;
+    pub const COUNT: u32 = 2;
 }

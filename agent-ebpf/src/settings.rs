@@ -3,6 +3,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::probe::ProbeSettings;
+
 pub mod scope {
     pub const TARGET_PIDS: u32 = 0;
     pub const CGROUP: u32 = 1;
@@ -31,6 +33,7 @@ pub struct Settings {
     /// Whether a time off the CPU that is all run-queue delay is wanted.
     pub wants_delays: u32,
     pub offsets: Offsets,
+    pub probes: ProbeSettings,
 }
 
 /// Positions in the kernel's structures, from its BTF. In bytes, unless named as a bit.

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -38,6 +38,10 @@ impl Unfinished {
         let mut out = BufWriter::new(self.0.as_file());
         fill(&mut out)?;
         Ok(out.into_inner().map_err(io::IntoInnerError::into_error)?.sync_all()?)
+    }
+
+    pub fn make_public(&self) -> io::Result<()> {
+        self.0.as_file().set_permissions(fs::Permissions::from_mode(0o644))
     }
 
     /// Fails on a full disk, where an empty file can still be created.

@@ -15,6 +15,7 @@ mod fuzz;
 mod inherited;
 mod limits;
 mod pipeline;
+mod preload;
 mod process;
 mod profile;
 mod repair;

@@ -39,6 +39,7 @@ if [ "$1" -ge 1 ]; then systemctl try-restart rootward.service >/dev/null 2>&1 |
 /usr/bin/rootward
 %dir /etc/rootward
 %config(noreplace) /etc/rootward/agent.toml
+/usr/lib/rootward
 /usr/lib/systemd/system/rootward.service
 /usr/share/bash-completion/completions/rootward
 /usr/share/fish/vendor_completions.d/rootward.fish

@@ -92,6 +92,9 @@ fn stage(shell: &Shell, binary: &Path, root: &Path, zsh_folder: &str) -> Result<
         shell.copy_file(source, place)?;
     }
 
+    let library = root.join("usr/lib/rootward");
+    cmd!(shell, "{binary} preload-path --dir {library}").quiet().ignore_stdout().run()?;
+
     let share = root.join("usr/share");
     let manual = shell.create_dir(share.join("doc/rootward"))?;
     cmd!(shell, "cp --recursive README.md LICENSE-APACHE LICENSE-MIT docs {manual}")

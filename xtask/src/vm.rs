@@ -20,6 +20,7 @@ const SELECTION: &[(&str, &[&str])] = &[
     (SUITE, &[]),
     ("record", &["exact::", "signals::", "kernel::", "lives::", "libraries::", "--skip", "host_"]),
     ("waits", &["--skip", "host_"]),
+    ("memory", &["--include-ignored", "--skip", "host_"]),
     ("service", &["guest::", "--include-ignored"]),
 ];
 

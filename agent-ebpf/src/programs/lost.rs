@@ -1,6 +1,6 @@
 //! Accounting for records that the ring has no room for, so that their cost is not lost with them.
 
-use rootward_ebpf::record::{Amounts, Header, Lost, LostKey};
+use rootward_ebpf::record::{Amounts, Header, Kind, Lost, LostKey};
 
 use crate::maps::{LOST_BY_KIND, LOST_BY_THREAD, ONLY_IF_NEW};
 
@@ -15,8 +15,21 @@ pub fn count(header: &Header, samples: u64, amounts: &Amounts) {
     }
     if let Some(lost) = LOST_BY_THREAD.get_ptr_mut(key).or(LOST_BY_KIND.get_ptr_mut(key.kind)) {
         // SAFETY: the value belongs to this thread or this CPU, and a hook never interrupts itself.
-        let lost = unsafe { &mut *lost };
-        lost.samples += samples;
-        lost.amounts.iter_mut().zip(amounts).for_each(|(sum, amount)| *sum += amount);
+        add(unsafe { &mut *lost }, samples, amounts);
     }
+}
+
+/// For a record that there was no room even to describe.
+#[inline(never)]
+pub fn count_unowned(kind: Kind, amounts: &Amounts) {
+    if let Some(lost) = LOST_BY_KIND.get_ptr_mut(kind as u32) {
+        // SAFETY: the value belongs to this CPU.
+        add(unsafe { &mut *lost }, 1, amounts);
+    }
+}
+
+#[inline(always)]
+fn add(lost: &mut Lost, samples: u64, amounts: &Amounts) {
+    lost.samples += samples;
+    lost.amounts.iter_mut().zip(amounts).for_each(|(sum, amount)| *sum += amount);
 }

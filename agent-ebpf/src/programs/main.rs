@@ -2,11 +2,17 @@
 
 #![no_std]
 #![no_main]
+#![feature(core_intrinsics)]
+#![expect(internal_features, reason = "nothing else gives an atomic addition on this target")]
 
 mod copy;
+mod count;
+mod heap;
 mod lost;
 mod maps;
 mod off_cpu;
+mod probe;
+mod resident;
 mod sample;
 mod task;
 mod timer;

@@ -112,10 +112,10 @@ impl Thread {
         let (blocked, length) = (woken_at - start, (now - start).max(1));
         let is_new_wait = u64::from(blocked != 0 && self.listed_at == 0);
         if stands_for == 0 {
-            return [blocked, is_new_wait, now - woken_at];
+            return [blocked, is_new_wait, now - woken_at, 0];
         }
         let blocked = stands_for.wrapping_mul(blocked) / length;
-        [blocked, is_new_wait * stands_for / length, stands_for.wrapping_sub(blocked)]
+        [blocked, is_new_wait * stands_for / length, stands_for.wrapping_sub(blocked), 0]
     }
 }
 

@@ -36,7 +36,7 @@ pub struct Scratch {
 }
 
 pub const MAX_HEAD_BYTES: u64 = core::mem::offset_of!(Scratch, entry_registers) as u64;
-const MIN_NANOS_BETWEEN_WAKES: u64 = 500_000;
+pub const MIN_NANOS_BETWEEN_WAKES: u64 = 500_000;
 
 impl Scratch {
     #[inline(always)]
@@ -54,13 +54,16 @@ impl Scratch {
         self.is_urgent = 0;
     }
 
-    /// False if the ring has no room.
+    /// False if the ring has no room. With a null `context`, there are no kernel frames.
     #[inline(always)]
     #[must_use]
     pub fn send_with_stack(&mut self, task: Task, context: *mut c_void) -> bool {
         let size = (MAX_KERNEL_FRAMES * 8) as u32;
-        // SAFETY: the context is the program's own, and the buffer is larger than `size`.
-        let bytes = unsafe { bpf_get_stack(context, self.frames.as_mut_ptr().cast(), size, 0) };
+        let bytes = match context.is_null() {
+            true => 0,
+            // SAFETY: the context is the program's own, and the buffer is larger than `size`.
+            false => unsafe { bpf_get_stack(context, self.frames.as_mut_ptr().cast(), size, 0) },
+        };
         self.header.sections.kernel_frames = (bytes.max(0) / 8) as u16;
         if setting!(walks) != 0 && fresh(&self.header.stack.ending) == Ending::HandedOver {
             self.walk_stack();
@@ -106,7 +109,7 @@ pub fn now() -> u64 {
 }
 
 #[inline(always)]
-fn cpu() -> u32 {
+pub fn cpu() -> u32 {
     // SAFETY: the helper has no arguments.
     unsafe { bpf_get_smp_processor_id() }
 }

@@ -6,7 +6,7 @@ use aya_ebpf::helpers::generated::{
     bpf_current_task_under_cgroup, bpf_get_current_pid_tgid, bpf_get_current_task_btf,
     bpf_probe_read_kernel, bpf_task_pt_regs,
 };
-use rootward_ebpf::arch::SavedRegisters;
+use rootward_ebpf::arch::{SavedRegisters, USER_32_BIT_CODE_SEGMENT, saved};
 use rootward_ebpf::record::Image;
 use rootward_ebpf::settings::{PidNamespace, scope};
 
@@ -21,7 +21,7 @@ pub struct Task(pub *mut u8);
 
 /// Zero if the address is bad.
 #[inline(always)]
-fn read<T>(base: u64, offset: u32) -> T {
+pub fn read<T>(base: u64, offset: u32) -> T {
     let mut value = MaybeUninit::<T>::uninit();
     let address = base.wrapping_add(offset.into());
     // SAFETY: the helper checks the source and always fills the value. `T` is only ever an integer.
@@ -144,9 +144,19 @@ impl Task {
 
     #[inline(always)]
     pub fn is_in_syscall(self) -> bool {
+        self.user_register(saved::SYSCALL) as i64 >= 0
+    }
+
+    /// `position` is one of [`saved`].
+    #[inline(always)]
+    pub fn user_register(self, position: usize) -> u64 {
         // SAFETY: the task's type is known to the verifier.
-        let registers = unsafe { bpf_task_pt_regs(self.0.cast()) } as u64;
-        read::<i64>(registers, core::mem::offset_of!(SavedRegisters, syscall) as u32) >= 0
+        read(unsafe { bpf_task_pt_regs(self.0.cast()) } as u64, position as u32 * 8)
+    }
+
+    #[inline(always)]
+    pub fn is_32_bit(self) -> bool {
+        self.user_register(saved::CS) as u16 == USER_32_BIT_CODE_SEGMENT
     }
 
     /// Interrupt handlers run on a stack of their CPU's, and not on the task's.

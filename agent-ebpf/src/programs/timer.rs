@@ -84,7 +84,7 @@ extern "C" fn on_timer(interrupted: &SavedRegisters) -> u32 {
             scratch.header.stack.ending = Ending::Interrupt;
         }
         if !scratch.send_with_stack(task, core::ptr::from_ref(interrupted).cast_mut().cast()) {
-            lost::count(&scratch.header, periods, &[periods, 0, 0]);
+            lost::count(&scratch.header, periods, &[periods, 0, 0, 0]);
         }
     }
     0

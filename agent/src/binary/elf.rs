@@ -231,6 +231,15 @@ impl Binary {
         Some(segment.offset + (address - segment.address)..segment.offset + segment.size)
     }
 
+    pub fn offset_of(&self, address: ElfAddress) -> Option<FileOffset> {
+        Some(FileOffset(self.loaded_from(address)?.start))
+    }
+
+    /// A path that leads the kernel to this very file, for as long as we hold it.
+    pub fn descriptor_path(&self) -> String {
+        format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&*self.file))
+    }
+
     /// Reads as much of what is loaded at `address` as there is, and returns that.
     pub fn read<'b>(&self, address: ElfAddress, buffer: &'b mut [u8]) -> &'b [u8] {
         let part =

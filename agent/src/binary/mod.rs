@@ -11,6 +11,7 @@ mod fixture;
 mod go_module;
 mod go_table;
 mod inflate;
+mod probe_points;
 mod reader;
 mod root;
 mod section;
@@ -24,6 +25,7 @@ pub use file_id::{FileId, version_of};
 #[cfg(test)]
 pub use fixture::Fixture;
 pub use go_table::{GoFunction, GoTable};
+pub use probe_points::{SymbolKind, UsdtPoint};
 pub use reader::Bytes;
 pub use root::{Root, RootLocation, reopen_regular};
 pub use section::Section;

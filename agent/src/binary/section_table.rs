@@ -9,7 +9,7 @@ use object::elf::{self, SectionHeader64};
 use crate::limits::binaries::MAX_KEPT_HEADERS;
 
 /// How their names start.
-const READ: [&str; 16] = [
+const READ: [&str; 18] = [
     ".data.rel.ro.gopclntab",
     ".debug_",
     ".dyn",
@@ -18,10 +18,12 @@ const READ: [&str; 16] = [
     ".go",
     ".iplt",
     ".noptrdata",
+    ".note.stapsdt",
     ".plt",
     ".rela.dyn",
     ".rela.iplt",
     ".rela.plt",
+    ".stapsdt.base",
     ".strtab",
     ".symtab",
     ".text",

@@ -13,8 +13,8 @@ use super::push::{LabelArgs, PushArgs, or_usage_error};
 use super::symbolize::SymbolArgs;
 use super::target::TargetArgs;
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
-use crate::pipeline::{Target, UnsupportedHost};
-use crate::profile::Event;
+use crate::pipeline::{Overhead, Target, UnsupportedHost};
+use crate::profile::counted::{EventChoice, EventParser};
 use crate::service;
 use crate::service::config::{Count, Interval, Listen, Sources};
 
@@ -40,8 +40,11 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", env = "ROOTWARD_INTERVAL")]
     interval: Option<Interval>,
     /// What to measure [default: cpu]
-    #[arg(short = 'e', long, value_delimiter = ',', ignore_case = true, env = "ROOTWARD_EVENTS")]
-    events: Option<Vec<Event>>,
+    #[arg(short = 'e', long, value_delimiter = ',', value_parser = EventParser, env = "ROOTWARD_EVENTS")]
+    events: Option<Vec<EventChoice>>,
+    /// Detach uprobes once they take more than this percentage of one CPU [default: 5]
+    #[arg(long, value_name = "PCT", env = "ROOTWARD_MAX_OVERHEAD")]
+    max_overhead: Option<Overhead>,
     /// Cut stacks after this many frames [default: 4096]
     #[arg(long, value_name = "N", env = "ROOTWARD_MAX_DEPTH")]
     max_depth: Option<Count<MAX_DEPTH>>,
@@ -83,6 +86,7 @@ impl Args {
             frequency: self.frequency,
             interval: self.interval,
             events: self.events,
+            max_overhead: self.max_overhead,
             max_depth: self.max_depth,
             target: self.target.target()?.or(command),
             state_dir: self.state_dir,

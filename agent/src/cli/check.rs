@@ -33,6 +33,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         is_fit = tell("sampling", try_events(&args, &[Event::Cpu]))?;
         // Without these, CPU profiles can still be taken.
         tell("waits", try_events(&args, &[Event::Wait, Event::Sched]))?;
+        tell("memory", try_events(&args, &[Event::Memory, Event::Alloc]))?;
     }
     writeln!(io::stdout(), "This host {} be profiled.", if is_fit { "can" } else { "cannot" })?;
     for (client, outcome) in clients.iter().zip(ship::probe(&clients)?) {

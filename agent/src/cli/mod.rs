@@ -11,6 +11,7 @@ mod list;
 mod manual;
 mod merge;
 mod output;
+mod preload_path;
 mod push;
 mod record;
 mod repair;
@@ -55,6 +56,8 @@ enum Command {
     Repair(repair::Args),
     /// Name the frames of a profile from a stripped host, by build id
     Symbolize(symbolize::Args),
+    /// Write out the library for `--events alloc`, and print its path for LD_PRELOAD
+    PreloadPath(preload_path::Args),
     /// Print the man page or shell completions
     #[command(hide = true)]
     Manual(manual::Args),
@@ -77,6 +80,7 @@ pub fn run() -> ExitCode {
         Command::Diff(args) => diff::run(args),
         Command::Repair(args) => repair::run(args),
         Command::Symbolize(args) => symbolize::run(args),
+        Command::PreloadPath(args) => preload_path::run(args),
         Command::Manual(args) => manual::run(args),
     };
     outcome.unwrap_or_else(|error| {

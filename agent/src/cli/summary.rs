@@ -23,7 +23,7 @@ pub fn of(
     written: &[(PathBuf, Format)],
 ) -> Result<String> {
     let (profile, mut text) = (&window.profile, String::new());
-    write_counts(&mut text, profile, &window.stats)?;
+    write_counts(&mut text, profile, &window.stats, options)?;
     write_top(&mut text, profile, profile.choose_column(sample_type)?)?;
     for advice in window.naming.advice(profile).into_iter().chain(advice_if_idle(profile, options))
     {
@@ -67,7 +67,12 @@ fn total(profile: &Profile, column: usize) -> i64 {
     profile.rows().map(|(_, values)| values[column]).sum()
 }
 
-fn write_counts(text: &mut String, profile: &Profile, stats: &SampleStats) -> Result<()> {
+fn write_counts(
+    text: &mut String,
+    profile: &Profile,
+    stats: &SampleStats,
+    options: &Options,
+) -> Result<()> {
     let sum = |by_reason: &BTreeMap<&str, u64>| by_reason.values().sum::<u64>();
     let reasons = |by_reason: &BTreeMap<&str, u64>| {
         by_reason
@@ -94,14 +99,25 @@ fn write_counts(text: &mut String, profile: &Profile, stats: &SampleStats) -> Re
         0 => writeln!(text, ", none lost."),
         lost => writeln!(text, ", {lost} lost ({}).", reasons(&stats.lost)),
     }?;
-    let spent = |event: Event| {
-        let spec = event.spec();
+    let totals = |is_time: bool, event: Event| {
+        let spec = Some(event.spec()).filter(|spec| is_time == (spec.main_type.1 == CPU.1))?;
         let total = total(profile, profile.column(spec.main_type.0)?);
         Some(format!("{} {}", quantity(total as f64, spec.main_type.1), spec.phrase))
     };
-    if kept > 0 {
-        let times: Vec<_> = Event::all().filter_map(spent).collect();
+    let [times, sizes] = [true, false]
+        .map(|is_time| Vec::from_iter(Event::all().filter_map(|event| totals(is_time, event))));
+    if kept > 0 && !times.is_empty() {
         writeln!(text, "Threads spent {}.", times.join(", "))?;
+    }
+    if !sizes.is_empty() {
+        writeln!(text, "At the end: {}.", sizes.join(", "))?;
+    }
+    for event in &options.counted {
+        let count = profile.column(&event.sample_type).map_or(0, |column| total(profile, column));
+        writeln!(text, "Counted {count} of {}.", printable(&event.word))?;
+    }
+    for warning in &crate::report::warnings(profile) {
+        writeln!(text, "Warning: {}.", printable(warning))?;
     }
     if stats.filtered > 0 {
         writeln!(text, "Samples of other threads, left out: {}.", stats.filtered)?;

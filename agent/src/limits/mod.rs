@@ -2,6 +2,7 @@
 //! counted at once. `docs/limits.md` lists them for users.
 
 pub mod binaries;
+pub mod memory;
 pub mod profiles;
 pub mod reports;
 pub mod sampling;

@@ -75,6 +75,7 @@ impl<R: Records, K: Kernel> EventLoop<R, K> {
             Err(_) => self.processor.stats().note("a CPU could not be sampled", 1),
         }
         self.processor.sweep(now);
+        self.processor.sweep_gauges(now, &self.kernel);
     }
 
     /// Takes in everything up to now, and returns that time.

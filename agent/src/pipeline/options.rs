@@ -2,10 +2,15 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Result, bail, ensure};
+use rootward_ebpf::probe::MAX_COUNTERS;
 
 use super::filter::Filter;
 use crate::limits::sampling::{MAX_WINDOW_FRAMES, MAX_WINDOW_TIMES};
 use crate::profile::Event;
+use crate::profile::counted::{self, CountedEvent, EventChoice};
 
 /// Whose threads are sampled. Children are followed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +29,10 @@ pub struct Options {
     /// CPU samples per second of a thread's CPU time.
     pub frequency: u32,
     pub events: Vec<Event>,
+    pub counted: Vec<CountedEvent>,
+    pub max_overhead: Overhead,
+    /// Whether a process that has exited stays in the gauges, with what it held at its end.
+    pub keeps_exited: bool,
     pub max_depth: u32,
     pub repair: bool,
     /// Keeps only threads whose name matches one of these, with `*` and `?`. Empty keeps all.
@@ -46,6 +55,38 @@ pub struct Options {
     pub tuning: Tuning,
 }
 
+/// What uprobes may cost, as a percentage of one CPU.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Overhead(pub f64);
+
+impl Overhead {
+    pub const DEFAULT: Self = Self(5.0);
+}
+
+impl TryFrom<f64> for Overhead {
+    type Error = &'static str;
+
+    fn try_from(percent: f64) -> Result<Self, Self::Error> {
+        let is_valid = percent > 0.0 && percent.is_finite();
+        is_valid.then_some(Self(percent)).ok_or("expected a percentage above 0, such as 5")
+    }
+}
+
+impl FromStr for Overhead {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.trim().trim_end_matches('%').parse().unwrap_or(0.0).try_into()
+    }
+}
+
+impl std::fmt::Display for Overhead {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
 /// Sizes that only tests and benchmarks change.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tuning {
@@ -62,6 +103,9 @@ impl Options {
             target,
             frequency,
             events: vec![Event::Cpu],
+            counted: Vec::new(),
+            max_overhead: Overhead::DEFAULT,
+            keeps_exited: false,
             max_depth: Self::DEFAULT_MAX_DEPTH,
             repair: true,
             threads: Vec::new(),
@@ -75,6 +119,46 @@ impl Options {
             has_priority: false,
             tuning: Tuning::default(),
         }
+    }
+
+    /// No choice at all leaves the events as they are.
+    pub fn with_events(mut self, choices: &[EventChoice]) -> Result<Self> {
+        self.events.retain(|_| choices.is_empty());
+        for choice in choices {
+            match choice {
+                EventChoice::Event(event) => self.events.push(*event),
+                EventChoice::Counted(new) => {
+                    match self.counted.iter().find(|old| old.sample_type == new.sample_type) {
+                        None => self.counted.push(new.clone()),
+                        Some(old) if old.hook == new.hook => {}
+                        Some(old) => bail!(
+                            "{} and {} would both be called {}",
+                            old.word,
+                            new.word,
+                            new.sample_type
+                        ),
+                    }
+                }
+            }
+        }
+        ensure!(
+            self.counted.len() <= MAX_COUNTERS,
+            "at most {MAX_COUNTERS} counters, tracepoints, uprobes and USDT points can be recorded at once"
+        );
+        Ok(self)
+    }
+
+    /// In the order in which a window has them.
+    pub fn sample_types(&self) -> Vec<(&str, &str)> {
+        let events = Event::all().filter(|&event| self.has(event));
+        let mut types: Vec<(&str, &str)> = events.flat_map(Event::sample_types).collect();
+        types.extend(self.counted.iter().map(|event| (&*event.sample_type, counted::UNIT)));
+        types
+    }
+
+    /// Whether the user has chosen the very processes. Only those are slowed or written to for `alloc`.
+    pub fn names_processes(&self) -> bool {
+        matches!(self.target, Target::Command(_) | Target::Processes(_))
     }
 
     pub fn has(&self, event: Event) -> bool {
@@ -92,8 +176,7 @@ impl Options {
 
     /// Fails if the windows will have no sample type of this name.
     pub fn require_sample_type(&self, name: Option<&str>) -> anyhow::Result<()> {
-        let events = Event::all().filter(|&event| self.has(event));
-        let names: Vec<&str> = events.flat_map(Event::sample_types).map(|(name, _)| name).collect();
+        let names: Vec<&str> = self.sample_types().into_iter().map(|(name, _)| name).collect();
         match name.filter(|name| !names.iter().any(|known| known.eq_ignore_ascii_case(name))) {
             Some(name) => anyhow::bail!("these --events give {}, and no {name}", names.join(", ")),
             None => Ok(()),

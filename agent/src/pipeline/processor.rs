@@ -1,14 +1,19 @@
 //! From one record to a row of the open window. Nothing here needs a kernel.
 
+mod gauges;
+
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use rootward_ebpf::record::{Ending, Header, Kind, Wakeup};
 use wildmatch::WildMatch;
 
+pub use self::gauges::GoSample;
 use super::filter::Filter;
 use super::labels::{ThreadContext, thread_name};
+use super::memory::HeldMemory;
 use super::off_cpu::OffCpuThreads;
 use super::options::Options;
 use super::stats::{Loss, SampleStats};
@@ -34,6 +39,11 @@ pub struct SampleProcessor {
     window: WindowBuilder,
     off_cpu: OffCpuThreads,
     wakers: Wakers,
+    memory: HeldMemory,
+    /// The last profiles of processes that were killed in the open window, by pid.
+    out_of_memory: Vec<(u32, RawWindow)>,
+    /// None until somebody asks for them.
+    changed: Option<HashSet<u32>>,
     opened_at: u64,
     /// The window has all time off the CPU until then.
     checkpoint_at: u64,
@@ -56,6 +66,9 @@ impl SampleProcessor {
             window: WindowBuilder::new(options.max_window_times),
             off_cpu: OffCpuThreads::default(),
             wakers: Wakers::default(),
+            memory: HeldMemory::default(),
+            out_of_memory: Vec::new(),
+            changed: None,
             opened_at: now,
             checkpoint_at: now,
             warm_at: now + WARM_UP_NANOS,
@@ -74,6 +87,12 @@ impl SampleProcessor {
     }
 
     pub fn apply(&mut self, change: Change, time: u64) {
+        self.memory.apply(&change, time);
+        if let (Some(changed), Change::Map { pid, .. } | Change::Fork { child: pid, .. }) =
+            (&mut self.changed, &change)
+        {
+            changed.insert(*pid);
+        }
         if !self.survives(|this| this.unwinder.apply(change, time, &mut this.processes)) {
             self.unwinder.apply(Change::Lost, time, &mut self.processes);
         }
@@ -96,6 +115,9 @@ impl SampleProcessor {
         if let Payload::Wakeup(wakeup) = record.payload {
             return self.hold_waker(record, wakeup);
         }
+        if self.retire(record) {
+            return;
+        }
         if header.kind == Kind::OffCpu {
             self.off_cpu.resumed(header.tid, header.time);
         }
@@ -103,7 +125,8 @@ impl SampleProcessor {
         let is_done = self.survives(|this| {
             // Even if a rule drops it: the kernel then gets its tables, and sends no more copies.
             let mut memory = CopiedStack { start: header.stack.copy_start, pages: record.pages };
-            let stack = this.unwinder.unwind(record, &mut memory, &mut this.processes);
+            let mut stack = this.unwinder.unwind(record, &mut memory, &mut this.processes);
+            this.hold(record, &mut stack);
             this.add(record, Some(stack), weight, kernel);
         });
         if !is_done {
@@ -154,7 +177,8 @@ impl SampleProcessor {
 
     /// Counts a sample as taken, unless it adds to none of the chosen events.
     fn take(&mut self, weight: &Weight) -> bool {
-        let is_wanted = self.options.events.iter().any(|&event| weight.values.has(event));
+        let is_wanted = self.options.events.iter().any(|&event| weight.values.has(event))
+            || weight.values.counts().iter().any(|&count| count != 0.0);
         self.stats().taken += if is_wanted { weight.samples } else { 0 };
         is_wanted
     }
@@ -221,6 +245,9 @@ impl SampleProcessor {
 
     /// Keeps the cost of records that the ring had no room for.
     pub fn add_lost(&mut self, LostSamples { kind, tid, lost }: LostSamples, when: When) {
+        if matches!(kind, Kind::Release | Kind::Free | Kind::Exit) {
+            return self.stats().note("reports of freed memory were lost", lost.samples);
+        }
         let (weight, pid) =
             (Weight::of_lost(kind, &lost, self.options.period_nanos()).at(when), lost.pid as u32);
         if !self.take(&weight) {
@@ -297,6 +324,7 @@ impl SampleProcessor {
 
     pub fn close_window(&mut self, end: u64, kernel: &impl Kernel) -> RawWindow {
         self.add_off_cpu(end, kernel);
+        self.close_gauges(end, kernel);
         self.repairer.complete(&mut self.window);
         let stats = &mut self.window.stats;
         self.processes
@@ -308,7 +336,10 @@ impl SampleProcessor {
         stats.usage.rule_blocks = self.unwinder.rule_blocks() as u64;
         let start = std::mem::replace(&mut self.opened_at, end);
         let next = WindowBuilder::new(self.options.max_window_times);
-        RawWindow::new(std::mem::replace(&mut self.window, next), start..end, &self.options)
+        let mut closed =
+            RawWindow::new(std::mem::replace(&mut self.window, next), start..end, &self.options);
+        closed.out_of_memory = std::mem::take(&mut self.out_of_memory);
+        closed
     }
 }
 

@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use super::event_loop::EventLoop;
 use super::filter::Filter;
 use super::options::{Options, Target};
+use super::probes::Probes;
 use super::processor::SampleProcessor;
 use super::targets::{self, Started};
 use super::window::RawWindow;
@@ -17,7 +18,7 @@ use crate::clock::{self, MILLISECOND, SECOND};
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
 use crate::process::{ProcFs, ProcessTable};
 use crate::profile::Event;
-use crate::sampler::{self, Kernel, LiveKernel, Plan, RingBuffer, Sampler, Scope};
+use crate::sampler::{self, Kernel, LiveKernel, Plan, ProbePlan, RingBuffer, Sampler, Scope};
 
 /// One in so many stacks is walked past `--max-depth`, so that repair learns of every caller.
 const CHECK_ONE_IN: u32 = 8;
@@ -30,6 +31,7 @@ pub enum Request {
 }
 
 pub struct SamplingThread {
+    probes: Option<Probes>,
     events: EventLoop<RingBuffer, LiveKernel>,
     options: Options,
     ring_bytes: u32,
@@ -53,18 +55,29 @@ impl SamplingThread {
         let follows_unknown_pids = matches!(options.target, Target::Cgroup(_) | Target::Host);
         let mut processes = ProcessTable::new(ProcFs::default(), follows_unknown_pids)?;
         let Sampler { records, mut kernel, tables } = Sampler::start(&plan)?;
+        let mut probes = Probes::start(&options, &kernel)?;
         let mut opened_at = clock::now();
-        let started =
-            targets::start(&options.target, &kernel.target_pids, &mut processes, file_limit)?;
+        let started = targets::start(
+            &options.target,
+            &kernel.target_pids,
+            &mut processes,
+            file_limit,
+            probes.as_mut(),
+        )?;
         // This starts the clock for threads that were blocked before we came. The first window
         // holds no time in which they went untimed.
         if options.has_off_cpu() && !kernel.list_off_cpu()?.is_empty() && started.child.is_none() {
             opened_at = clock::now();
         }
         let walks_in_kernel = tables.is_some();
-        let processor = SampleProcessor::new(&options, processes, tables, opened_at)?;
+        let mut processor = SampleProcessor::new(&options, processes, tables, opened_at)?;
+        processor.begin_gauges(&kernel);
+        probes.iter_mut().try_for_each(|probes| probes.follow(&mut processor, &kernel))?;
         let events = EventLoop::new(records, kernel, processor, options.has_off_cpu());
-        Ok((Self { events, options, ring_bytes: plan.ring_bytes, walks_in_kernel }, started))
+        Ok((
+            Self { probes, events, options, ring_bytes: plan.ring_bytes, walks_in_kernel },
+            started,
+        ))
     }
 
     pub fn run(
@@ -82,9 +95,14 @@ impl SamplingThread {
         let timeout = (64 * self.options.period_nanos()).clamp(10 * MILLISECOND, SECOND);
         loop {
             let EventLoop { kernel, records, .. } = &self.events;
+            let timeout =
+                self.probes.as_ref().map_or(timeout, |probes| probes.timeout().min(timeout));
             let has_lost_a_cpu =
                 kernel.wait(records, wakeup.as_fd(), Duration::from_nanos(timeout));
             self.events.turn(has_lost_a_cpu);
+            if let Some(probes) = &mut self.probes {
+                let _ = probes.follow(&mut self.events.processor, &self.events.kernel);
+            }
             for request in requests.try_iter() {
                 match request {
                     Request::SetFilter(filter) => self.events.processor.set_filter(filter),
@@ -100,6 +118,9 @@ impl SamplingThread {
     }
 
     fn close_window(&mut self) -> Result<RawWindow> {
+        if let Some(probes) = &mut self.probes {
+            probes.close_window(&mut self.events.processor, clock::now());
+        }
         let usage = &mut self.events.processor.stats().usage;
         usage.ring_bytes = self.ring_bytes.into();
         usage.unmapped_map_bytes = self.events.kernel.unmapped_map_bytes();
@@ -119,7 +140,10 @@ fn plan(options: &Options, scope: Scope) -> Plan {
     let period = options.period_nanos();
     // Room for a few copies of a large stack at least, and for a second of ordinary samples.
     let samples_per_second = options.frequency.saturating_mul(sampler::online_cpus());
-    let ring_bytes = samples_per_second.saturating_mul(2048).clamp(2 << 20, 32 << 20);
+    // Memory is sampled in bursts, whatever the frequency.
+    let least =
+        if options.has(Event::Memory) || options.has(Event::Alloc) { 8 << 20 } else { 2 << 20 };
+    let ring_bytes = samples_per_second.saturating_mul(2048).clamp(least, 32 << 20);
     Plan {
         scope,
         period: options.has(Event::Cpu).then_some(period as u32),
@@ -131,5 +155,12 @@ fn plan(options: &Options, scope: Scope) -> Plan {
         check_one_in: if options.repair { CHECK_ONE_IN } else { 0 },
         ring_bytes: options.tuning.ring_bytes.unwrap_or(ring_bytes).next_power_of_two(),
         rule_blocks: options.tuning.rule_blocks,
+        probes: ProbePlan {
+            follows_pages: options.has(Event::Memory),
+            follows_blocks: options.has(Event::Alloc),
+            probes_allocators: options.has(Event::Alloc) && options.names_processes(),
+            counted: options.counted.clone(),
+            frequency: options.frequency,
+        },
     }
 }

@@ -21,6 +21,10 @@ pub struct SampleStats {
     pub taken_warm: u64,
     /// Problems that cost no sample, such as a mapped file that was gone, by kind.
     pub incidents: BTreeMap<&'static str, u64>,
+    /// What the profile lacks, each with what to do about it.
+    pub warnings: Vec<String>,
+    /// The processes that the kernel killed for lack of memory.
+    pub out_of_memory: Vec<String>,
     pub usage: Usage,
 }
 
@@ -60,6 +64,13 @@ impl SampleStats {
     pub(super) fn note(&mut self, incident: &'static str, count: u64) {
         if count > 0 {
             *self.incidents.entry(incident).or_default() += count;
+        }
+    }
+
+    pub(super) fn warn(&mut self, warning: String) {
+        const MOST: usize = 8;
+        if self.warnings.len() < MOST && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
         }
     }
 

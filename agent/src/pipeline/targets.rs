@@ -2,9 +2,10 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::os::fd::OwnedFd;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -12,10 +13,11 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
 
 use super::options::Target;
-use crate::inherited;
+use super::probes::Probes;
 use crate::process::{ProcessTable, descendants, members_of_cgroup};
 use crate::sampler::{Scope, TargetPids};
 use crate::sudo_user::SudoUser;
+use crate::{inherited, preload};
 
 /// What became of the target once sampling began.
 #[derive(Default)]
@@ -56,10 +58,11 @@ pub fn start(
     target_pids: &TargetPids,
     processes: &mut ProcessTable,
     files: Rlimit,
+    probes: Option<&mut Probes>,
 ) -> Result<Started> {
     match target {
         Target::Command(words) => {
-            let child = spawn(words, target_pids.clone(), files)?;
+            let child = spawn(words, target_pids.clone(), files, probes)?;
             processes.await_exec(child.id());
             Ok(Started {
                 exits: vec![watch(child.id())?],
@@ -122,7 +125,12 @@ fn open_cgroup(path: &Path) -> Result<File> {
     Ok(folder)
 }
 
-fn spawn(words: &[OsString], target_pids: TargetPids, files: Rlimit) -> Result<Child> {
+fn spawn(
+    words: &[OsString],
+    target_pids: TargetPids,
+    files: Rlimit,
+    probes: Option<&mut Probes>,
+) -> Result<Child> {
     let (program, arguments) = words.split_first().context("the command is empty")?;
     let mut command = Command::new(program);
     command.args(arguments);
@@ -137,5 +145,47 @@ fn spawn(words: &[OsString], target_pids: TargetPids, files: Rlimit) -> Result<C
     if let Some(caller) = SudoUser::find() {
         caller.run_as(&mut command);
     }
-    command.spawn().with_context(|| format!("cannot run {}", program.display()))
+    let child = match probes {
+        Some(probes) => spawn_with_probes(command, probes)?,
+        None => command.spawn(),
+    };
+    child.with_context(|| format!("cannot run {}", program.display()))
+}
+
+/// The child tells its pid, and waits with its exec until it has its probes.
+fn spawn_with_probes(mut command: Command, probes: &mut Probes) -> Result<io::Result<Child>> {
+    command.envs(probes.library().map(|library| ("LD_PRELOAD", preload::variable(library))));
+    let program = locate(command.get_program().as_ref());
+    let (mut ours, mut theirs) = std::os::unix::net::UnixStream::pair()?;
+    let our_end = ours.as_raw_fd();
+    // SAFETY: these are bare system calls, and the child does not use `our_end` otherwise.
+    unsafe {
+        command.pre_exec(move || {
+            libc::close(our_end);
+            theirs.write_all(&std::process::id().to_ne_bytes())?;
+            theirs.read_exact(&mut [0])
+        });
+    }
+    let prepare = move || {
+        let mut pid = [0; 4];
+        if ours.read_exact(&mut pid).is_ok() {
+            probes.prepare(u32::from_ne_bytes(pid), program.as_deref())?;
+            ours.write_all(&[0])?;
+        }
+        anyhow::Ok(())
+    };
+    std::thread::scope(|scope| {
+        let prepared = scope.spawn(prepare);
+        let child = command.spawn();
+        drop(command);
+        prepared.join().map_err(|_| anyhow!("attaching the probes has failed"))?.map(|()| child)
+    })
+}
+
+fn locate(program: &Path) -> Option<PathBuf> {
+    if program.components().count() > 1 {
+        return Some(program.into());
+    }
+    let folders = std::env::var_os("PATH")?;
+    std::env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| path.is_file())
 }

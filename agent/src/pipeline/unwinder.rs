@@ -10,7 +10,7 @@ use crate::process::{Change, Mapping, Process, ProcessTable};
 use crate::sampler::{Record, UnwindTables};
 use crate::unwind::{self, End, Frame, Memory, Truncation, UnwindInfoCache};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct UserStack {
     /// Leaf first.
     pub frames: Vec<Frame>,

@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use rootward_ebpf::probe::MAX_COUNTERS;
 use rootward_ebpf::record::{Kind, Lost, OffCpu};
 
 use crate::profile::Event;
@@ -29,12 +30,12 @@ pub enum When {
 
 impl When {
     /// The start and end for one of an event's sample types.
-    pub fn span(self, event: Event, index: u8) -> Option<(u64, u64)> {
+    pub fn span(self, event: Option<Event>, index: u8) -> Option<(u64, u64)> {
         match (self, event, index) {
             (Self::Unknown, ..) => None,
             (Self::Between(start, end), ..) => Some((start, end.max(start))),
-            (Self::OffCpu([out_at, woken_at, _]), Event::Wait, 0) => Some((out_at, woken_at)),
-            (Self::OffCpu([out_at, ..]), Event::Wait, _) => Some((out_at, out_at)),
+            (Self::OffCpu([out_at, woken_at, _]), Some(Event::Wait), 0) => Some((out_at, woken_at)),
+            (Self::OffCpu([out_at, ..]), Some(Event::Wait), _) => Some((out_at, out_at)),
             (Self::OffCpu([_, woken_at, in_at]), ..) => Some((woken_at, in_at)),
         }
     }
@@ -54,6 +55,22 @@ impl Weight {
             Payload::Cpu(sample) => {
                 Self::on_cpu(sample.periods, period).at(When::Between(time, time))
             }
+            Payload::Touch(touch) => {
+                Self::touched(1, touch.stands_for).at(When::Between(time, time))
+            }
+            Payload::Alloc(block) => {
+                let bytes = block.stands_for as f64;
+                Self::allocated(1, bytes / block.size.max(1) as f64, bytes)
+                    .at(When::Between(time, time))
+            }
+            Payload::Count(count) => {
+                let counts =
+                    std::array::from_fn(
+                        |slot| if count.slot == slot as u64 { count.amount } else { 0 },
+                    );
+                Self::counted(1, counts).at(When::Between(time, time))
+            }
+            Payload::Release(_) | Payload::Free(_) | Payload::Exit(_) => Self::default(),
             Payload::OffCpu(off_cpu) => Self::off_cpu(1, overlap(&off_cpu, since, time))
                 .at(When::OffCpu(edges(&off_cpu, time).map(|edge| edge.max(since)))),
             Payload::Wakeup(_) => Self::default(),
@@ -63,7 +80,15 @@ impl Weight {
     pub fn of_lost(kind: Kind, lost: &Lost, period: u64) -> Self {
         match kind {
             Kind::Cpu => Self::on_cpu(lost.amounts[0], period),
-            Kind::OffCpu => Self::off_cpu(lost.samples, lost.amounts.map(|amount| amount as f64)),
+            Kind::OffCpu => {
+                Self::off_cpu(lost.samples, [0, 1, 2].map(|at| lost.amounts[at] as f64))
+            }
+            Kind::Touch => Self::touched(lost.samples, lost.amounts[0]),
+            Kind::Alloc => {
+                Self::allocated(lost.samples, lost.amounts[0] as f64, lost.amounts[1] as f64)
+            }
+            Kind::Count => Self::counted(lost.samples, lost.amounts),
+            Kind::Release | Kind::Free | Kind::Exit => Self::default(),
             Kind::Wakeup => Self::default(),
         }
     }
@@ -79,6 +104,21 @@ impl Weight {
             values: Values::default().with(Event::Cpu, &values),
             ..Self::default()
         }
+    }
+
+    fn touched(samples: u64, bytes: u64) -> Self {
+        let values = Values::default().with(Event::Memory, &[bytes as f64, 0.0]);
+        Self { samples, values, ..Self::default() }
+    }
+
+    pub fn allocated(samples: u64, objects: f64, bytes: f64) -> Self {
+        let values = Values::default().with(Event::Alloc, &[objects, bytes, 0.0, 0.0]);
+        Self { samples, values, ..Self::default() }
+    }
+
+    fn counted(samples: u64, counts: [u64; MAX_COUNTERS]) -> Self {
+        let values = Values::default().with_counts(counts.map(|count| count as f64));
+        Self { samples, values, ..Self::default() }
     }
 
     fn off_cpu(samples: u64, [blocked, waits, runnable]: [f64; 3]) -> Self {

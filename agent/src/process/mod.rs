@@ -7,6 +7,7 @@ mod mappings;
 mod modules;
 mod perf_map;
 mod proc;
+pub mod resident;
 mod state;
 mod system;
 mod table;

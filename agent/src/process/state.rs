@@ -58,6 +58,10 @@ pub struct ProcessInfo {
 }
 
 impl Process {
+    pub fn executable(&self) -> Option<&Arc<Module>> {
+        self.executable.as_ref()
+    }
+
     pub(super) fn describe(&self, cgroup_id: u64, placement: Placement) -> ProcessInfo {
         let executable = self.executable.clone();
         let file = executable.as_ref().and_then(|module| module.path.file_name()?.to_str());

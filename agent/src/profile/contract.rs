@@ -7,6 +7,14 @@ pub mod sample_type {
     pub const OFF_CPU: (&str, &str) = ("off_cpu", "nanoseconds");
     pub const WAITS: (&str, &str) = ("waits", "count");
     pub const SCHED_DELAY: (&str, &str) = ("sched_delay", "nanoseconds");
+    pub const FAULTED: (&str, &str) = ("faulted", "bytes");
+    pub const RESIDENT: (&str, &str) = ("resident", "bytes");
+    pub const ALLOC_OBJECTS: (&str, &str) = ("alloc_objects", "count");
+    pub const ALLOC_SPACE: (&str, &str) = ("alloc_space", "bytes");
+    pub const INUSE_OBJECTS: (&str, &str) = ("inuse_objects", "count");
+    pub const INUSE_SPACE: (&str, &str) = ("inuse_space", "bytes");
+    /// The period's type under which collectors expect memory.
+    pub const SPACE: (&str, &str) = ("space", "bytes");
     /// These two come from XRay logs.
     pub const CALLS: (&str, &str) = ("calls", "count");
     pub const WALL: (&str, &str) = ("wall", "nanoseconds");
@@ -49,3 +57,16 @@ pub const TRUNCATED_FRAME_PREFIX: &str = "[truncated: ";
 /// Starts the name of the one frame, `[lost: REASON]`, that holds the cost of samples whose stacks
 /// were lost. They have the label `stack=lost`, and of the other labels those that are known.
 pub const LOST_FRAME_PREFIX: &str = "[lost: ";
+
+/// The one frame of memory that has no stack.
+pub mod memory_frame {
+    pub const BEFORE_PROFILING: &str = "[resident before profiling]";
+    pub const UNATTRIBUTED: &str = "[unattributed]";
+    /// Many small stacks that hold nothing at the end, in the times of a gauge.
+    pub const FREED: &str = "[freed]";
+}
+
+/// Starts the comment that names a process which the kernel killed for lack of memory.
+pub const OUT_OF_MEMORY_COMMENT: &str = "rootward: out of memory: ";
+/// Starts a comment that says what the profile lacks, and what to do about it.
+pub const WARNING_COMMENT: &str = "rootward: warning: ";

@@ -1,9 +1,15 @@
 //! What can be measured. An event is one row here, and the kernel hook that sends its records.
+//! One that is only counted needs no hook of its own: see [`super::counted`].
 //! Users' scripts and queries rely on every name in the table: none may change.
 
 use std::ops::{AddAssign, Range};
 
-use super::contract::sample_type::{CPU, OFF_CPU, SAMPLES, SCHED_DELAY, WAITS};
+use rootward_ebpf::probe::MAX_COUNTERS;
+
+use super::contract::sample_type::{
+    ALLOC_OBJECTS, ALLOC_SPACE, CPU, FAULTED, INUSE_OBJECTS, INUSE_SPACE, OFF_CPU, RESIDENT,
+    SAMPLES, SCHED_DELAY, SPACE, WAITS,
+};
 
 /// A sample type's name and unit.
 pub type SampleType = (&'static str, &'static str);
@@ -20,15 +26,16 @@ pub enum Aggregation {
 pub struct EventSpec {
     /// In the order in which a profile has them.
     pub sample_types: &'static [(SampleType, Aggregation)],
-    /// The one that is shown first, and is the period's type.
+    /// The one that is shown first.
     pub main_type: SampleType,
+    pub period_type: SampleType,
     /// Whether the period is that of the sampling timer. Otherwise it is 1.
     pub is_periodic: bool,
     /// Whether the scheduler's hooks report it.
     pub is_off_cpu: bool,
     /// Pyroscope and Parca store all of its sample types under this name.
     pub profile_name: &'static str,
-    /// Completes "Threads spent 1.2 s …".
+    /// Follows the total of the main type, as in "1.2 s waiting".
     pub phrase: &'static str,
 }
 
@@ -46,6 +53,7 @@ events! {
     Cpu => EventSpec {
         sample_types: &[(SAMPLES, Aggregation::Sum), (CPU, Aggregation::Sum)],
         main_type: CPU,
+        period_type: CPU,
         is_periodic: true,
         is_off_cpu: false,
         profile_name: "process_cpu",
@@ -55,6 +63,7 @@ events! {
     Wait => EventSpec {
         sample_types: &[(OFF_CPU, Aggregation::Sum), (WAITS, Aggregation::Sum)],
         main_type: OFF_CPU,
+        period_type: OFF_CPU,
         is_periodic: false,
         is_off_cpu: true,
         profile_name: "off_cpu",
@@ -64,10 +73,36 @@ events! {
     Sched => EventSpec {
         sample_types: &[(SCHED_DELAY, Aggregation::Sum)],
         main_type: SCHED_DELAY,
+        period_type: SCHED_DELAY,
         is_periodic: false,
         is_off_cpu: true,
         profile_name: "sched_delay",
         phrase: "runnable but not running",
+    },
+    /// Resident memory, by the stack that first touched it
+    Memory => EventSpec {
+        sample_types: &[(FAULTED, Aggregation::Sum), (RESIDENT, Aggregation::Gauge)],
+        main_type: RESIDENT,
+        period_type: SPACE,
+        is_periodic: false,
+        is_off_cpu: false,
+        profile_name: "memory",
+        phrase: "resident",
+    },
+    /// Blocks of the heap: all that were allocated, and those still in use
+    Alloc => EventSpec {
+        sample_types: &[
+            (ALLOC_OBJECTS, Aggregation::Sum),
+            (ALLOC_SPACE, Aggregation::Sum),
+            (INUSE_OBJECTS, Aggregation::Gauge),
+            (INUSE_SPACE, Aggregation::Gauge),
+        ],
+        main_type: INUSE_SPACE,
+        period_type: SPACE,
+        is_periodic: false,
+        is_off_cpu: false,
+        profile_name: "memory",
+        phrase: "allocated and not freed",
     },
 }
 
@@ -95,19 +130,6 @@ impl Event {
     }
 }
 
-impl<'de> serde::Deserialize<'de> for Event {
-    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let name = String::deserialize(input)?;
-        clap::ValueEnum::from_str(name.trim(), true).map_err(|_| {
-            let known: Vec<_> = Self::all().map(Self::name).collect();
-            serde::de::Error::custom(format!(
-                "unknown event `{name}`, expected one of {}",
-                known.join(", ")
-            ))
-        })
-    }
-}
-
 const fn columns_before(events: usize) -> usize {
     match events {
         0 => 0,
@@ -115,9 +137,11 @@ const fn columns_before(events: usize) -> usize {
     }
 }
 
-/// A value for each sample type of each event.
+const FIRST_COUNTER: usize = columns_before(TABLE.len());
+
+/// A value for each sample type of each event, and for each counted event.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Values([f64; columns_before(TABLE.len())]);
+pub struct Values([f64; FIRST_COUNTER + MAX_COUNTERS]);
 
 impl Values {
     /// `values` has one for each of the event's sample types.
@@ -128,6 +152,16 @@ impl Values {
 
     pub fn of(&self, event: Event) -> &[f64] {
         &self.0[event.columns()]
+    }
+
+    /// In the order in which the counted events were chosen.
+    pub fn with_counts(mut self, counts: [f64; MAX_COUNTERS]) -> Self {
+        self.0[FIRST_COUNTER..].copy_from_slice(&counts);
+        self
+    }
+
+    pub fn counts(&self) -> &[f64] {
+        &self.0[FIRST_COUNTER..]
     }
 
     pub fn has(&self, event: Event) -> bool {

@@ -2,6 +2,7 @@
 //! No I/O.
 
 pub mod contract;
+pub mod counted;
 pub mod event;
 mod frame_kind;
 pub mod label;

@@ -1,7 +1,20 @@
 //! The words in which every report says what a profile lacks.
 
+use crate::profile::Profile;
+use crate::profile::contract::{OUT_OF_MEMORY_COMMENT, WARNING_COMMENT};
 use crate::profile::ops::{Gap, Loss, timestamp};
 use crate::text::{counted, percent, quantity};
+
+/// What the recording had to say of itself.
+pub fn warnings(profile: &Profile) -> Vec<String> {
+    const MOST: usize = 10;
+    let killed = profile.comments_after(OUT_OF_MEMORY_COMMENT).map(describe_kill);
+    killed.chain(profile.comments_after(WARNING_COMMENT).map(String::from)).take(MOST).collect()
+}
+
+pub fn describe_kill(process: &str) -> String {
+    format!("the kernel killed {process} for lack of memory")
+}
 
 /// One phrase for the lost samples and one for the gaps, if there are any.
 pub fn describe_loss(loss: &Loss, whole: i64, unit: &str) -> Vec<String> {

@@ -21,6 +21,7 @@ pub use builds::Builds;
 pub use comparison::ComparisonReport;
 pub use groups::Grouping;
 pub use loss::describe_loss;
+pub use loss::{describe_kill, warnings};
 pub use source::SourceMap;
 pub use summary::{Query, Summary};
 pub use text::{percent, printable, quantity};

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::builds::{Build, Builds};
 use super::groups::{GroupList, Grouping};
 use super::lookup::find_function;
-use super::loss::describe_loss;
+use super::loss::{describe_loss, warnings};
 use super::short_name::short_name;
 use super::top::{FunctionCost, Order, ranked};
 use crate::profile::contract::stack;
@@ -57,6 +57,8 @@ pub struct Summary {
     repaired: i64,
     #[serde(flatten)]
     loss: Loss,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
     functions: Vec<FunctionCost>,
     #[serde(skip_serializing_if = "Option::is_none")]
     by: Option<GroupList<GroupCosts>>,
@@ -137,6 +139,7 @@ impl Summary {
             truncated: ending(stack::TRUNCATED),
             repaired: ending(stack::REPAIRED),
             loss: profile.loss(column),
+            warnings: warnings(profile),
             functions,
             functions_left_out,
             by: selection.groups(grouping, builds, query.sort)?,
@@ -163,6 +166,7 @@ impl Summary {
             write!(out, "; {phrase}")?;
         }
         writeln!(out)?;
+        self.warnings.iter().try_for_each(|it| writeln!(out, "Warning: {}.", printable(it)))?;
         if let Some(groups) = &self.by {
             groups.write(out, |GroupCosts { total, build, functions }, out| {
                 writeln!(out, "{}", self.with_share(*total))?;

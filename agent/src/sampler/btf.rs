@@ -4,6 +4,7 @@
 use std::ffi::CStr;
 
 use anyhow::{Context, Result};
+use rootward_ebpf::probe::MemoryOffsets;
 use rootward_ebpf::settings::Offsets;
 
 pub const PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -76,6 +77,30 @@ impl KernelTypes {
             let inner = &self.types[start as usize..];
             let is_composite = matches!(kind(inner[1]), 4 | 5);
             Some(position + is_composite.then(|| self.bit_of(inner, field))??)
+        })
+    }
+
+    pub fn memory_offsets(&self) -> Result<MemoryOffsets> {
+        let byte = |structure, field| {
+            let bit = self.find(STRUCT, structure).and_then(|within| self.bit_of(within, field));
+            Ok(bit.with_context(|| format!("the kernel has no field {structure}.{field}"))? / 8)
+        };
+        // In each array of counts, that of anonymous pages is the second.
+        let second =
+            byte("mm_rss_stat", "count").map(|first: u32| first + 8).or_else(|_: anyhow::Error| {
+                let size = self.find(STRUCT, "percpu_counter").map_or(0, |counter| counter[2]);
+                byte("percpu_counter", "count").map(|count| size + count)
+            });
+        let own = byte("task_struct", "rss_stat");
+        let own = own.and_then(|own| Ok(own + byte("task_rss_stat", "count")? + 4));
+        Ok(MemoryOffsets {
+            task_signal: byte("task_struct", "signal")?,
+            task_anonymous_pages: own.unwrap_or(0),
+            signal_live: byte("signal_struct", "live")?,
+            signal_oom_mm: byte("signal_struct", "oom_mm")?,
+            mm_anonymous_pages: byte("mm_struct", "rss_stat")? + second?,
+            mm_start_brk: byte("mm_struct", "start_brk")?,
+            mm_brk: byte("mm_struct", "brk")?,
         })
     }
 

@@ -51,6 +51,10 @@ impl Counters {
         Ok(all)
     }
 
+    pub fn uprobe_hits(&self) -> Result<u64> {
+        Ok(self.counters.get(&counter::UPROBE_HITS, 0)?.iter().sum())
+    }
+
     pub fn take_untimed_waits(&mut self) -> Result<u64> {
         let total = self.counters.get(&counter::TOO_MANY_THREADS, 0)?.iter().sum();
         Ok(total - std::mem::replace(&mut self.taken_untimed, total))

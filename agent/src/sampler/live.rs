@@ -11,11 +11,13 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::counters::Counters;
 use super::perf_events::PerfEvents;
+use super::probe_programs::ProbePrograms;
 use super::programs::{Loaded, Plan, Programs, Scope, TargetPids};
 use super::source::{Kernel, LostSamples, Records};
 use super::unwind_tables::UnwindTables;
+use super::uprobes::Uprobes;
 use crate::clock;
-use crate::process::{Change, members_of_cgroup};
+use crate::process::{Change, members_of_cgroup, resident};
 use crate::unwind::LiveMemory;
 
 pub struct Sampler {
@@ -31,21 +33,32 @@ pub struct LiveKernel {
     perf_events: PerfEvents,
     programs: Programs,
     counters: Counters,
+    probes: ProbePrograms,
     pub target_pids: TargetPids,
     cgroup: Option<PathBuf>,
+    is_whole_host: bool,
 }
 
 impl Sampler {
     /// From here on, whatever is in the plan's scope is sampled.
     pub fn start(plan: &Plan) -> Result<Self> {
-        let Loaded { programs, counters, records, timer, target_pids, tables } =
+        let Loaded { programs, counters, probes, records, timer, target_pids, tables } =
             Programs::load(plan)?;
         let perf_events = PerfEvents::start(timer.zip(plan.period.map(u64::from)))?;
         let cgroup = match &plan.scope {
             Scope::Cgroup { path, .. } => Some(path.clone()),
             _ => None,
         };
-        let kernel = LiveKernel { perf_events, programs, counters, target_pids, cgroup };
+        let is_whole_host = matches!(plan.scope, Scope::Host);
+        let kernel = LiveKernel {
+            perf_events,
+            programs,
+            counters,
+            probes,
+            target_pids,
+            cgroup,
+            is_whole_host,
+        };
         Ok(Self { records: RingBuffer(records), kernel, tables })
     }
 }
@@ -71,6 +84,19 @@ impl LiveKernel {
 
     pub fn stop_timers(&mut self) {
         self.perf_events.stop_timers();
+    }
+
+    pub fn uprobes(&self) -> Uprobes {
+        self.probes.uprobes.clone()
+    }
+
+    pub fn uprobe_hits(&self) -> Result<u64> {
+        self.counters.uprobe_hits()
+    }
+
+    /// False for all members of a cgroup, of which only [`Kernel::targets`] tells.
+    pub fn is_known_target(&self, pid: u32) -> bool {
+        self.is_whole_host || self.target_pids.contains(pid)
     }
 
     /// Reads again whether the administrator allows the names of the kernel's functions.
@@ -101,7 +127,11 @@ impl Kernel for LiveKernel {
     }
 
     fn follow_hotplug(&mut self) -> Result<bool> {
-        self.perf_events.follow_hotplug()
+        let has_new_cpu = self.perf_events.follow_hotplug()?;
+        if has_new_cpu {
+            self.probes.cpu_counters.iter_mut().try_for_each(|counter| counter.open())?;
+        }
+        Ok(has_new_cpu)
     }
 
     fn list_off_cpu(&mut self) -> Result<Vec<u64>> {
@@ -127,5 +157,25 @@ impl Kernel for LiveKernel {
 
     fn function_name(&self, address: u64) -> Option<String> {
         self.programs.kernel_name(address)
+    }
+
+    fn targets(&self) -> Vec<u32> {
+        match &self.cgroup {
+            Some(cgroup) => members_of_cgroup(cgroup),
+            None => {
+                let all = procfs::process::all_processes().into_iter().flatten().flatten();
+                all.map(|process| process.pid as u32)
+                    .filter(|&pid| self.is_known_target(pid))
+                    .collect()
+            }
+        }
+    }
+
+    fn anonymous_bytes(&self, pid: u32) -> Option<u64> {
+        resident::anonymous_bytes(pid)
+    }
+
+    fn absent_pages(&self, pid: u32, addresses: impl Iterator<Item = u64>) -> Vec<u64> {
+        resident::absent_pages(pid, addresses).unwrap_or_default()
     }
 }

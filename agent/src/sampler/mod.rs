@@ -3,10 +3,13 @@
 
 mod btf;
 mod counters;
+mod cpu_counters;
 mod kernel_names;
 mod live;
 mod perf_events;
+mod perf_link;
 mod preflight;
+mod probe_programs;
 mod process_tables;
 mod programs;
 mod record;
@@ -15,11 +18,15 @@ mod shared;
 mod side_band;
 mod source;
 mod unwind_tables;
+mod uprobes;
 
 pub use live::{LiveKernel, RingBuffer, Sampler};
 pub use perf_events::online_cpus;
+pub use perf_link::PerfLink;
 pub use preflight::{CHECKS, UnsupportedHost, require_supported_host};
+pub use probe_programs::ProbePlan;
 pub use programs::{Plan, Scope, TargetPids};
 pub use record::{Payload, Record};
 pub use source::{Kernel, LostSamples, Records};
 pub use unwind_tables::UnwindTables;
+pub use uprobes::{Handler, Uprobe, Uprobes};

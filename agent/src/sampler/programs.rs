@@ -18,6 +18,7 @@ use super::btf::KernelTypes;
 use super::counters::Counters;
 use super::kernel_names::KernelNames;
 use super::preflight::UnsupportedHost;
+use super::probe_programs::{self, ProbePlan, ProbePrograms};
 use super::shared::Shared;
 use super::unwind_tables::UnwindTables;
 use crate::limits::sampling::MAX_WAITING_THREADS;
@@ -47,6 +48,7 @@ pub struct Plan {
     pub check_one_in: u32,
     pub ring_bytes: u32,
     pub rule_blocks: Option<u32>,
+    pub probes: ProbePlan,
 }
 
 pub struct Loaded {
@@ -54,6 +56,7 @@ pub struct Loaded {
     pub records: RingBuf<MapData>,
     pub timer: Option<OwnedFd>,
     pub counters: Counters,
+    pub probes: ProbePrograms,
     pub target_pids: TargetPids,
     /// Only if the kernel walks stacks.
     pub tables: Option<UnwindTables>,
@@ -98,7 +101,8 @@ impl Programs {
             let map = ebpf.map_mut("CGROUP").context("a map is missing")?;
             CgroupArray::try_from(map)?.set(0, folder.as_fd(), 0)?;
         }
-        let unmapped = ["SCRATCH", "THREADS", "SNAPSHOT", "LOST_BY_THREAD", "ACCOUNTS"].into_iter();
+        let unmapped =
+            ["SCRATCH", "THREADS", "SNAPSHOT", "LOST_BY_THREAD", "ACCOUNTS", "NOTES"].into_iter();
         let unmapped_bytes = unmapped.map(|name| map_bytes(&ebpf, name)).sum::<Result<u64>>()?;
 
         load_tracepoint(&mut ebpf, "note_pid_namespace")?.test_run(Default::default())?;
@@ -113,13 +117,14 @@ impl Programs {
         if plan.wants_wakers {
             load_tracepoint(&mut ebpf, "on_waking")?.attach("sched_waking")?;
         }
+        let probes = probe_programs::load(&mut ebpf, &plan.probes, &settings.probes)?;
         let timer = plan.period.map(|_| load_timer(&mut ebpf)).transpose()?;
         let tables = (settings.walks != 0).then(|| share_tables(&ebpf, plan)).transpose()?;
         let target_pids = TargetPids(Arc::new(share(&ebpf, "TARGET_PIDS")?));
         let records = ebpf.take_map("RECORDS").context("a map is missing")?.try_into()?;
         let counters = Counters::new(&mut ebpf)?;
         let programs = Self { ebpf, kernel_names, unmapped_bytes };
-        Ok(Loaded { programs, records, timer, counters, target_pids, tables })
+        Ok(Loaded { programs, records, timer, counters, probes, target_pids, tables })
     }
 
     pub fn kernel_name(&self, address: u64) -> Option<String> {
@@ -142,6 +147,8 @@ impl Programs {
 
 fn settings(plan: &Plan, types: &KernelTypes) -> Result<Settings> {
     let has_bpf_loop = types.has_function("bpf_loop");
+    let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
+    let first_probe_scratch = cpus * if plan.long_off_cpu.is_some() { 2 } else { 1 };
     Ok(Settings {
         scope: match plan.scope {
             Scope::TargetPids => scope::TARGET_PIDS,
@@ -153,11 +160,12 @@ fn settings(plan: &Plan, types: &KernelTypes) -> Result<Settings> {
         period: plan.period.unwrap_or(0),
         max_depth: plan.max_depth,
         check_one_in: plan.check_one_in,
-        cpus: aya::util::nr_cpus().map_err(|(_, error)| error)? as u32,
+        cpus,
         ring_bytes: plan.ring_bytes,
         long_off_cpu: plan.long_off_cpu.unwrap_or(0),
         wants_delays: plan.wants_delays.into(),
         offsets: types.offsets()?,
+        probes: plan.probes.settings(types, first_probe_scratch)?,
     })
 }
 
@@ -172,18 +180,22 @@ fn create_maps(plan: &Plan, settings: &Settings) -> Result<Ebpf> {
         .btf(None)
         .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
         .map_max_entries("RECORDS", plan.ring_bytes)
-        .map_max_entries("SCRATCH", settings.cpus * if has_waits { 2 } else { 1 })
+        .map_max_entries(
+            "SCRATCH",
+            settings.probes.first_scratch + settings.cpus * plan.probes.scratch_per_cpu(),
+        )
+        .map_max_entries("NOTES", plan.probes.note_slots())
         .map_max_entries("TARGET_PIDS", pids.div_ceil(PIDS_PER_VALUE))
         .map_max_entries("ROWS", if settings.walks != 0 { POOL_ROWS } else { 1 })
         .map_max_entries("THREADS", if has_waits { MAX_WAITING_THREADS } else { 1 })
         .load(OBJECT)?)
 }
 
-fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
+pub(super) fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
     ebpf.program_mut(name).with_context(|| format!("the program {name} is missing"))
 }
 
-fn load_tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
+pub(super) fn load_tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
     let tracepoint: &mut RawTracePoint = program(ebpf, name)?.try_into()?;
     tracepoint.load()?;
     Ok(tracepoint)

@@ -1,5 +1,6 @@
 //! One record from the kernel, parsed.
 
+use rootward_ebpf::probe::{Block, Count, Exit, Release, Touch};
 use rootward_ebpf::record::{CpuSample, Header, Kind, OffCpu, PackedFrame, PageCopy, Wakeup};
 
 #[derive(Clone, Copy)]
@@ -16,6 +17,12 @@ pub enum Payload {
     Cpu(CpuSample),
     OffCpu(OffCpu),
     Wakeup(Wakeup),
+    Touch(Touch),
+    Release(Release),
+    Alloc(Block),
+    Free(Block),
+    Exit(Exit),
+    Count(Count),
 }
 
 impl<'a> Record<'a> {
@@ -29,6 +36,12 @@ impl<'a> Record<'a> {
                 Kind::Cpu => Payload::Cpu(*header.payload()),
                 Kind::OffCpu => Payload::OffCpu(*header.payload()),
                 Kind::Wakeup => Payload::Wakeup(*header.payload()),
+                Kind::Touch => Payload::Touch(*header.payload()),
+                Kind::Release => Payload::Release(*header.payload()),
+                Kind::Alloc => Payload::Alloc(*header.payload()),
+                Kind::Free => Payload::Free(*header.payload()),
+                Kind::Exit => Payload::Exit(*header.payload()),
+                Kind::Count => Payload::Count(*header.payload()),
             },
             kernel_frames: section(bytes, header.sections.kernel_frames)?,
             user_frames: section(bytes, header.sections.user_frames)?,

@@ -38,6 +38,21 @@ pub trait Kernel {
     fn take_untimed_waits(&mut self) -> Result<u64>;
 
     fn function_name(&self, address: u64) -> Option<String>;
+
+    /// The processes that are sampled now. Like the next two, only a running kernel can tell.
+    fn targets(&self) -> Vec<u32> {
+        Vec::new()
+    }
+
+    /// A process's `RssAnon`. None once it has gone.
+    fn anonymous_bytes(&self, _pid: u32) -> Option<u64> {
+        None
+    }
+
+    /// Those of the ascending `addresses` whose pages are not resident.
+    fn absent_pages(&self, _pid: u32, _addresses: impl Iterator<Item = u64>) -> Vec<u64> {
+        Vec::new()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -14,6 +14,7 @@ mod history;
 mod http;
 mod journal;
 mod metrics;
+mod out_of_memory;
 mod pending;
 mod schedule;
 mod state;

@@ -11,13 +11,16 @@ use super::control::CaptureSender;
 use super::history::History;
 use super::journal::{Journal, Journals};
 use super::metrics::{Loss, Metrics};
+use super::out_of_memory;
 use super::pending::PendingWindows;
 use crate::format::pprof;
 use crate::pipeline::RawWindow;
 use crate::profile::Profile;
 use crate::profile::ops::AGENT_WINDOW;
+use crate::report::describe_kill;
 use crate::ship::{Shipper, SpoolFile};
 use crate::symbolize::Symbolizer;
+use crate::text::printable;
 
 pub enum Job {
     Window { number: u64, raw: Box<RawWindow>, captures: Vec<CaptureSender> },
@@ -34,6 +37,8 @@ pub struct Writer {
     metrics: Arc<Metrics>,
     /// A disk that fails is logged once, and again when it works.
     is_disk_failing: bool,
+    /// The last window's warnings, which are not logged again.
+    warned: Vec<String>,
 }
 
 impl Writer {
@@ -56,6 +61,7 @@ impl Writer {
             pending,
             metrics,
             is_disk_failing: false,
+            warned: Vec::new(),
         }
     }
 
@@ -133,10 +139,27 @@ impl Writer {
         self.pending.settle_window(self.shipper.unspooled());
     }
 
-    fn name(&mut self, raw: RawWindow) -> Profile {
+    fn keep_out_of_memory(&mut self, pid: u32, raw: RawWindow) {
+        let mut window = raw.finish(&mut self.symbolizer, &|_, _| self.pending.note_progress());
+        self.config.labeling.stamp(&mut window.profile);
+        let killed = describe_kill(&printable(&window.stats.out_of_memory.concat()));
+        match out_of_memory::store(&self.config.state_dir, pid, &window.profile) {
+            Ok(path) => tracing::warn!("{killed}; its last profile is {}", path.display()),
+            Err(cause) => tracing::warn!("{killed}, and its last profile is lost: {cause:#}"),
+        }
+    }
+
+    fn name(&mut self, mut raw: RawWindow) -> Profile {
+        for (pid, killed) in std::mem::take(&mut raw.out_of_memory) {
+            self.keep_out_of_memory(pid, killed);
+        }
         let Config { labeling, .. } = &*self.config;
         let mut window = raw.finish(&mut self.symbolizer, &|_, _| self.pending.note_progress());
         self.metrics.count_window(&window.stats);
+        for warning in window.stats.warnings.iter().filter(|it| !self.warned.contains(it)) {
+            tracing::warn!("{}", printable(warning));
+        }
+        self.warned = window.stats.warnings;
         labeling.stamp(&mut window.profile);
         window.profile.add_comment(AGENT_WINDOW);
         window.profile

@@ -9,18 +9,43 @@ use indexmap::{IndexMap, IndexSet};
 use super::labels::relabel;
 use crate::format::pprof;
 use crate::limits::shipping::{REQUEST_BYTES, REQUEST_SAMPLES};
-use crate::profile::{Event, Label, LabelsId, Profile, Sample};
+use crate::profile::event::Aggregation::{Gauge, Sum};
+use crate::profile::{Event, Label, LabelsId, Profile, Sample, counted};
 
 /// Stands for the middle of a stack that is too long for its receiver.
 const OMITTED_FRAME: &str = "[frames omitted]";
 
-/// One event's part of a window, with equal samples added up. It may have no samples.
-pub fn extract(window: &Profile, event: Event) -> Profile {
-    let spec = event.spec();
-    // Receivers show a profile's last type first.
-    let others = event.sample_types().filter(|&kind| kind != spec.main_type);
-    let columns: Vec<_> =
-        others.chain([spec.main_type]).filter_map(|(name, _)| window.column(name)).collect();
+/// The window by what it measures, each part with the name that Pyroscope and Parca store it under.
+/// A part may have no samples.
+pub fn parts(window: &Profile) -> impl Iterator<Item = (String, Profile)> {
+    let of_table = Event::all().flat_map(|event| [Sum, Gauge].map(|it| (event.spec(), it)));
+    let of_table = of_table.map(|(spec, aggregation)| {
+        let mut types: Vec<_> = spec.sample_types.iter().filter(|it| it.1 == aggregation).collect();
+        // Receivers show a profile's last type first.
+        types.sort_by_key(|(sample_type, _)| *sample_type == spec.main_type);
+        let columns: Vec<_> =
+            types.iter().filter_map(|((name, _), _)| window.column(name)).collect();
+        let period = if spec.is_periodic { window.period } else { 1 };
+        let mut part = extract(window, &columns, spec.period_type, period);
+        // A profile with a duration is taken for a change, which adds up over time.
+        if aggregation == Gauge {
+            (part.time_nanos, part.duration_nanos) = (window.end_nanos(), 0);
+        }
+        (spec.profile_name.to_owned(), part)
+    });
+    let is_counted = |&column: &usize| {
+        let mut of_table = Event::all().flat_map(Event::sample_types);
+        window.type_of(column).1 == counted::UNIT
+            && !of_table.any(|it| it == window.type_of(column))
+    };
+    of_table.chain((0..window.sample_types.len()).filter(is_counted).map(|column| {
+        let sample_type = window.type_of(column);
+        (sample_type.0.to_owned(), extract(window, &[column], sample_type, 1))
+    }))
+}
+
+/// These columns, with equal samples added up.
+fn extract(window: &Profile, columns: &[usize], period_type: (&str, &str), period: i64) -> Profile {
     let (mut samples, mut sums) = (IndexSet::new(), Vec::<i64>::new());
     let mut new_rows = vec![None; window.samples.len()];
     for ((sample, values), new_row) in window.rows().zip(&mut new_rows) {
@@ -30,7 +55,7 @@ pub fn extract(window: &Profile, event: Event) -> Profile {
             *new_row = Some(row as u32);
             let first = row * columns.len();
             sums.resize(samples.len() * columns.len(), 0);
-            for (sum, &column) in sums[first..].iter_mut().zip(&columns) {
+            for (sum, &column) in sums[first..].iter_mut().zip(columns) {
                 *sum = sum.saturating_add(values[column]);
             }
         }
@@ -41,8 +66,8 @@ pub fn extract(window: &Profile, event: Event) -> Profile {
     let mut part = window.clone();
     part.sample_types = columns.iter().map(|&column| window.sample_types[column]).collect();
     part.default_sample_type = Default::default();
-    part.period_type = Some(part.value_type(spec.main_type.0, spec.main_type.1));
-    part.period = if spec.is_periodic { window.period } else { 1 };
+    part.period_type = Some(part.value_type(period_type.0, period_type.1));
+    part.period = period;
     part.comments.clear();
     let mut times = std::mem::take(&mut part.times);
     for (to, &from) in columns.iter().enumerate() {

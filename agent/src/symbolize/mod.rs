@@ -19,6 +19,7 @@ mod symbols;
 #[cfg(test)]
 mod tests;
 
+pub use demangle::demangle;
 pub use diagnostics::Naming;
 pub use options::{Options, Server};
 pub use symbolizer::{Source, Symbolizer};

@@ -61,6 +61,24 @@ fn only_the_listed_labels_leave_the_host() {
 }
 
 #[test]
+fn memory_and_counted_events_go_through_every_kind() {
+    let (file, collector) = record(&["--events", "memory,alloc,page-faults"], "keeps.c", &["8"]);
+    for kind in KINDS {
+        for sample_type in ["faulted", "resident", "alloc_space", "inuse_objects", "page_faults"] {
+            let pushed = collector.folded(kind, sample_type);
+            assert!(
+                !pushed.is_empty() && pushed == file.folded(sample_type),
+                "{sample_type} in {kind}"
+            );
+        }
+    }
+    for row in collector.rows("pyroscope") {
+        let name = if row.sample_type == "page_faults" { "page_faults" } else { "memory" };
+        assert_eq!(row.labels["__name__"], name);
+    }
+}
+
+#[test]
 fn waits_and_delays_go_through_every_kind() {
     let (file, collector) = record(&["--events", "cpu,wait,sched"], "waits.c", &[]);
     for kind in KINDS {

@@ -3,6 +3,7 @@
 mod agent;
 mod formats;
 pub mod measure;
+mod memory;
 mod page;
 mod profilers;
 mod reports;
@@ -24,6 +25,7 @@ type Benchmark = fn(&Path) -> Result<String>;
 const SECTIONS: &[(&str, Benchmark)] = &[
     ("sampling", sampling::run),
     ("waits", waits::run),
+    ("memory", memory::run),
     ("agent", agent::run),
     ("symbols", symbols::run),
     ("formats", formats::run),

@@ -22,10 +22,10 @@ use super::summary;
 use super::symbolize::SymbolArgs;
 use super::target::TargetArgs;
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
-use crate::pipeline::{Options, Pipeline, Target, Tuning};
-use crate::profile::Event;
-use crate::profile::Profile;
+use crate::pipeline::{Options, Overhead, Pipeline, Target, Tuning};
+use crate::profile::counted::{EventChoice, EventParser};
 use crate::profile::ops::COMMAND_RUN;
+use crate::profile::{Event, Profile};
 use crate::report::printable;
 use crate::ship::{self, Client, Labeling};
 use crate::symbolize::Symbolizer;
@@ -43,8 +43,11 @@ pub struct Args {
     #[arg(short = 'd', long, value_parser = duration)]
     duration: Option<Duration>,
     /// What to measure
-    #[arg(short = 'e', long, value_delimiter = ',', default_value = "cpu", ignore_case = true)]
-    events: Vec<Event>,
+    #[arg(short = 'e', long, value_delimiter = ',', default_value = "cpu", value_parser = EventParser)]
+    events: Vec<EventChoice>,
+    /// Detach uprobes once they take more than this percentage of one CPU
+    #[arg(long, value_name = "PCT", default_value_t = Overhead::DEFAULT)]
+    max_overhead: Overhead,
     /// Keep only threads whose name matches; `*` and `?` are wildcards (repeatable)
     #[arg(long = "thread", value_name = "PATTERN")]
     threads: Vec<String>,
@@ -105,7 +108,8 @@ impl Args {
             None => Target::Command(self.command.clone()),
         };
         Ok(Options {
-            events: self.events.clone(),
+            max_overhead: self.max_overhead,
+            keeps_exited: true,
             max_depth: self.max_depth,
             repair: !self.no_repair,
             threads: self.threads.clone(),
@@ -119,7 +123,7 @@ impl Args {
                 ring_bytes: self.ring_size,
                 no_kernel_walk: self.no_kernel_walk,
             },
-            ..Options::new(target, self.frequency)
+            ..Options::new(target, self.frequency).with_events(&self.events)?
         })
     }
 }
@@ -137,11 +141,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let mut pipeline = Pipeline::start(options.clone())?;
     let child = pipeline.take_child();
-    note(&format!(
-        "Recording {} at {} Hz. Ctrl-C stops.",
-        describe(&options.target, &[]),
-        args.frequency
-    ));
+    let is_timed = options.has(Event::Cpu) || options.has_off_cpu();
+    let rate = if is_timed { format!(" at {} Hz", args.frequency) } else { String::new() };
+    note(&format!("Recording {}{rate}. Ctrl-C stops.", describe(&options.target, &[])));
     // A command has the terminal to itself.
     let progress = if child.is_some() { ProgressBar::hidden() } else { bar("{spinner} {elapsed}") };
     let stop = wait(&pipeline, args.duration, &mut signals, &progress);

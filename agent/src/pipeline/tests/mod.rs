@@ -249,8 +249,12 @@ fn what_the_ring_lost_keeps_its_time_and_its_process_unless_a_rule_drops_that() 
     let (old, new) = programs();
     let mut stream = running(&old, |options| options.filter = dropping("new"));
     let lost = |pid: u32, periods| {
-        let lost =
-            Lost { samples: periods, amounts: [periods, 0, 0], pid: pid.into(), ..Lost::default() };
+        let lost = Lost {
+            samples: periods,
+            amounts: [periods, 0, 0, 0],
+            pid: pid.into(),
+            ..Lost::default()
+        };
         LostSamples { kind: Kind::Cpu, tid: Some(pid).filter(|&pid| pid != 0), lost }
     };
     stream.exec(1, PID + 1, &new).events.kernel.lost =

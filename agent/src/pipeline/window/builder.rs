@@ -120,6 +120,7 @@ impl WindowBuilder {
             "__schedule",
             "schedule",
         ];
+        const HOOK_FRAMES: usize = 4;
         for (position, &address) in record.kernel_frames.iter().enumerate() {
             let address = address.wrapping_sub(u64::from(position > 0));
             let id = self.locations.kernel(address, &function_name);
@@ -127,8 +128,11 @@ impl WindowBuilder {
             let is_switching = matches!(record.header.kind, Kind::OffCpu | Kind::Wakeup)
                 && stack.is_empty()
                 && SWITCHING.iter().any(|start| name.starts_with(start));
+            let is_hook = record.header.kind == Kind::Count
+                && stack.is_empty()
+                && SWITCHING[..HOOK_FRAMES].iter().any(|start| name.starts_with(start));
             let is_more_unnamed = name.starts_with('[') && stack.last() == Some(&id);
-            if !is_switching && !is_more_unnamed {
+            if !is_switching && !is_hook && !is_more_unnamed {
                 stack.push(id);
             }
         }
@@ -184,6 +188,13 @@ impl WindowBuilder {
             outcome,
             waker: sample.waker,
         }
+    }
+
+    /// For cost that has no stack by its nature.
+    pub fn add_note(&mut self, note: &str, context: Context, weight: Weight) {
+        let mut sample = self.begin_sample(context, weight);
+        sample.stack.push(self.locations.note(note));
+        self.add(sample, Outcome::Whole);
     }
 
     pub fn add_lost(&mut self, why: Loss, context: Context, weight: Weight) {

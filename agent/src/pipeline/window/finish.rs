@@ -14,6 +14,8 @@ use crate::clock;
 use crate::pipeline::idle::label_waits;
 use crate::pipeline::options::Options;
 use crate::pipeline::stats::SampleStats;
+use crate::profile::contract::sample_type::CPU;
+use crate::profile::contract::{OUT_OF_MEMORY_COMMENT, WARNING_COMMENT};
 use crate::profile::event::Values;
 use crate::profile::{Event, Profile, Sample, Waker};
 use crate::symbolize::{Naming, Symbolizer};
@@ -21,6 +23,9 @@ use crate::symbolize::{Naming, Symbolizer};
 pub struct RawWindow {
     builder: WindowBuilder,
     events: Vec<Event>,
+    counted_events: usize,
+    /// The last profiles of processes that the kernel killed for lack of memory, by pid.
+    pub out_of_memory: Vec<(u32, RawWindow)>,
     span: Range<u64>,
     /// With no samples yet.
     profile: Profile,
@@ -48,13 +53,25 @@ impl RawWindow {
             ..Profile::default()
         };
         let events: Vec<_> = Event::all().filter(|&event| options.has(event)).collect();
-        let sample_types = events.iter().flat_map(|event| event.sample_types());
+        let sample_types = options.sample_types().into_iter();
         profile.sample_types =
             sample_types.map(|(name, unit)| profile.value_type(name, unit)).collect();
-        let main_type = events.first().map(|event| event.spec().main_type);
-        profile.period_type = main_type.map(|(name, unit)| profile.value_type(name, unit));
-        profile.default_sample_type = profile.period_type.unwrap_or_default().name;
-        Self { builder, events, span, profile }
+        let first = options.sample_types().first().copied().unwrap_or_default();
+        let spec = events.first().map(|event| event.spec());
+        let (main_type, period_type) =
+            spec.map_or((first, first), |it| (it.main_type, it.period_type));
+        profile.period_type = Some(profile.value_type(period_type.0, period_type.1));
+        profile.default_sample_type = profile.strings.intern(main_type.0);
+        if period_type.1 != CPU.1 {
+            profile.period = 1;
+        }
+        let SampleStats { warnings, out_of_memory, .. } = &builder.stats;
+        for (prefix, texts) in [(WARNING_COMMENT, warnings), (OUT_OF_MEMORY_COMMENT, out_of_memory)]
+        {
+            texts.iter().for_each(|text| profile.add_comment(&format!("{prefix}{text}")));
+        }
+        let (counted_events, out_of_memory) = (options.counted.len(), Vec::new());
+        Self { builder, events, counted_events, out_of_memory, span, profile }
     }
 
     pub fn has_seen_thread(&self, tid: u32) -> bool {
@@ -62,7 +79,7 @@ impl RawWindow {
     }
 
     pub fn finish(self, symbolizer: &mut Symbolizer, progress: &dyn Fn(usize, usize)) -> Window {
-        let Self { mut builder, events, span, profile } = self;
+        let Self { mut builder, events, counted_events, span, profile, .. } = self;
         let (mut stats, threads) =
             (std::mem::take(&mut builder.stats), std::mem::take(&mut builder.threads));
         let mut writer = ProfileWriter::new(&builder, profile, symbolizer, &mut stats);
@@ -92,7 +109,8 @@ impl RawWindow {
         let (mut profile, sources) = writer.finish();
         for (sample, values) in sums {
             profile.samples.push(sample);
-            let values = events.iter().flat_map(|&event| values.of(event));
+            let counts = &values.counts()[..counted_events];
+            let values = events.iter().flat_map(|&event| values.of(event)).chain(counts);
             profile.values.extend(values.map(|value| value.round() as i64));
         }
         add_times(&mut profile, &events, (builder.times.entries(), &new_rows), &span);

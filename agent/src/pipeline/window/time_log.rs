@@ -12,8 +12,9 @@ use crate::profile::Event;
 pub(super) struct Entry {
     /// A position in the table of weights that the log belongs to.
     pub row: u32,
-    pub event: Event,
-    /// A position among the event's sample types.
+    /// None for the counted events.
+    pub event: Option<Event>,
+    /// A position among the event's sample types, or among the counted events.
     pub index: u8,
     pub start: u64,
     pub end: u64,
@@ -27,7 +28,7 @@ struct Entries {
     all: Vec<Entry>,
     limit: usize,
     /// Only past the limit: the position of the latest entry for each value.
-    latest: HashMap<(u32, Event, u8), usize>,
+    latest: HashMap<(u32, Option<Event>, u8), usize>,
     joined: u64,
 }
 
@@ -84,8 +85,9 @@ impl TimeLog {
     }
 
     pub fn add(&mut self, row: usize, weight: &Weight) {
-        for event in Event::all() {
-            for (index, &amount) in (0..).zip(weight.values.of(event)) {
+        for event in Event::all().map(Some).chain([None]) {
+            let values = event.map_or(weight.values.counts(), |event| weight.values.of(event));
+            for (index, &amount) in (0..).zip(values) {
                 if let Some((start, end)) = weight.when.span(event, index).filter(|_| amount != 0.0)
                 {
                     self.push(Entry { row: row as u32, event, index, start, end, amount });
@@ -134,7 +136,14 @@ mod tests {
         let mut log = TimeLog::new(800);
         for tick in 0..200_000 {
             let (row, start) = (tick as u32 % 7, tick * MILLISECOND);
-            log.push(Entry { row, event: Event::Cpu, index: 0, start, end: start, amount: 1.0 });
+            log.push(Entry {
+                row,
+                event: Some(Event::Cpu),
+                index: 0,
+                start,
+                end: start,
+                amount: 1.0,
+            });
         }
         assert!(log.entries()[..800].iter().all(|entry| entry.start == entry.end));
         assert!((1000..2000).contains(&log.entries().len()), "{}", log.entries().len());

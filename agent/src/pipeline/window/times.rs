@@ -22,10 +22,14 @@ pub(super) fn add_times(
     span: &Range<u64>,
 ) {
     let columns = events.iter().flat_map(|&event| {
-        (0..).zip(event.spec().sample_types).map(move |(index, kind)| (event, index, kind))
+        (0..).zip(event.spec().sample_types).map(move |(index, kind)| (Some(event), index, kind.1))
     });
-    for (column, (event, index, &((_, unit), aggregation))) in columns.enumerate() {
-        let is_off_cpu_time = event.spec().is_off_cpu && unit == OFF_CPU.1;
+    let counted = (0..).map(|slot| (None, slot, Aggregation::Sum));
+    for (column, (event, index, aggregation)) in
+        (0..profile.sample_types.len()).zip(columns.chain(counted))
+    {
+        let is_off_cpu_time =
+            event.is_some_and(|it| it.spec().is_off_cpu) && profile.type_of(column).1 == OFF_CPU.1;
         let mut times = Rounding::new(profile, column, span, is_off_cpu_time);
         for entry in log.iter().filter(|entry| (entry.event, entry.index) == (event, index)) {
             times.add(rows[entry.row as usize], entry.start..entry.end, entry.amount);

@@ -13,6 +13,10 @@ const LEVELS: [&str; 6] =
 /// What Go counts from the start of the process.
 const RUNNING_TOTALS: [&str; 4] = ["alloc_objects", "alloc_space", "contentions", "delay"];
 
+pub fn is_foreign_snapshot_type(name: &str) -> bool {
+    LEVELS.contains(&name) || RUNNING_TOTALS.contains(&name)
+}
+
 impl Profile {
     /// For each sample type, whether it is a level or a running total.
     pub fn snapshot_columns(&self) -> Vec<bool> {

@@ -24,6 +24,7 @@ mod stable_name;
 mod sum;
 mod wall;
 
+pub use aggregation::is_foreign_snapshot_type;
 pub use costs::{Cost, Keys};
 pub use focus::StackFilter;
 pub use frames::{Frames, NameId, Neighbour};

@@ -35,7 +35,7 @@ impl Profile {
     }
 
     /// The rest of each comment that starts with `prefix`.
-    pub(super) fn comments_after(&self, prefix: &str) -> impl Iterator<Item = &str> {
+    pub fn comments_after(&self, prefix: &str) -> impl Iterator<Item = &str> {
         self.comments.iter().filter_map(move |&comment| self.strings[comment].strip_prefix(prefix))
     }
 

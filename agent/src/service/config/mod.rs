@@ -21,8 +21,8 @@ use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
 use crate::limits::service::CONFIG_BYTES;
 use crate::limits::shipping::{SPOOL_LEAST_AGE, SPOOL_LEAST_BYTES};
 use crate::pipeline::{self, Target};
-use crate::pipeline::{Filter, Rule};
-use crate::profile::Event;
+use crate::pipeline::{Filter, Overhead, Rule};
+use crate::profile::counted::EventChoice;
 use crate::ship::{
     self, Client, Destination, LabelName, LabelValue, Labeling, PushedLabel, SpoolLimits,
 };
@@ -39,6 +39,7 @@ struct File {
     frequency: Option<Count<MAX_FREQUENCY>>,
     interval: Option<Interval>,
     events: Option<Events>,
+    max_overhead: Option<Overhead>,
     max_depth: Option<Count<MAX_DEPTH>>,
     cgroup: Option<Folder>,
     state_dir: Option<Folder>,
@@ -91,7 +92,8 @@ pub struct Sources {
     pub file: Option<PathBuf>,
     pub frequency: Option<Count<MAX_FREQUENCY>>,
     pub interval: Option<Interval>,
-    pub events: Option<Vec<Event>>,
+    pub events: Option<Vec<EventChoice>>,
+    pub max_overhead: Option<Overhead>,
     pub max_depth: Option<Count<MAX_DEPTH>>,
     pub target: Option<Target>,
     pub state_dir: Option<PathBuf>,
@@ -154,9 +156,10 @@ impl Sources {
         let target = self.target.clone().or(cgroup).unwrap_or(Target::Host);
         let events = self.events.clone().or(file.events.map(|events| events.0));
         let frequency = self.frequency.or(file.frequency).map_or(FREQUENCY, |hertz| hertz.0);
-        let usual = pipeline::Options::new(target, frequency);
+        let usual =
+            pipeline::Options::new(target, frequency).with_events(&events.unwrap_or_default())?;
         let sampling = pipeline::Options {
-            events: events.unwrap_or_else(|| usual.events.clone()),
+            max_overhead: self.max_overhead.or(file.max_overhead).unwrap_or(usual.max_overhead),
             max_depth: self.max_depth.or(file.max_depth).map_or(usual.max_depth, |depth| depth.0),
             debug_dirs: symbols.folders(),
             allow_unsafe_kernel: self.allow_unsafe_kernel.unwrap_or(file.allow_unsafe_kernel),

@@ -9,7 +9,7 @@ use humantime::format_duration;
 use serde::Deserialize;
 
 use crate::limits::service::INTERVAL;
-use crate::profile::Event;
+use crate::profile::counted::EventChoice;
 use crate::ship::LabelName;
 
 /// The length of a window.
@@ -83,14 +83,16 @@ impl TryFrom<String> for Listen {
 
 /// At least one.
 #[derive(Deserialize)]
-#[serde(try_from = "Vec<Event>")]
-pub struct Events(pub Vec<Event>);
+#[serde(try_from = "Vec<EventChoice>")]
+pub struct Events(pub Vec<EventChoice>);
 
-impl TryFrom<Vec<Event>> for Events {
+impl TryFrom<Vec<EventChoice>> for Events {
     type Error = &'static str;
 
-    fn try_from(events: Vec<Event>) -> Result<Self, Self::Error> {
-        (!events.is_empty()).then_some(Self(events)).ok_or("expected some of cpu, wait and sched")
+    fn try_from(events: Vec<EventChoice>) -> Result<Self, Self::Error> {
+        (!events.is_empty())
+            .then_some(Self(events))
+            .ok_or("expected some of cpu, wait, sched, memory and alloc")
     }
 }
 

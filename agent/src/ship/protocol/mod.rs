@@ -11,7 +11,7 @@ pub use self::response::{Failure, FailureClass, Response};
 use super::labels;
 use super::series::{self, Request};
 use crate::limits::shipping::STACK_LOCATIONS;
-use crate::profile::{Event, Profile};
+use crate::profile::Profile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(try_from = "String")]
@@ -76,14 +76,11 @@ impl Kind {
         if self != Self::Parca {
             series::shorten_stacks(&mut window, STACK_LOCATIONS);
         }
-        let requests = Event::all().flat_map(|event| {
-            let part = series::extract(&window, event);
-            match self {
-                Self::Pyroscope => pyroscope::requests(event, &part),
-                Self::Parca => parca::requests(event, &part),
-                Self::OtlpGrpc => otlp::grpc_requests(part),
-                Self::OtlpHttp => otlp::http_requests(part),
-            }
+        let requests = series::parts(&window).flat_map(|(name, part)| match self {
+            Self::Pyroscope => pyroscope::requests(&name, &part),
+            Self::Parca => parca::requests(&name, &part),
+            Self::OtlpGrpc => otlp::grpc_requests(part),
+            Self::OtlpHttp => otlp::http_requests(part),
         });
         requests.collect()
     }

@@ -6,7 +6,7 @@ use super::grpc;
 use super::messages::{LabelPair, RawSample, label_pairs};
 use crate::format::gzip;
 use crate::limits::shipping::REQUEST_BYTES;
-use crate::profile::{Event, Profile};
+use crate::profile::Profile;
 use crate::ship::series::{self, Request};
 
 pub const ROUTE: &str = "/parca.profilestore.v1alpha1.ProfileStoreService/WriteRaw";
@@ -14,11 +14,11 @@ pub const HEADERS: &[(&str, &str)] = &[("content-type", "application/grpc"), ("t
 
 /// A series for each set of labels, since Parca discards those of samples. It stores all of a
 /// request or nothing, so many can share one.
-pub fn requests(event: Event, part: &Profile) -> Vec<Request> {
+pub fn requests(name: &str, part: &Profile) -> Vec<Request> {
     let mut requests: Vec<Vec<u8>> = Vec::new();
     for mut alike in series::group(part, |labels| labels) {
         let mut labels = series::take_shared_labels(&mut alike);
-        labels.push(("__name__".into(), event.spec().profile_name.into()));
+        labels.push(("__name__".into(), name.into()));
         for piece in series::encode_in_pieces(alike, Request::pprof) {
             let series = vec![Series {
                 labels: Some(LabelSet { labels: label_pairs(&labels) }),

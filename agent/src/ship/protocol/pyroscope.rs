@@ -5,8 +5,8 @@ use prost::Message;
 use super::messages::{LabelPair, RawSample, label_pairs};
 use super::response::{Failure, FailureClass, Response};
 use crate::format::gzip;
+use crate::profile::Profile;
 use crate::profile::label::SERVICE_NAME;
-use crate::profile::{Event, Profile};
 use crate::ship::series::{self, Request};
 
 pub const ROUTE: &str = "/push.v1.PusherService/Push";
@@ -19,11 +19,11 @@ pub const STORE_FAILED: &str = "failed to make a GRPC request";
 
 /// One profile to a request: of several, Pyroscope may store some and still fail the call. It makes
 /// series of the samples' labels itself, so one profile can hold a whole service.
-pub fn requests(event: Event, part: &Profile) -> Vec<Request> {
+pub fn requests(name: &str, part: &Profile) -> Vec<Request> {
     let mut requests = Vec::new();
     for mut service in series::group(part, |labels| part.label(labels, SERVICE_NAME).copied()) {
         let mut labels = series::take_shared_labels(&mut service);
-        labels.push(("__name__".into(), event.spec().profile_name.into()));
+        labels.push(("__name__".into(), name.into()));
         labels.push(("__delta__".into(), "false".into()));
         let message = |piece: &[u8]| {
             let samples = vec![RawSample { raw_profile: gzip::deflate(piece) }];

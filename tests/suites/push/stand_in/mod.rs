@@ -43,6 +43,13 @@ pub struct Row {
     pub value: i64,
 }
 
+/// Parca adds up over time whatever has a duration.
+fn check_duration(sample_type: &str, has_duration: bool) -> anyhow::Result<()> {
+    let is_gauge = ["resident", "inuse_space", "inuse_objects"].contains(&sample_type);
+    anyhow::ensure!(has_duration != is_gauge, "{sample_type} has the wrong kind of duration");
+    Ok(())
+}
+
 #[derive(Clone, Copy, Default)]
 pub enum Behavior {
     #[default]

@@ -35,8 +35,12 @@ pub fn rows(message: &[u8]) -> Result<Vec<Row>> {
             ensure!(shared.insert(key, value).is_none(), "an attribute is repeated");
         }
         for profile in resource.scope_profiles.into_iter().flat_map(|scope| scope.profiles) {
-            ensure!(profile.period_type.is_some() && profile.duration_nano > 0, "no period");
+            ensure!(profile.period_type.is_some(), "no period");
             let kind = profile.sample_type.context("no sample type")?;
+            super::check_duration(
+                at(&tables.string_table, kind.type_strindex)?,
+                profile.duration_nano > 0,
+            )?;
             ensure!(profile.samples.len() <= 16_000, "more than 16,000 samples");
             for sample in profile.samples {
                 converted_bytes += bytes_in_pyroscope(&tables, &sample)?;

@@ -70,7 +70,10 @@ fn is_name(text: &str) -> bool {
 
 fn rows_of(profile: Profile) -> Result<Vec<Row>> {
     let Profile { raw, samples, sample_types } = profile;
-    ensure!(raw.time_nanos > 0 && raw.duration_nanos > 0, "no time or duration");
+    ensure!(raw.time_nanos > 0, "no time");
+    sample_types
+        .iter()
+        .try_for_each(|(name, _)| super::check_duration(name, raw.duration_nanos > 0))?;
     ensure!(raw.period > 0 && raw.period_type.is_some(), "no period");
     ensure!(raw.location.iter().all(|it| !it.line.is_empty()), "a frame has no name");
     ensure!(sample_types.iter().all(|(name, _)| is_name(name)), "a sample type is not valid");

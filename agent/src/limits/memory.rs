@@ -1,0 +1,21 @@
+//! Limits on following memory, and on probes.
+
+/// What the samples of live memory may take, with their stacks. Past it they are thinned out. At
+/// one sample for 128 KiB, this follows up to 32 GiB.
+pub const MAX_HELD_BYTES: usize = 16 << 20;
+
+/// Changes of one process's gauge in a window. Past it their times get coarser.
+pub const MAX_GAUGE_CHANGES: usize = 16_384;
+
+/// The places in one file that one event's uprobes go to.
+pub const MAX_PROBE_POINTS: usize = 64;
+
+/// Uprobes on single processes at one time. Each takes two descriptors, and removing one takes the
+/// kernel tens of milliseconds.
+pub const MAX_UPROBES: usize = 1024;
+
+/// Distinct stacks and sizes in one Go process's heap profile.
+pub const MAX_GO_BUCKETS: usize = 100_000;
+
+/// Profiles of processes that were killed for lack of memory, which the agent keeps.
+pub const MAX_OUT_OF_MEMORY_PROFILES: usize = 32;

@@ -1,0 +1,275 @@
+//! Go samples its own heap, into a list of buckets, one for each stack and size. This reads that list.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
+
+use iced_x86::{Code, Decoder, Instruction};
+
+use crate::binary::{Binary, ElfAddress, GoTable};
+use crate::limits::memory::MAX_GO_BUCKETS;
+use crate::pipeline::memory::{Amount, Owner};
+use crate::pipeline::processor::GoSample;
+use crate::pipeline::unwinder::UserStack;
+use crate::process::AddressSpace;
+use crate::unwind::{End, Frame, LiveMemory, Memory, Truncation};
+
+/// Go's own default for `runtime.MemProfileRate`.
+const DEFAULT_RATE: u64 = 512 << 10;
+const MAX_FRAMES: u64 = 1024;
+/// The words of a bucket, before its stack.
+const NEXT: u64 = 1;
+const KIND: u64 = 2;
+const SIZE: u64 = 4;
+const DEPTH: u64 = 5;
+const STACK: u64 = 6;
+const KIND_MEMORY: u64 = 1;
+
+/// Where a Go program has the runtime's variables.
+pub struct GoProgram {
+    binary: Arc<Binary>,
+    buckets: u64,
+    rate: u64,
+    /// The linker sets it if nothing in the program reads the profile.
+    is_disabled: u64,
+}
+
+impl GoProgram {
+    /// By the code that uses them, since a stripped program has names only for its functions.
+    pub fn of(binary: &Arc<Binary>, table: &GoTable) -> Option<Self> {
+        const USERS: [&str; 4] = [
+            "runtime.mProf_FlushLocked",
+            "runtime.profilealloc",
+            "runtime.nextSample",
+            "runtime.schedinit",
+        ];
+        let mut code: [Vec<Instruction>; 4] = Default::default();
+        // The runtime comes first.
+        for function in table.functions_in(0..u64::MAX / 2).take(8192) {
+            let Some(user) = USERS.iter().position(|&name| name == table.name(&function)) else {
+                continue;
+            };
+            // A wrapper of the same name comes later.
+            if !code[user].is_empty() {
+                continue;
+            }
+            let (start, mut bytes) = (function.addresses.start, [0; 4096]);
+            let length = function.addresses.count().min(bytes.len());
+            let bytes = binary.read(ElfAddress(start), &mut bytes[..length]);
+            let all = Decoder::with_ip(64, bytes, start, 0).into_iter();
+            code[user] = all.filter(Instruction::is_ip_rel_memory_operand).collect();
+        }
+        let [flush, sample, next_sample, start] = &code;
+        let address = Instruction::ip_rel_memory_address;
+        let is_rate = |it: &Instruction| {
+            sample.iter().chain(next_sample).any(|read| address(read) == address(it))
+        };
+        let turns_off = start.windows(2).find(|pair| {
+            (pair[0].code(), pair[1].code()) == (Code::Cmp_rm8_imm8, Code::Mov_rm64_imm32)
+                && is_rate(&pair[1])
+        })?;
+        Some(Self {
+            binary: binary.clone(),
+            buckets: address(flush.iter().find(|it| it.code() == Code::Mov_r64_rm64)?),
+            rate: address(&turns_off[1]),
+            is_disabled: address(&turns_off[0]),
+        })
+    }
+}
+
+struct Bucket {
+    address: u64,
+    size: u64,
+    /// Four sets of four counts: those as of the last collection, and three of later cycles.
+    counts_at: u64,
+    owner: Arc<Owner>,
+    allocated: u64,
+    in_use: u64,
+}
+
+pub struct GoHeap {
+    pid: u32,
+    program: Arc<GoProgram>,
+    /// How far from its addresses the program is loaded.
+    bias: u64,
+    may_turn_on: bool,
+    has_turned_on: bool,
+    /// What it allocated before our first look does not count.
+    is_older: bool,
+    /// Oldest first. Buckets are only ever added, at the head of the list.
+    buckets: Vec<Bucket>,
+}
+
+impl GoHeap {
+    pub fn new(
+        pid: u32,
+        program: Arc<GoProgram>,
+        bias: u64,
+        may_turn_on: bool,
+        is_older: bool,
+    ) -> Self {
+        Self {
+            pid,
+            program,
+            bias,
+            may_turn_on,
+            has_turned_on: false,
+            is_older,
+            buckets: Vec::new(),
+        }
+    }
+
+    pub fn is_of(&self, program: &Arc<GoProgram>) -> bool {
+        Arc::ptr_eq(&self.program, program)
+    }
+
+    /// Asked after its memory is opened, which stays that of the program that ran then.
+    fn runs_the_program(&self) -> bool {
+        let files = fs::metadata(format!("/proc/{}/exe", self.pid))
+            .ok()
+            .zip(self.program.binary.metadata().ok());
+        files.is_some_and(|(runs, ours)| (runs.dev(), runs.ino()) == (ours.dev(), ours.ino()))
+    }
+
+    fn set_rate(&self, rate: u64) -> bool {
+        let memory = File::options().write(true).open(format!("/proc/{}/mem", self.pid));
+        let write = |memory: File| {
+            memory.write_all_at(&rate.to_le_bytes(), self.bias.wrapping_add(self.program.rate))
+        };
+        memory.ok().filter(|_| self.runs_the_program()).is_some_and(|memory| write(memory).is_ok())
+    }
+
+    /// The buckets that have changed since the last call.
+    pub fn read(&mut self, space: &AddressSpace) -> Option<Vec<GoSample>> {
+        let mut memory =
+            LiveMemory::of_thread(self.pid).ok().filter(|_| self.runs_the_program())?;
+        let place = |address: u64| self.bias.wrapping_add(address);
+        let (flag, head) = (place(self.program.is_disabled), place(self.program.buckets));
+        let rate = memory.word(place(self.program.rate)).ok()?;
+        if rate == 0
+            && self.may_turn_on
+            && memory.word(flag & !7).ok()?.to_le_bytes()[flag as usize % 8] == 1
+        {
+            self.has_turned_on |= self.set_rate(DEFAULT_RATE);
+        }
+        let is_older = std::mem::take(&mut self.is_older);
+        let head = memory.word(head).ok()?;
+        self.add_new_buckets(head, &mut memory, space)?;
+        let mut counts = Vec::with_capacity(self.buckets.len());
+        for bucket in &self.buckets {
+            let mut sums = [[0u64; 2]; 2];
+            for cycle in 0..4 {
+                for (at, sum) in (0..).zip(&mut sums[usize::from(cycle > 0)]) {
+                    *sum =
+                        sum.wrapping_add(memory.word(bucket.counts_at + 32 * cycle + 8 * at).ok()?);
+                }
+            }
+            counts.push(sums);
+        }
+        // As in Go's own profile, what is in use is as of the last collection, once there has been one.
+        let has_collected = counts.iter().any(|[settled, _]| *settled != [0, 0]);
+        let changed =
+            self.buckets.iter_mut().zip(counts).filter_map(|(bucket, [settled, later])| {
+                let allocated = settled[0].wrapping_add(later[0]).max(bucket.allocated);
+                let [made, freed] = if has_collected { settled } else { later };
+                let in_use = made.saturating_sub(freed);
+                let new = if is_older { 0 } else { allocated - bucket.allocated };
+                let before = (
+                    std::mem::replace(&mut bucket.allocated, allocated),
+                    std::mem::replace(&mut bucket.in_use, in_use),
+                );
+                let each = stands_for(bucket.size, rate);
+                let (bucket, owner) = (bucket.address, bucket.owner.clone());
+                (before != (allocated, in_use)).then(|| GoSample {
+                    bucket,
+                    owner,
+                    allocated: each * new as f64,
+                    in_use: each * in_use as f64,
+                })
+            });
+        Some(changed.collect())
+    }
+
+    fn add_new_buckets(
+        &mut self,
+        mut address: u64,
+        memory: &mut LiveMemory,
+        space: &AddressSpace,
+    ) -> Option<()> {
+        let (newest, mut new) = (self.buckets.last().map_or(0, |it| it.address), Vec::new());
+        let table = (address != newest).then(|| GoTable::of(&self.program.binary)).flatten();
+        let mut frames_left = 32 * MAX_GO_BUCKETS as u64;
+        while ![0, newest].contains(&address) && self.buckets.len() + new.len() < MAX_GO_BUCKETS {
+            let mut word = |index: u64| memory.word(address.checked_add(8 * index)?).ok();
+            let depth = word(DEPTH).filter(|&depth| depth <= MAX_FRAMES)?;
+            frames_left =
+                frames_left.checked_sub(depth).filter(|_| word(KIND) == Some(KIND_MEMORY))?;
+            let returns: Vec<_> = (0..depth).map(|at| word(STACK + at)).collect::<Option<_>>()?;
+            let stack = self.stack(&returns, table.as_ref()?);
+            let owner = Arc::new(Owner {
+                pid: self.pid,
+                thread: Default::default(),
+                stack,
+                space: space.clone(),
+            });
+            let counts_at = address + 8 * (STACK + depth);
+            new.push(Bucket {
+                address,
+                size: word(SIZE)?,
+                counts_at,
+                owner,
+                allocated: 0,
+                in_use: 0,
+            });
+            address = word(NEXT)?;
+        }
+        self.buckets.extend(new.into_iter().rev());
+        Some(())
+    }
+
+    /// Go lists an address for each inlined call too, and those come back when frames are named.
+    fn stack(&self, returns: &[u64], table: &GoTable) -> UserStack {
+        let (mut frames, mut callee, mut is_whole) = (Vec::new(), None, false);
+        for address in returns.iter().map(|address| address.wrapping_sub(1)) {
+            let calls = table.frames_at(ElfAddress(address.wrapping_sub(self.bias)));
+            let function = calls.last().map(|outer| outer.function.clone());
+            let is_repeated = callee
+                .as_ref()
+                .is_some_and(|(outer, depth)| *outer == function && calls.len() < *depth);
+            let name = calls.first().map_or("", |inner| &inner.function);
+            let is_allocator = frames.is_empty()
+                && (name.starts_with("runtime.") || name.starts_with("internal/runtime/"));
+            is_whole = ["runtime.goexit", "runtime.mstart", "runtime.rt0_go"].contains(&name);
+            if !is_allocator {
+                frames.extend((!is_repeated).then_some(Frame { address, sp: 0 }));
+                callee = Some((function, calls.len()));
+            }
+        }
+        if frames.is_empty() {
+            frames.extend(
+                returns.first().map(|address| Frame { address: address.wrapping_sub(1), sp: 0 }),
+            );
+        }
+        // Go keeps 32 frames before 1.23, and 128 from then on.
+        let is_cut = !is_whole && returns.len() >= 32;
+        UserStack {
+            frames,
+            end: if is_cut { End::Truncated(Truncation::MaxDepth) } else { End::Root },
+        }
+    }
+}
+
+impl Drop for GoHeap {
+    fn drop(&mut self) {
+        if self.has_turned_on {
+            self.set_rate(0);
+        }
+    }
+}
+
+/// One sample of a block of `size` bytes, where they are taken as a Poisson process.
+fn stands_for(size: u64, rate: u64) -> Amount {
+    let objects =
+        if rate > 1 && size > 0 { 1.0 / -(-(size as f64) / rate as f64).exp_m1() } else { 1.0 };
+    Amount { bytes: objects * size as f64, objects }
+}
