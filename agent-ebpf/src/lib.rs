@@ -9,6 +9,7 @@ pub mod arch;
 pub mod probe;
 pub mod record;
 pub mod rule;
+pub mod runtime;
 pub mod settings;
 pub mod tables;
 pub mod walk;

@@ -63,6 +63,8 @@ pub struct Header {
     payload: [u64; 4],
     pub image: Image,
     pub thread_name: [u8; 16],
+    /// The `fs` base, by which a runtime knows the thread.
+    pub thread_pointer: u64,
     /// The system call that the thread is in, or a negative number.
     pub syscall: i64,
     pub syscall_argument: u64,

@@ -21,6 +21,8 @@ pub struct Settings {
     pub has_bpf_loop: u32,
     /// Whether the kernel walks stacks, which takes `bpf_loop`. Otherwise it copies every one.
     pub walks: u32,
+    /// Whether the frames of runtimes are read, which takes `bpf_loop`.
+    pub reads_runtimes: u32,
     /// Nanoseconds between the timer's ticks.
     pub period: u32,
     pub max_depth: u32,
@@ -58,6 +60,8 @@ pub struct Offsets {
     pub task_in_execve_bit: u32,
     pub task_in_iowait_bit: u32,
     pub mm_start_stack: u32,
+    pub mm_start_code: u32,
+    pub mm_exe_file: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub upid_size: u32,
@@ -67,6 +71,8 @@ pub struct Offsets {
     pub fdtable_fd: u32,
     pub file_inode: u32,
     pub inode_mode: u32,
+    pub inode_number: u32,
+    pub inode_size: u32,
 }
 
 /// The agent's pid namespace, in which all pids are given.

@@ -21,6 +21,7 @@ mod profile;
 mod repair;
 mod report;
 mod rights;
+mod runtime;
 mod sampler;
 mod service;
 mod ship;

@@ -66,10 +66,15 @@ fn workloads(shell: &Shell) -> Result<()> {
     setup::debian_packages(&["gcc", "g++"])?;
     setup::program_or_package("go", "golang-go")?;
     // `go vet` compiles the C of a Go package, which needs a header that cgo makes.
-    let c_sources = tracked(shell, &["*.c", "*.cc", "*.cpp", ":!tests/workloads/gopher"])?;
+    let c_sources =
+        tracked(shell, &["*.c", "*.cc", "*.cpp", ":!tests/workloads/gopher", ":!xtask/offsets"])?;
     cmd!(shell, "gcc -fsyntax-only -Wall -Wextra -Werror -Itests/workloads {c_sources...}")
         .quiet()
         .run()?;
+
+    let ruff = setup::conda_environment("ruff-0.14", &["ruff=0.14".into()])?.join("bin/ruff");
+    let scripts = tracked(shell, &["*.py"])?;
+    cmd!(shell, "{ruff} check --quiet --no-cache {scripts...}").quiet().run()?;
 
     let output = shell.create_temp_dir()?;
     for source in tracked(shell, &["tests/workloads/*.rs"])? {

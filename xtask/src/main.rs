@@ -8,6 +8,7 @@ mod install;
 mod lint;
 mod matrix;
 mod package;
+mod runtimes;
 mod setup;
 mod sink;
 mod soak;
@@ -34,6 +35,8 @@ enum Task {
     CheckInstall,
     /// Compile the eBPF programs to agent/bpf/rootward.bpf.o
     BuildEbpf(ebpf::Args),
+    /// Write the tables of offsets in agent/src/runtime from each interpreter's headers
+    RuntimeTables(runtimes::Args),
     /// Measure Rootward beside its peers, and write docs/performance.md
     Bench(bench::Args),
     /// Fuzz the parsers that read what others wrote
@@ -57,6 +60,7 @@ fn main() -> anyhow::Result<()> {
         Task::Matrix(args) => matrix::run(args),
         Task::CheckInstall => install::run(),
         Task::BuildEbpf(args) => ebpf::run(args),
+        Task::RuntimeTables(args) => runtimes::run(args),
         Task::Bench(args) => bench::run(args),
         Task::Fuzz(args) => fuzz::run(args),
         Task::Package(args) => package::run(args),

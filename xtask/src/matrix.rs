@@ -1,11 +1,13 @@
 //! `cargo xtask matrix`: every version of what CI tries one version of.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
-use rootward_tests::MATRIX_VARIABLE;
+use rootward_tests::{MATRIX_VARIABLE, interpreters_variable};
 
 use crate::workspace::shell;
-use crate::{setup, test, vm};
+use crate::{runtimes, setup, test, vm};
 
 type Row = fn() -> Result<()>;
 
@@ -13,6 +15,7 @@ type Row = fn() -> Result<()>;
 /// them with `rootward_tests::variants`.
 const ROWS: &[(&str, Row)] = &[
     ("toolchains", || all_variants(&[], "names", "toolchains::")),
+    ("python", || all_interpreters("python", &runtimes::pythons()?)),
     ("kernels", || vm::run(vm::Args::default())),
 ];
 
@@ -35,6 +38,13 @@ pub fn run(args: Args) -> Result<()> {
     }
     ensure!(failed.is_empty(), "these rows failed: {}", failed.join(", "));
     Ok(())
+}
+
+fn all_interpreters(runtime: &str, programs: &[PathBuf]) -> Result<()> {
+    runtimes::run(runtimes::Args { check: true })?;
+    let shell = shell()?;
+    shell.set_var(interpreters_variable(runtime), std::env::join_paths(programs)?);
+    test::run_in(&shell, test::Args { suite: Some("runtimes".into()), names: vec![runtime.into()] })
 }
 
 /// `packages` are those beyond what `cargo xtask test` installs.

@@ -28,6 +28,7 @@ const PACKAGES: &[&str] = &[
     "libclang-rt-22-dev",
     "libjemalloc2",
     "libmimalloc2.0",
+    "libpython3.11",
     "libssl-dev",
     "libtcmalloc-minimal4",
     "lld-22",
@@ -36,6 +37,7 @@ const PACKAGES: &[&str] = &[
     "musl-tools",
     "nginx-light",
     "openssl",
+    "python3",
     "squid",
     "xz-utils",
 ];

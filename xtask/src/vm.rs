@@ -21,6 +21,7 @@ const SELECTION: &[(&str, &[&str])] = &[
     ("record", &["exact::", "signals::", "kernel::", "lives::", "libraries::", "--skip", "host_"]),
     ("waits", &["--skip", "host_"]),
     ("memory", &["--include-ignored", "--skip", "host_"]),
+    ("runtimes", &["pretender::"]),
     ("service", &["guest::", "--include-ignored"]),
 ];
 

@@ -10,7 +10,8 @@ use rootward_ebpf::record::{Kind, counter};
 use crate::heap::cookie;
 use crate::maps::{self, fresh, setting};
 use crate::probe::{self, CpuState, random};
-use crate::sample::now;
+use crate::runtime::Hook;
+use crate::sample::{KernelFrames, now};
 use crate::task::Task;
 
 const EPOCH_NANOS: u64 = 100_000_000;
@@ -43,14 +44,20 @@ impl Rate {
 }
 
 #[inline(never)]
-fn count(slot: u64, events: u64, context: *mut c_void) {
+fn count(slot: u64, events: u64, hook: Hook) {
     let slot = fresh(&slot) as usize % MAX_COUNTERS;
     if Task::current().is_current_in_scope()
         && let Some(state) = CpuState::get()
         && let amount @ 1.. = state.rates[slot].draw(now()).wrapping_mul(events)
     {
         let amounts = core::array::from_fn(|at| if at == slot { amount } else { 0 });
-        probe::send_sample(Kind::Count, Count { slot: slot as u64, amount }, amounts, context);
+        probe::send_sample(
+            Kind::Count,
+            Count { slot: slot as u64, amount },
+            amounts,
+            hook,
+            KernelFrames::Taken,
+        );
     }
 }
 
@@ -59,7 +66,7 @@ fn count(slot: u64, events: u64, context: *mut c_void) {
 extern "C" fn on_counter(context: *mut bpf_perf_event_data) -> u32 {
     // SAFETY: the verifier checks the load against the context's type.
     let period = unsafe { (*context).sample_period };
-    count(cookie(context.cast()), period, context.cast());
+    count(cookie(context.cast()), period, Hook::perf_event(context.cast()));
     0
 }
 
@@ -67,7 +74,7 @@ extern "C" fn on_counter(context: *mut bpf_perf_event_data) -> u32 {
 #[unsafe(link_section = "uprobe")]
 extern "C" fn on_uprobe(context: *mut c_void) -> u32 {
     maps::count(counter::UPROBE_HITS);
-    count(cookie(context), 1, context);
+    count(cookie(context), 1, Hook::kprobe(context));
     0
 }
 
@@ -86,7 +93,7 @@ macro_rules! tracepoints {
         extern "C" fn $name(context: *mut c_void) -> u32 {
             let wanted = fresh(&maps::SETTINGS.probes.syscalls[$slot]);
             if wanted == ANY_SYSCALL || Task::current().user_register(saved::SYSCALL) == wanted.into() {
-                count($slot, 1, context);
+                count($slot, 1, Hook::raw_tracepoint(context));
             }
             0
         }

@@ -1,7 +1,6 @@
 //! Blocks of the heap: from the USDT points `otel_memory`, or from uprobes on an allocator.
 
 use core::ffi::c_void;
-use core::ptr;
 
 use aya_ebpf::helpers::generated::{bpf_get_attach_cookie, bpf_probe_read_user};
 use rootward_ebpf::arch::saved;
@@ -10,6 +9,8 @@ use rootward_ebpf::record::{Kind, counter};
 
 use crate::maps;
 use crate::probe::{self, CpuState, Note};
+use crate::runtime::Hook;
+use crate::sample::KernelFrames;
 use crate::task::Task;
 
 /// An allocator that calls itself, as `realloc` calls `malloc`, does so within this much stack.
@@ -43,9 +44,15 @@ fn argument(cookie: u64, position: u32) -> u64 {
 }
 
 #[inline(always)]
-fn report(block: Block) {
+fn report(context: *mut c_void, block: Block) {
     let objects = block.stands_for / block.size.max(1);
-    probe::send_sample(Kind::Alloc, block, [objects, block.stands_for, 0, 0], ptr::null_mut());
+    probe::send_sample(
+        Kind::Alloc,
+        block,
+        [objects, block.stands_for, 0, 0],
+        Hook::kprobe(context),
+        KernelFrames::LeftOut,
+    );
 }
 
 #[unsafe(no_mangle)]
@@ -59,7 +66,7 @@ extern "C" fn on_sampled_alloc(context: *mut c_void) -> u32 {
     if note.block != address || note.attachment == attachment {
         (note.block, note.attachment) = (address, attachment);
         let (size, stands_for) = (argument(cookie, 1), argument(cookie, 2));
-        report(Block { address, size, stands_for, is_probed: 0 });
+        report(context, Block { address, size, stands_for, is_probed: 0 });
     }
     0
 }
@@ -100,7 +107,7 @@ extern "C" fn on_allocator_call(context: *mut c_void) -> u32 {
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "uretprobe")]
-extern "C" fn on_allocator_return(_: *mut c_void) -> u32 {
+extern "C" fn on_allocator_return(context: *mut c_void) -> u32 {
     maps::count(counter::UPROBE_HITS);
     let task = Task::current();
     let (Some(note), Some(state)) = (Note::find(), CpuState::get()) else { return 0 };
@@ -116,7 +123,7 @@ extern "C" fn on_allocator_return(_: *mut c_void) -> u32 {
     if address != 0
         && let stands_for @ 1.. = state.allocated.draw(note.size, BYTES_PER_PROBED_BLOCK)
     {
-        report(Block { address, size: note.size, stands_for, is_probed: 1 });
+        report(context, Block { address, size: note.size, stands_for, is_probed: 1 });
     }
     0
 }

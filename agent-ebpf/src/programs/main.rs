@@ -13,6 +13,7 @@ mod maps;
 mod off_cpu;
 mod probe;
 mod resident;
+mod runtime;
 mod sample;
 mod task;
 mod timer;

@@ -11,7 +11,8 @@ use rootward_ebpf::settings::scope;
 
 use crate::lost;
 use crate::maps::{self, ONLY_IF_NEW, SNAPSHOT, THREADS, fresh, setting};
-use crate::sample::{self, Context, Scratch, now};
+use crate::runtime::Hook;
+use crate::sample::{self, Context, KernelFrames, Scratch, now};
 use crate::task::{self, Task};
 
 const TASK_RUNNING: u32 = 0;
@@ -171,7 +172,7 @@ fn send_waker(arguments: &[u64; 1]) -> Option<()> {
     if sample::ring_fill() < setting!(ring_bytes) / 2 {
         scratch.describe(Kind::Wakeup, task, now);
         *scratch.header.payload_mut() = Wakeup { out_at, tid, padding: 0 };
-        let _ = scratch.send_with_stack(task, context);
+        let _ = scratch.send_with_stack(task, Hook::raw_tracepoint(context), KernelFrames::Taken);
     }
     Some(())
 }
@@ -201,7 +202,7 @@ extern "C" fn on_new_thread(arguments: &[u64; 1]) -> u32 {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp/sched_exit_tp")]
 extern "C" fn on_resume(context: *mut c_void) -> u32 {
-    resume(context);
+    resume(Hook::raw_tracepoint(context));
     0
 }
 
@@ -209,12 +210,12 @@ extern "C" fn on_resume(context: *mut c_void) -> u32 {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "kprobe")]
 extern "C" fn on_resume_kprobe(context: *mut c_void) -> u32 {
-    resume(context);
+    resume(Hook::kprobe(context));
     0
 }
 
 #[inline(always)]
-fn resume(context: *mut c_void) {
+fn resume(hook: Hook) {
     let task = Task::current();
     let Some(thread) = find(task.address()).filter(|thread| thread.out_at != 0) else { return };
     let now = thread.in_at.max(thread.out_at);
@@ -224,7 +225,7 @@ fn resume(context: *mut c_void) {
     {
         scratch.describe(Kind::OffCpu, task, now);
         thread.report(task, stands_for, &mut scratch.header);
-        if !scratch.send_with_stack(task, context) && !task.is_kernel_thread() {
+        if !scratch.send_with_stack(task, hook, KernelFrames::Taken) && !task.is_kernel_thread() {
             lost::count(&scratch.header, 1, &thread.amounts(stands_for, now));
         }
     }

@@ -1,7 +1,6 @@
 //! What the hooks of memory and of counted events share: a thread's notes, sampling by weight, and
 //! sending from code that can be preempted.
 
-use core::ffi::c_void;
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 use core::ptr;
 
@@ -17,8 +16,9 @@ use rootward_ebpf::record::{Amounts, Header, Kind};
 
 use crate::count::Rate;
 use crate::lost;
-use crate::maps::{self, RECORDS, SCRATCH, fresh, setting};
-use crate::sample::{MIN_NANOS_BETWEEN_WAKES, cpu, now, ring_fill};
+use crate::maps::{self, RECORDS, fresh, setting};
+use crate::runtime::Hook;
+use crate::sample::{KernelFrames, MIN_NANOS_BETWEEN_WAKES, Scratch, cpu, now, ring_fill};
 use crate::task::Task;
 
 #[btf_map]
@@ -147,18 +147,23 @@ pub fn random() -> u64 {
     unsafe { bpf_get_prandom_u32() }.into()
 }
 
-/// Sends the current thread's stack. With a null `context`, it has no kernel frames. `amounts` is
-/// what to count if it is lost.
+/// Sends the current thread's stack. `amounts` is what to count if it is lost.
 #[inline(always)]
-pub fn send_sample<T: Pod>(kind: Kind, payload: T, amounts: Amounts, context: *mut c_void) {
+pub fn send_sample<T: Pod>(
+    kind: Kind,
+    payload: T,
+    amounts: Amounts,
+    hook: Hook,
+    kernel: KernelFrames,
+) {
     let Some(state) = CpuState::get() else { return };
     let Some(level) = state.take_scratch() else { return lost::count_unowned(kind, &amounts) };
     let index = setting!(probes.first_scratch) + cpu() * SCRATCH_PER_CPU + level as u32;
-    if let Some(scratch) = maps::value(&SCRATCH, index) {
+    if let Some(scratch) = Scratch::at(index) {
         let task = Task::current();
         scratch.describe(kind, task, now());
         *scratch.header.payload_mut() = payload;
-        if !scratch.send_with_stack(task, context) {
+        if !scratch.send_with_stack(task, hook, kernel) {
             lost::count(&scratch.header, 1, &amounts);
         }
     }

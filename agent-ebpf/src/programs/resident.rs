@@ -11,6 +11,8 @@ use rootward_ebpf::record::Kind;
 
 use crate::maps::setting;
 use crate::probe::{self, CpuState, Note};
+use crate::runtime::Hook;
+use crate::sample::KernelFrames;
 use crate::task::{Task, read};
 
 const WRITE_FAULT: u64 = 2;
@@ -123,7 +125,13 @@ extern "C" fn on_resident_change(arguments: &[u64; 2]) -> u32 {
             note.pages_before = 0;
         } else {
             let bytes = PAGE_BYTES << (order % 32);
-            report_touch(task, core::mem::take(&mut note.fault) & !(bytes - 1), bytes, bytes);
+            report_touch(
+                hook_of(arguments),
+                task,
+                core::mem::take(&mut note.fault) & !(bytes - 1),
+                bytes,
+                bytes,
+            );
         }
     }
     0
@@ -132,13 +140,19 @@ extern "C" fn on_resident_change(arguments: &[u64; 2]) -> u32 {
 /// Only where threads count their own pages: after each minor fault.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "perf_event")]
-extern "C" fn on_fault_handled(_: *mut c_void) -> u32 {
+extern "C" fn on_fault_handled(context: *mut c_void) -> u32 {
     let task = Task::current();
     if let Some(note) = Note::find()
         && let address @ 1.. = core::mem::take(&mut note.fault)
         && own_pages(task) > note.pages_before
     {
-        report_touch(task, address & !(PAGE_BYTES - 1), PAGE_BYTES, PAGE_BYTES);
+        report_touch(
+            Hook::perf_event(context),
+            task,
+            address & !(PAGE_BYTES - 1),
+            PAGE_BYTES,
+            PAGE_BYTES,
+        );
     }
     0
 }
@@ -202,7 +216,7 @@ extern "C" fn on_syscall_exit(arguments: &[u64; 2]) -> u32 {
     };
     let level = Release { resident_pages, ..Release::default() };
     if filled != 0 {
-        report_touch(task, start & !(PAGE_BYTES - 1), bytes, filled);
+        report_touch(hook_of(arguments), task, start & !(PAGE_BYTES - 1), bytes, filled);
     } else if number == syscall::MREMAP && result != start {
         let bytes = bytes.min(whole_pages(argument(2)));
         probe::send_bare(Kind::Release, Release { start, bytes, moved_to: result, ..level });
@@ -220,9 +234,14 @@ fn is_filled(protection: u64, flags: u64, has_changed: bool) -> bool {
         && (flags & MAP_LOCKED_OR_POPULATE != 0 || has_changed && flags & MAP_FIXED == 0)
 }
 
+#[inline(always)]
+fn hook_of(arguments: &[u64; 2]) -> Hook {
+    Hook::raw_tracepoint(ptr::from_ref(arguments).cast_mut().cast())
+}
+
 /// `new_bytes` of the range have become resident.
 #[inline(always)]
-fn report_touch(task: Task, start: u64, bytes: u64, new_bytes: u64) {
+fn report_touch(hook: Hook, task: Task, start: u64, bytes: u64, new_bytes: u64) {
     let Some(state) = CpuState::get() else { return };
     let stands_for @ 1.. = state.touched.draw(new_bytes, BYTES_PER_TOUCH) else { return };
     let space = address_space(task);
@@ -230,7 +249,7 @@ fn report_touch(task: Task, start: u64, bytes: u64, new_bytes: u64) {
         ..whole_pages(read(space, setting!(probes.offsets.mm_brk)));
     let (resident_pages, is_in_heap) = (resident_pages(task), heap.contains(&start).into());
     let touch = Touch { start, bytes, stands_for, resident_pages, is_in_heap };
-    probe::send_sample(Kind::Touch, touch, [stands_for, 0, 0, 0], ptr::null_mut());
+    probe::send_sample(Kind::Touch, touch, [stands_for, 0, 0, 0], hook, KernelFrames::LeftOut);
 }
 
 #[unsafe(no_mangle)]

@@ -13,6 +13,7 @@ use rootward_ebpf::record::{Ending, Header, IpSource, Kind, MAX_KERNEL_FRAMES, M
 
 use crate::copy::CopyBudget;
 use crate::maps::{self, RECORDS, SCRATCH, fresh, setting};
+use crate::runtime::Hook;
 use crate::task::Task;
 use crate::walker::Walk;
 
@@ -20,6 +21,12 @@ use crate::walker::Walk;
 pub enum Context {
     Timer,
     Scheduler,
+}
+
+#[derive(Clone, Copy)]
+pub enum KernelFrames {
+    Taken,
+    LeftOut,
 }
 
 #[repr(C)]
@@ -33,6 +40,8 @@ pub struct Scratch {
     /// Set when later samples will suffer until the agent has seen this one.
     pub is_urgent: u64,
     last_wake: u64,
+    /// Its own place in the map.
+    pub slot: u32,
 }
 
 pub const MAX_HEAD_BYTES: u64 = core::mem::offset_of!(Scratch, entry_registers) as u64;
@@ -41,7 +50,14 @@ pub const MIN_NANOS_BETWEEN_WAKES: u64 = 500_000;
 impl Scratch {
     #[inline(always)]
     pub fn of(context: Context) -> Option<&'static mut Self> {
-        maps::value(&SCRATCH, context as u32 * setting!(cpus) + cpu())
+        Self::at(context as u32 * setting!(cpus) + cpu())
+    }
+
+    #[inline(always)]
+    pub fn at(slot: u32) -> Option<&'static mut Self> {
+        let scratch = maps::value(&SCRATCH, slot)?;
+        scratch.slot = slot;
+        Some(scratch)
     }
 
     /// Fills in who the current thread is and where it entered the kernel.
@@ -54,15 +70,18 @@ impl Scratch {
         self.is_urgent = 0;
     }
 
-    /// False if the ring has no room. With a null `context`, there are no kernel frames.
+    /// False if the ring has no room.
     #[inline(always)]
     #[must_use]
-    pub fn send_with_stack(&mut self, task: Task, context: *mut c_void) -> bool {
+    pub fn send_with_stack(&mut self, task: Task, hook: Hook, kernel: KernelFrames) -> bool {
+        self.send_runtime_frames(hook);
         let size = (MAX_KERNEL_FRAMES * 8) as u32;
-        let bytes = match context.is_null() {
-            true => 0,
+        let bytes = match kernel {
+            KernelFrames::LeftOut => 0,
             // SAFETY: the context is the program's own, and the buffer is larger than `size`.
-            false => unsafe { bpf_get_stack(context, self.frames.as_mut_ptr().cast(), size, 0) },
+            KernelFrames::Taken => unsafe {
+                bpf_get_stack(hook.context, self.frames.as_mut_ptr().cast(), size, 0)
+            },
         };
         self.header.sections.kernel_frames = (bytes.max(0) / 8) as u16;
         if setting!(walks) != 0 && fresh(&self.header.stack.ending) == Ending::HandedOver {
@@ -129,6 +148,7 @@ pub fn describe(header: &mut Header, kind: Kind, task: Task, entry: &SavedRegist
     header.tid = task.tid();
     header.image = task.image();
     task.copy_name(&mut header.thread_name);
+    header.thread_pointer = task.thread_pointer();
     header.syscall = entry.syscall;
     header.syscall_argument = entry.first_argument();
     header.stack.leaf_sp = entry.sp;

@@ -8,6 +8,7 @@ use aya_ebpf::helpers::generated::{
 };
 use rootward_ebpf::arch::{SavedRegisters, USER_32_BIT_CODE_SEGMENT, saved};
 use rootward_ebpf::record::Image;
+use rootward_ebpf::runtime::tables::ExecutableKey;
 use rootward_ebpf::settings::{PidNamespace, scope};
 
 use crate::maps::{self, CGROUP, PID_NAMESPACE, setting};
@@ -235,6 +236,28 @@ impl Task {
             return start.wrapping_add(size).wrapping_sub(sp);
         }
         u64::wrapping_sub(main, sp).min(u64::wrapping_sub(thread, sp))
+    }
+
+    #[inline(always)]
+    pub fn thread_pointer(self) -> u64 {
+        self.field(setting!(offsets.task_fsbase))
+    }
+
+    /// Where the executable's code begins.
+    #[inline(always)]
+    pub fn code_start(self) -> u64 {
+        read(read(self.address(), setting!(offsets.task_mm)), setting!(offsets.mm_start_code))
+    }
+
+    #[inline(always)]
+    pub fn executable(self) -> ExecutableKey {
+        let file =
+            read(read(self.address(), setting!(offsets.task_mm)), setting!(offsets.mm_exe_file));
+        let inode = read(file, setting!(offsets.file_inode));
+        ExecutableKey::new(
+            read(inode, setting!(offsets.inode_number)),
+            read(inode, setting!(offsets.inode_size)),
+        )
     }
 
     /// Zero unless `descriptor` is open.

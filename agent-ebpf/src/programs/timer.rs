@@ -6,7 +6,8 @@ use rootward_ebpf::record::{CpuSample, Ending, Kind};
 use rootward_ebpf::settings::scope;
 
 use crate::maps::{self, ACCOUNTS, TICKS, setting};
-use crate::sample::{Context, Scratch, now};
+use crate::runtime::Hook;
+use crate::sample::{Context, KernelFrames, Scratch, now};
 use crate::task::Task;
 use crate::{lost, task};
 
@@ -83,7 +84,8 @@ extern "C" fn on_timer(interrupted: &SavedRegisters) -> u32 {
         if is_idle {
             scratch.header.stack.ending = Ending::Interrupt;
         }
-        if !scratch.send_with_stack(task, core::ptr::from_ref(interrupted).cast_mut().cast()) {
+        let hook = Hook::perf_event(core::ptr::from_ref(interrupted).cast_mut().cast());
+        if !scratch.send_with_stack(task, hook, KernelFrames::Taken) {
             lost::count(&scratch.header, periods, &[periods, 0, 0, 0]);
         }
     }

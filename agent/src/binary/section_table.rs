@@ -9,7 +9,8 @@ use object::elf::{self, SectionHeader64};
 use crate::limits::binaries::MAX_KEPT_HEADERS;
 
 /// How their names start.
-const READ: [&str; 18] = [
+const READ: [&str; 19] = [
+    ".PyRuntime",
     ".data.rel.ro.gopclntab",
     ".debug_",
     ".dyn",

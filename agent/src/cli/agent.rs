@@ -15,6 +15,7 @@ use super::target::TargetArgs;
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
 use crate::pipeline::{Overhead, Target, UnsupportedHost};
 use crate::profile::counted::{EventChoice, EventParser};
+use crate::runtime::Selection;
 use crate::service;
 use crate::service::config::{Count, Interval, Listen, Sources};
 
@@ -48,6 +49,13 @@ pub struct Args {
     /// Cut stacks after this many frames [default: 4096]
     #[arg(long, value_name = "N", env = "ROOTWARD_MAX_DEPTH")]
     max_depth: Option<Count<MAX_DEPTH>>,
+    /// Whose frames to show among the native ones: all, none, or a list such as `python` [default: all]
+    #[arg(long, value_name = "LIST", env = "ROOTWARD_RUNTIMES")]
+    runtimes: Option<Selection>,
+    /// Keep the interpreter's own dispatch and call frames too
+    #[arg(long, env = "ROOTWARD_INTERPRETER_FRAMES", value_parser = BoolishValueParser::new())]
+    #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    interpreter_frames: Option<bool>,
     /// Where the history and the spool are kept [default: /var/lib/rootward]
     #[arg(long, value_name = "DIR", value_hint = DirPath, env = "ROOTWARD_STATE_DIR")]
     state_dir: Option<PathBuf>,
@@ -88,6 +96,8 @@ impl Args {
             events: self.events,
             max_overhead: self.max_overhead,
             max_depth: self.max_depth,
+            runtimes: self.runtimes,
+            interpreter_frames: self.interpreter_frames,
             target: self.target.target()?.or(command),
             state_dir: self.state_dir,
             symbols: self.symbols.options(),

@@ -61,6 +61,10 @@ fn try_events(args: &Args, events: &[Event]) -> Result<String> {
         true => "the kernel walks stacks itself".to_owned(),
         false => "every stack is copied, since this kernel has no bpf_loop".to_owned(),
     };
+    text += match walks {
+        true => ", and reads interpreters' frames",
+        false => ". Interpreters get native frames only",
+    };
     programs.sort();
     for (name, count) in programs.iter().filter(|_| args.verbose) {
         text += &format!("\n          {name}: {count} instructions verified");

@@ -16,6 +16,7 @@ mod push;
 mod record;
 mod repair;
 mod report;
+mod runtimes;
 mod stacks;
 mod summary;
 mod symbolize;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 
+use super::runtimes::RuntimeArgs;
 use super::symbolize::SymbolArgs;
 use super::target::{Children, pids_of};
 use crate::arch::syscall::Syscall;
@@ -32,6 +33,8 @@ pub struct Args {
     /// Show the kernel's frames too
     #[arg(long)]
     kernel: bool,
+    #[command(flatten)]
+    runtimes: RuntimeArgs,
     /// Run even on a kernel whose version is known to be unsafe
     #[arg(long)]
     allow_unsafe_kernel: bool,
@@ -44,6 +47,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let pipeline = Pipeline::start(Options {
         events: vec![Event::Cpu, Event::Wait, Event::Sched],
         repair: false,
+        runtimes: args.runtimes.options(),
         tracks_threads: true,
         debug_dirs: args.symbols.options().folders(),
         allow_unsafe_kernel: args.allow_unsafe_kernel,

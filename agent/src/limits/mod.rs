@@ -5,6 +5,7 @@ pub mod binaries;
 pub mod memory;
 pub mod profiles;
 pub mod reports;
+pub mod runtimes;
 pub mod sampling;
 pub mod service;
 pub mod shipping;

@@ -83,17 +83,22 @@ impl<R: Records, K: Kernel> EventLoop<R, K> {
         let Self { records, kernel, processor, changes, .. } = self;
         let now = kernel.now();
         while let Some(bytes) = records.next() {
+            if processor.runtimes.receive(&bytes) {
+                continue;
+            }
             let Some(record) = Record::parse(&mut &*bytes) else {
                 processor.stats().lose(Loss::Malformed, 1);
                 continue;
             };
             changes.apply_until(record.header.time, kernel, processor);
+            processor.runtimes.load_programs(kernel);
             processor.process(&record, kernel);
             if record.header.time > now + MAX_OVERTAKING_NANOS {
                 break;
             }
         }
         changes.apply_until(now, kernel, processor);
+        processor.runtimes.load_programs(kernel);
         now
     }
 

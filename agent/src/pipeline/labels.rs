@@ -6,6 +6,7 @@ use std::ffi::CStr;
 use super::wait::Wait;
 use crate::process::ProcessInfo;
 use crate::profile::{LabelsId, Profile, label};
+use crate::runtime::Runtime;
 
 /// What labels tell the samples of one process apart by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -13,6 +14,7 @@ pub struct ThreadContext {
     pub tid: u32,
     pub name: [u8; 16],
     pub wait: Option<Wait>,
+    pub runtime: Option<Runtime>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,6 +43,7 @@ impl<'a> LabelSources<'a> {
             label::SYSTEMD_UNIT => text(&process.placement.systemd_unit),
             label::CONTAINER_ID => text(&process.placement.container_id),
             label::POD_UID => text(&process.placement.pod_uid),
+            label::RUNTIME => text(thread.runtime.map_or("", Runtime::name)),
             label::STACK => text(stack),
             label::WAIT => text(thread.wait.map_or("", |wait| wait.kind)),
             // It follows from the names of the frames; see `idle.rs`.

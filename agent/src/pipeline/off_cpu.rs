@@ -47,7 +47,7 @@ impl OffCpuThreads {
                 has_read |= held_frames < max_frames;
                 (held_frames < max_frames).then(|| read_stack(&record))
             });
-            held_frames += stack.as_ref().map_or(0, |stack| stack.frames.len());
+            held_frames += stack.as_ref().map_or(0, UserStack::frame_count);
             let kernel_frames = record.kernel_frames.to_vec();
             self.0.insert(header.tid, OffCpuThread { header, off_cpu, kernel_frames, stack });
         }

@@ -11,6 +11,7 @@ use super::filter::Filter;
 use crate::limits::sampling::{MAX_WINDOW_FRAMES, MAX_WINDOW_TIMES};
 use crate::profile::Event;
 use crate::profile::counted::{self, CountedEvent, EventChoice};
+use crate::runtime::RuntimeOptions;
 
 /// Whose threads are sampled. Children are followed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +36,7 @@ pub struct Options {
     pub keeps_exited: bool,
     pub max_depth: u32,
     pub repair: bool,
+    pub runtimes: RuntimeOptions,
     /// Keeps only threads whose name matches one of these, with `*` and `?`. Empty keeps all.
     pub threads: Vec<String>,
     /// Keeps only these threads. Empty keeps all.
@@ -108,6 +110,7 @@ impl Options {
             keeps_exited: false,
             max_depth: Self::DEFAULT_MAX_DEPTH,
             repair: true,
+            runtimes: RuntimeOptions::default(),
             threads: Vec::new(),
             tids: Vec::new(),
             filter: Filter::default(),

@@ -16,6 +16,7 @@ use super::labels::{ThreadContext, thread_name};
 use super::memory::HeldMemory;
 use super::off_cpu::OffCpuThreads;
 use super::options::Options;
+use super::runtimes::RuntimeFrames;
 use super::stats::{Loss, SampleStats};
 use super::unwinder::{SampleUnwinder, UserStack};
 use super::wait::Wait;
@@ -35,6 +36,7 @@ pub struct SampleProcessor {
     thread_patterns: Vec<WildMatch>,
     processes: ProcessTable,
     unwinder: SampleUnwinder,
+    pub runtimes: RuntimeFrames,
     repairer: StackRepairer,
     window: WindowBuilder,
     off_cpu: OffCpuThreads,
@@ -62,6 +64,7 @@ impl SampleProcessor {
             thread_patterns: options.threads.iter().map(|it| WildMatch::new(it)).collect(),
             processes,
             unwinder: SampleUnwinder::new(options, tables)?,
+            runtimes: RuntimeFrames::default(),
             repairer: StackRepairer::new(options),
             window: WindowBuilder::new(options.max_window_times),
             off_cpu: OffCpuThreads::default(),
@@ -93,13 +96,20 @@ impl SampleProcessor {
         {
             changed.insert(*pid);
         }
-        if !self.survives(|this| this.unwinder.apply(change, time, &mut this.processes)) {
+        let is_done = self.survives(|this| {
+            let mapped = RuntimeFrames::mapped_by(&change);
+            this.unwinder.apply(change, time, &mut this.processes);
+            this.runtimes.note_mapping(mapped, time, &this.processes);
+        });
+        if !is_done {
             self.unwinder.apply(Change::Lost, time, &mut self.processes);
         }
     }
 
     pub fn sweep(&mut self, now: u64) {
-        self.unwinder.forget(&self.processes.sweep(now));
+        let closed = self.processes.sweep(now);
+        self.unwinder.forget(&closed);
+        self.runtimes.sweep(now, &closed, &self.processes);
         self.wakers.sweep(now);
     }
 
@@ -126,6 +136,7 @@ impl SampleProcessor {
             // Even if a rule drops it: the kernel then gets its tables, and sends no more copies.
             let mut memory = CopiedStack { start: header.stack.copy_start, pages: record.pages };
             let mut stack = this.unwinder.unwind(record, &mut memory, &mut this.processes);
+            this.runtimes.add_sent_chain(&mut stack, header, &mut this.processes);
             this.hold(record, &mut stack);
             this.add(record, Some(stack), weight, kernel);
         });
@@ -142,7 +153,8 @@ impl SampleProcessor {
             self.survives(|this| {
                 let mut memory =
                     CopiedStack { start: record.header.stack.copy_start, pages: record.pages };
-                let stack = this.unwinder.unwind(record, &mut memory, &mut this.processes);
+                let mut stack = this.unwinder.unwind(record, &mut memory, &mut this.processes);
+                this.runtimes.add_sent_chain(&mut stack, record.header, &mut this.processes);
                 this.wakers.insert(record, wakeup, stack);
             });
         }
@@ -200,7 +212,8 @@ impl SampleProcessor {
         kernel: &impl Kernel,
     ) {
         let header = record.header;
-        let context = self.context(record, &weight);
+        let mut context = self.context(record, &weight);
+        RuntimeFrames::label(&mut context.thread, stack.as_ref(), header);
         if !self.options.filter.admits(&context.process, &context.thread) {
             self.stats().filtered += weight.samples;
             return;
@@ -239,7 +252,12 @@ impl SampleProcessor {
         };
         Context {
             process,
-            thread: ThreadContext { tid: header.tid, name: header.thread_name, wait },
+            thread: ThreadContext {
+                tid: header.tid,
+                name: header.thread_name,
+                wait,
+                runtime: None,
+            },
         }
     }
 
@@ -258,7 +276,7 @@ impl SampleProcessor {
             if !self.admits_thread(tid, &lost.thread_name, weight) {
                 return;
             }
-            let thread = ThreadContext { tid, name: lost.thread_name, wait: None };
+            let thread = ThreadContext { tid, name: lost.thread_name, ..ThreadContext::default() };
             if self.processes.get(pid).is_some() {
                 self.processes.add_target(pid);
                 let process = self.processes.info_at((pid, tid), u64::MAX, lost.cgroup_id);
@@ -283,13 +301,17 @@ impl SampleProcessor {
     ) -> bool {
         let listed: Vec<_> = listed.filter(|it| is_of_target(it.header, &self.processes)).collect();
         let mut has_read = false;
-        self.survives(|Self { off_cpu, options, unwinder, processes, .. }| {
+        self.survives(|Self { off_cpu, options, unwinder, processes, runtimes, .. }| {
             has_read =
                 off_cpu.replace(
                     listed.into_iter(),
                     options.max_window_frames,
                     |record| match kernel.thread_memory(record.header.tid) {
-                        Some(mut memory) => unwinder.unwind(record, &mut memory, processes),
+                        Some(mut memory) => {
+                            let mut stack = unwinder.unwind(record, &mut memory, processes);
+                            runtimes.read_chain(&mut stack, record.header, processes, &mut memory);
+                            stack
+                        }
                         None => unwinder.unwind(record, &mut CopiedStack::default(), processes),
                     },
                 );
@@ -330,6 +352,7 @@ impl SampleProcessor {
         self.processes
             .take_incidents()
             .into_iter()
+            .chain(self.runtimes.take_incidents())
             .for_each(|(kind, count)| stats.note(kind, count));
         stats.usage.processes = self.processes.len() as u64;
         stats.usage.binaries = self.processes.open_binaries() as u64;

@@ -11,6 +11,7 @@ use super::filter::Filter;
 use super::options::{Options, Target};
 use super::probes::Probes;
 use super::processor::SampleProcessor;
+use super::runtimes::RuntimeFrames;
 use super::targets::{self, Started};
 use super::window::RawWindow;
 use crate::budget::return_freed_memory;
@@ -54,8 +55,10 @@ impl SamplingThread {
         let plan = plan(&options, scope);
         let follows_unknown_pids = matches!(options.target, Target::Cgroup(_) | Target::Host);
         let mut processes = ProcessTable::new(ProcFs::default(), follows_unknown_pids)?;
-        let Sampler { records, mut kernel, tables } = Sampler::start(&plan)?;
+        let Sampler { records, mut kernel, tables, runtime_tables } = Sampler::start(&plan)?;
         let mut probes = Probes::start(&options, &kernel)?;
+        let mut runtimes = RuntimeFrames::new(options.runtimes, runtime_tables);
+        runtimes.prepare(&options.target, &mut processes, &mut kernel);
         let mut opened_at = clock::now();
         let started = targets::start(
             &options.target,
@@ -71,6 +74,7 @@ impl SamplingThread {
         }
         let walks_in_kernel = tables.is_some();
         let mut processor = SampleProcessor::new(&options, processes, tables, opened_at)?;
+        processor.runtimes = runtimes;
         processor.begin_gauges(&kernel);
         probes.iter_mut().try_for_each(|probes| probes.follow(&mut processor, &kernel))?;
         let events = EventLoop::new(records, kernel, processor, options.has_off_cpu());
@@ -94,9 +98,14 @@ impl SamplingThread {
         // The kernel wakes us sooner if it needs rules, or room in the ring.
         let timeout = (64 * self.options.period_nanos()).clamp(10 * MILLISECOND, SECOND);
         loop {
-            let EventLoop { kernel, records, .. } = &self.events;
+            let EventLoop { kernel, records, processor, .. } = &self.events;
             let timeout =
                 self.probes.as_ref().map_or(timeout, |probes| probes.timeout().min(timeout));
+            // Mappings wake nobody, and a runtime that goes undescribed costs samples.
+            let timeout = match processor.runtimes.is_watching(clock::now()) {
+                true => timeout.min(MILLISECOND.max(2 * self.options.period_nanos())),
+                false => timeout,
+            };
             let has_lost_a_cpu =
                 kernel.wait(records, wakeup.as_fd(), Duration::from_nanos(timeout));
             self.events.turn(has_lost_a_cpu);
@@ -132,7 +141,11 @@ impl SamplingThread {
 /// Loads everything that `options` need and samples nothing. Returns the number of instructions
 /// that the verifier went through for each program, and whether the kernel walks stacks itself.
 pub fn trial(options: Options) -> Result<(Vec<(String, u32)>, bool)> {
-    let (thread, _) = SamplingThread::start(options)?;
+    let selection = options.runtimes.selection;
+    let (mut thread, _) = SamplingThread::start(options)?;
+    for runtime in selection.iter().filter(|_| thread.walks_in_kernel) {
+        thread.events.kernel.load_runtime(runtime.name(), runtime.number())?;
+    }
     Ok((thread.events.kernel.verified_instructions(), thread.walks_in_kernel))
 }
 
@@ -151,6 +164,7 @@ fn plan(options: &Options, scope: Scope) -> Plan {
         wants_delays: options.has(Event::Sched),
         wants_wakers: options.has(Event::Wait) && !options.tracks_threads,
         walks: !options.tuning.no_kernel_walk,
+        reads_runtimes: options.runtimes.selection.iter().next().is_some(),
         max_depth: options.max_depth,
         check_one_in: if options.repair { CHECK_ONE_IN } else { 0 },
         ring_bytes: options.tuning.ring_bytes.unwrap_or(ring_bytes).next_power_of_two(),

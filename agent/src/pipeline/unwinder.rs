@@ -7,6 +7,7 @@ use rootward_ebpf::record::{Ending, MAX_WALKED_FRAMES};
 use super::options::Options;
 use super::table_loader::UnwindTableLoader;
 use crate::process::{Change, Mapping, Process, ProcessTable};
+use crate::runtime::Chain;
 use crate::sampler::{Record, UnwindTables};
 use crate::unwind::{self, End, Frame, Memory, Truncation, UnwindInfoCache};
 
@@ -15,6 +16,14 @@ pub struct UserStack {
     /// Leaf first.
     pub frames: Vec<Frame>,
     pub end: End,
+    /// Only if the process has a runtime.
+    pub chain: Option<Chain>,
+}
+
+impl UserStack {
+    pub fn frame_count(&self) -> usize {
+        self.frames.len() + self.chain.as_ref().map_or(0, Chain::frame_count)
+    }
 }
 
 impl UserStack {
@@ -80,7 +89,7 @@ impl SampleUnwinder {
         use Ending::{Exiting, InExec, Interrupt, KernelThread};
         let header = record.header;
         if matches!(header.stack.ending, KernelThread | Exiting | InExec | Interrupt) {
-            return UserStack { frames: Vec::new(), end: End::Root };
+            return UserStack { frames: Vec::new(), end: End::Root, chain: None };
         }
         processes.target_at(header.pid, header.time, Some(header.image));
         let latest = processes.last_serial();
@@ -99,7 +108,7 @@ impl SampleUnwinder {
             frames.truncate(first);
             end = End::Truncated(Truncation::Remapped);
         }
-        UserStack { frames, end }
+        UserStack { frames, end, chain: None }
     }
 
     fn finish(

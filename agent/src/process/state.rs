@@ -62,6 +62,10 @@ impl Process {
         self.executable.as_ref()
     }
 
+    pub fn root(&self) -> &Arc<Root> {
+        &self.root
+    }
+
     pub(super) fn describe(&self, cgroup_id: u64, placement: Placement) -> ProcessInfo {
         let executable = self.executable.clone();
         let file = executable.as_ref().and_then(|module| module.path.file_name()?.to_str());

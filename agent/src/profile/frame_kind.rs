@@ -12,15 +12,17 @@ pub enum FrameKind {
     Kernel,
     /// Stands for no code, as `[truncated: REASON]` does. It has no mapping.
     Note,
+    Python,
 }
 
 /// Each kind with the file name of its mapping, if it has one of its own, and OTLP's
 /// `profile.frame.type`.
-const TABLE: [(FrameKind, Option<&str>, &str); 4] = [
+const TABLE: [(FrameKind, Option<&str>, &str); 5] = [
     (FrameKind::Native, None, "native"),
     (FrameKind::Generated, Some("[jit]"), "native"),
     (FrameKind::Kernel, Some("[kernel.kallsyms]"), "kernel"),
     (FrameKind::Note, None, "native"),
+    (FrameKind::Python, Some("[python]"), "cpython"),
 ];
 
 impl FrameKind {

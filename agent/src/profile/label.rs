@@ -49,6 +49,7 @@ labels! {
     SYSTEMD_UNIT: "systemd_unit", Process,  text,   "systemd_unit",                    pushed;
     CONTAINER_ID: "container_id", Process,  text,   "container.id",                    pushed;
     POD_UID:      "pod_uid",      Process,  text,   "k8s.pod.uid",                     pushed;
+    RUNTIME:      "runtime",      Sample,   text,   "process.runtime.name",            pushed;
     STACK:        "stack",        Sample,   text,   "stack",                           pushed;
     WAIT:         "wait",         Sample,   text,   "wait",                            pushed;
     IDLE:         "idle",         Sample,   text,   "idle",                            pushed;

@@ -133,6 +133,8 @@ impl KernelTypes {
             task_in_execve_bit: bit(task, "in_execve")?,
             task_in_iowait_bit: bit(task, "in_iowait")?,
             mm_start_stack: byte(structure("mm_struct")?, "start_stack")?,
+            mm_start_code: byte(structure("mm_struct")?, "start_code")?,
+            mm_exe_file: byte(structure("mm_struct")?, "exe_file")?,
             pid_level: byte(pid, "level")?,
             pid_numbers: byte(pid, "numbers")?,
             upid_size: upid[2],
@@ -142,6 +144,8 @@ impl KernelTypes {
             fdtable_fd: byte(fdtable, "fd")?,
             file_inode: byte(structure("file")?, "f_inode")?,
             inode_mode: byte(structure("inode")?, "i_mode")?,
+            inode_number: byte(structure("inode")?, "i_ino")?,
+            inode_size: byte(structure("inode")?, "i_size")?,
         })
     }
 }

@@ -13,6 +13,7 @@ use super::counters::Counters;
 use super::perf_events::PerfEvents;
 use super::probe_programs::ProbePrograms;
 use super::programs::{Loaded, Plan, Programs, Scope, TargetPids};
+use super::runtime_tables::RuntimeTables;
 use super::source::{Kernel, LostSamples, Records};
 use super::unwind_tables::UnwindTables;
 use super::uprobes::Uprobes;
@@ -25,6 +26,8 @@ pub struct Sampler {
     pub kernel: LiveKernel,
     /// Only if the kernel walks stacks.
     pub tables: Option<UnwindTables>,
+    /// Only if it reads the frames of runtimes.
+    pub runtime_tables: Option<RuntimeTables>,
 }
 
 pub struct RingBuffer(RingBuf<MapData>);
@@ -42,8 +45,16 @@ pub struct LiveKernel {
 impl Sampler {
     /// From here on, whatever is in the plan's scope is sampled.
     pub fn start(plan: &Plan) -> Result<Self> {
-        let Loaded { programs, counters, probes, records, timer, target_pids, tables } =
-            Programs::load(plan)?;
+        let Loaded {
+            programs,
+            counters,
+            probes,
+            records,
+            timer,
+            target_pids,
+            tables,
+            runtime_tables,
+        } = Programs::load(plan)?;
         let perf_events = PerfEvents::start(timer.zip(plan.period.map(u64::from)))?;
         let cgroup = match &plan.scope {
             Scope::Cgroup { path, .. } => Some(path.clone()),
@@ -59,7 +70,7 @@ impl Sampler {
             cgroup,
             is_whole_host,
         };
-        Ok(Self { records: RingBuffer(records), kernel, tables })
+        Ok(Self { records: RingBuffer(records), kernel, tables, runtime_tables })
     }
 }
 
@@ -153,6 +164,10 @@ impl Kernel for LiveKernel {
 
     fn take_untimed_waits(&mut self) -> Result<u64> {
         self.counters.take_untimed_waits()
+    }
+
+    fn load_runtime(&mut self, name: &str, number: u32) -> Result<()> {
+        self.programs.load_runtime(name, number)
     }
 
     fn function_name(&self, address: u64) -> Option<String> {

@@ -19,6 +19,8 @@ use super::counters::Counters;
 use super::kernel_names::KernelNames;
 use super::preflight::UnsupportedHost;
 use super::probe_programs::{self, ProbePlan, ProbePrograms};
+use super::runtime_programs;
+use super::runtime_tables::RuntimeTables;
 use super::shared::Shared;
 use super::unwind_tables::UnwindTables;
 use crate::limits::sampling::MAX_WAITING_THREADS;
@@ -44,6 +46,7 @@ pub struct Plan {
     pub wants_delays: bool,
     pub wants_wakers: bool,
     pub walks: bool,
+    pub reads_runtimes: bool,
     pub max_depth: u32,
     pub check_one_in: u32,
     pub ring_bytes: u32,
@@ -60,6 +63,7 @@ pub struct Loaded {
     pub target_pids: TargetPids,
     /// Only if the kernel walks stacks.
     pub tables: Option<UnwindTables>,
+    pub runtime_tables: Option<RuntimeTables>,
 }
 
 pub struct Programs {
@@ -120,15 +124,30 @@ impl Programs {
         let probes = probe_programs::load(&mut ebpf, &plan.probes, &settings.probes)?;
         let timer = plan.period.map(|_| load_timer(&mut ebpf)).transpose()?;
         let tables = (settings.walks != 0).then(|| share_tables(&ebpf, plan)).transpose()?;
+        let runtime_tables =
+            (settings.reads_runtimes != 0).then(|| share_runtime_tables(&ebpf)).transpose()?;
         let target_pids = TargetPids(Arc::new(share(&ebpf, "TARGET_PIDS")?));
         let records = ebpf.take_map("RECORDS").context("a map is missing")?.try_into()?;
         let counters = Counters::new(&mut ebpf)?;
         let programs = Self { ebpf, kernel_names, unmapped_bytes };
-        Ok(Loaded { programs, records, timer, counters, probes, target_pids, tables })
+        Ok(Loaded {
+            programs,
+            records,
+            timer,
+            counters,
+            probes,
+            target_pids,
+            tables,
+            runtime_tables,
+        })
     }
 
     pub fn kernel_name(&self, address: u64) -> Option<String> {
         self.kernel_names.name(self.ebpf.program("name_address")?.try_into().ok()?, address)
+    }
+
+    pub fn load_runtime(&mut self, name: &str, number: u32) -> Result<()> {
+        runtime_programs::load(&mut self.ebpf, name, number).map_err(explain)
     }
 
     pub fn list_off_cpu(&mut self) -> Result<Vec<u64>> {
@@ -157,6 +176,7 @@ fn settings(plan: &Plan, types: &KernelTypes) -> Result<Settings> {
         },
         has_bpf_loop: has_bpf_loop.into(),
         walks: (plan.walks && has_bpf_loop).into(),
+        reads_runtimes: (plan.reads_runtimes && has_bpf_loop).into(),
         period: plan.period.unwrap_or(0),
         max_depth: plan.max_depth,
         check_one_in: plan.check_one_in,
@@ -257,6 +277,12 @@ fn share_tables(ebpf: &Ebpf, plan: &Plan) -> Result<UnwindTables> {
         ["PROCESSES", "RANGES", "BLOCKS", "ROWS"].map(|name| share(ebpf, name));
     let max_blocks = plan.rule_blocks.unwrap_or(BLOCK_SLOTS).max(1) as usize;
     Ok(UnwindTables::new([slots?, ranges?, blocks?, rows?], max_blocks))
+}
+
+fn share_runtime_tables(ebpf: &Ebpf) -> Result<RuntimeTables> {
+    let [descriptions, executables, instances, cache] =
+        ["DESCRIPTIONS", "EXECUTABLES", "INSTANCES", "RUNTIME_CACHE"].map(|name| share(ebpf, name));
+    Ok(RuntimeTables::new([descriptions?, executables?, instances?, cache?]))
 }
 
 /// Turns the failures that will happen again into one message with a remedy.

@@ -53,6 +53,11 @@ pub trait Kernel {
     fn absent_pages(&self, _pid: u32, _addresses: impl Iterator<Item = u64>) -> Vec<u64> {
         Vec::new()
     }
+
+    /// Makes the hooks run the walker of a runtime, which the tables know by `number`.
+    fn load_runtime(&mut self, name: &str, _number: u32) -> Result<()> {
+        anyhow::bail!("this source has no walker for {name}")
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -26,6 +26,10 @@ pub enum Truncation {
     UnreadableBinary,
     Remapped,
     Compat32Bit,
+    RuntimeNotReady,
+    BadRuntimeFrames,
+    RuntimeFramesLost,
+    RuntimeNotMerged,
 }
 
 impl Truncation {
@@ -40,6 +44,10 @@ impl Truncation {
             Self::UnreadableBinary => "unreadable binary",
             Self::Remapped => "remapped",
             Self::Compat32Bit => "32-bit process",
+            Self::RuntimeNotReady => "runtime not ready",
+            Self::BadRuntimeFrames => "bad runtime frames",
+            Self::RuntimeFramesLost => "runtime frames lost",
+            Self::RuntimeNotMerged => "runtime frames not merged",
         }
     }
 

@@ -56,6 +56,21 @@ pub fn rust_program(name: &str, version: &str) -> Result<PathBuf> {
     Ok(prefix?.join("bin").join(name))
 }
 
+/// conda-forge's packages with their dependencies. They are made where they stay, since they hold
+/// their own path.
+pub fn conda_environment(name: &str, packages: &[String]) -> Result<PathBuf> {
+    let folder = cache_dir()?.join(name);
+    let done = folder.join("conda-meta/done");
+    if !done.exists() {
+        anyhow::ensure!(has_conda(), "{name} comes from conda-forge: install micromamba");
+        let shell = shell()?;
+        let create = cmd!(shell, "micromamba create --quiet --yes --channel conda-forge");
+        create.arg("--prefix").arg(&folder).args(packages).run()?;
+        shell.write_file(done, "")?;
+    }
+    Ok(folder)
+}
+
 fn has_conda() -> bool {
     which::which("micromamba").is_ok()
 }

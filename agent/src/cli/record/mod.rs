@@ -18,6 +18,7 @@ use self::files::Files;
 use self::signals::StopSignals;
 use super::output::OutputArgs;
 use super::push::{LabelArgs, PushArgs, or_usage_error};
+use super::runtimes::RuntimeArgs;
 use super::summary;
 use super::symbolize::SymbolArgs;
 use super::target::TargetArgs;
@@ -58,6 +59,8 @@ pub struct Args {
     /// Leave cut stacks as they are, rather than complete them from the thread's other stacks
     #[arg(long)]
     no_repair: bool,
+    #[command(flatten)]
+    runtimes: RuntimeArgs,
     /// Run even on a kernel whose version is known to be unsafe
     #[arg(long)]
     allow_unsafe_kernel: bool,
@@ -112,6 +115,7 @@ impl Args {
             keeps_exited: true,
             max_depth: self.max_depth,
             repair: !self.no_repair,
+            runtimes: self.runtimes.options(),
             threads: self.threads.clone(),
             debug_dirs: self.symbols.options().folders(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,

@@ -136,7 +136,7 @@ mod tests {
     use crate::unwind::End;
 
     fn owner(pid: u32) -> Arc<Owner> {
-        let stack = UserStack { frames: Vec::new(), end: End::Root };
+        let stack = UserStack { frames: Vec::new(), end: End::Root, chain: None };
         Arc::new(Owner { pid, thread: Default::default(), stack, space: Default::default() })
     }
 

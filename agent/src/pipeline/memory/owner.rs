@@ -8,6 +8,7 @@ use foldhash::HashSet;
 use crate::pipeline::labels::ThreadContext;
 use crate::pipeline::unwinder::UserStack;
 use crate::process::AddressSpace;
+use crate::unwind::Frame;
 
 /// All that it takes to put a sample's stack in a later window.
 pub struct Owner {
@@ -25,7 +26,7 @@ impl Owner {
     }
 
     fn bytes(&self) -> usize {
-        size_of::<Self>() + size_of_val(&self.stack.frames[..])
+        size_of::<Self>() + size_of::<Frame>() * self.stack.frame_count()
     }
 }
 

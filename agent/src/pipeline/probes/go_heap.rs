@@ -253,6 +253,7 @@ impl GoHeap {
         // Go keeps 32 frames before 1.23, and 128 from then on.
         let is_cut = !is_whole && returns.len() >= 32;
         UserStack {
+            chain: None,
             frames,
             end: if is_cut { End::Truncated(Truncation::MaxDepth) } else { End::Root },
         }

@@ -13,6 +13,7 @@ use crate::clock::SECOND;
 use crate::pipeline::labels::ThreadContext;
 use crate::pipeline::memory::{Amount, Holder, Owner, ProcessMemory};
 use crate::pipeline::options::Options;
+use crate::pipeline::runtimes::RuntimeFrames;
 use crate::pipeline::unwinder::UserStack;
 use crate::pipeline::weight::{Weight, When};
 use crate::pipeline::window::{Context, RawWindow, StackRepairer, WindowBuilder};
@@ -101,11 +102,12 @@ impl SampleProcessor {
             }
             _ => false,
         };
-        let Some(Context { process: info, thread }) =
+        let Some(Context { process: info, mut thread }) =
             is_followed.then(|| self.context(record, &Weight::default()))
         else {
             return;
         };
+        RuntimeFrames::label(&mut thread, Some(stack), header);
         if !self.options.filter.admits(&info, &thread) {
             return;
         }

@@ -88,7 +88,7 @@ impl WindowBuilder {
 
     /// About how much the window holds, in frames.
     pub fn size(&self) -> usize {
-        self.stacks.item_count() + FRAMES_PER_ROW * self.rows.len()
+        self.stacks.item_count() + FRAMES_PER_ROW * self.rows.len() + self.locations.runtime_size
     }
 
     pub fn begin_sample(&mut self, context: Context, weight: Weight) -> PartialSample {
@@ -162,8 +162,15 @@ impl WindowBuilder {
         stack: &UserStack,
         space: &AddressSpace,
     ) -> Waker {
-        self.locations.add_user(space, &stack.frames, &mut sample.stack);
-        let outcome = match stack.end {
+        let UserStack { frames, end, chain } = stack;
+        let end = self.locations.add_stack(
+            space,
+            (frames, *end),
+            chain.as_ref(),
+            usize::MAX,
+            &mut sample.stack,
+        );
+        let outcome = match end {
             End::Root => Outcome::Whole,
             End::Truncated(why) => Outcome::Truncated(why),
         };

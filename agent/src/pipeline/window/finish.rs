@@ -106,6 +106,7 @@ impl RawWindow {
         let with_stack =
             |thread: ThreadState| ThreadState { stack: writer.stack(thread.stack), ..thread };
         let threads = threads.into_values().map(with_stack).collect();
+        let source_roots = writer.runtime.take_roots();
         let (mut profile, sources) = writer.finish();
         for (sample, values) in sums {
             profile.samples.push(sample);
@@ -117,7 +118,8 @@ impl RawWindow {
         stats.note("too many times", builder.times.joined());
         drop(builder);
         return_freed_memory();
-        let naming = symbolizer.name_locations(&mut profile, &sources, progress);
+        let mut naming = symbolizer.name_locations(&mut profile, &sources, progress);
+        naming.roots.extend(source_roots);
         naming.incidents.iter().for_each(|(kind, &count)| stats.note(kind, count));
         label_waits(&mut profile);
         Window { profile, stats, naming, threads }

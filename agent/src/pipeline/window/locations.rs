@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 
+use super::runtime_frames::RuntimeLocation;
 use crate::process::{AddressSpace, Code, MapVersion, Mapping, PerfMaps};
 use crate::profile::{Id, LocationId};
+use crate::runtime::{ByAddress, Function};
 use crate::unwind::Frame;
 
 /// So many addresses are remembered at most. A new process brings new ones for the same locations.
@@ -29,6 +31,7 @@ pub enum Location {
     /// A function. Its address stays with us, since it would give the kernel's layout away.
     Kernel(Box<str>),
     Note(Box<str>),
+    Runtime(RuntimeLocation),
 }
 
 /// A file as it was first seen mapped, widened to hold its other mappings. One process's generated
@@ -44,6 +47,9 @@ pub struct LocationTable {
     /// By module, and by the address of the perf maps, which the value keeps in use.
     pub files: IndexMap<(u64, usize), File, RandomState>,
     pub map_versions: IndexSet<MapVersion, RandomState>,
+    /// The functions that locations keep in memory, and what they take, in frames.
+    pub runtime_functions: HashSet<ByAddress<Function>>,
+    pub runtime_size: usize,
     by_user_address: HashMap<(u64, u64), LocationId>,
     by_kernel_address: HashMap<u64, LocationId>,
 }
@@ -53,7 +59,7 @@ impl LocationTable {
         &self.all[id.index()]
     }
 
-    fn intern(&mut self, location: Location) -> LocationId {
+    pub(super) fn intern(&mut self, location: Location) -> LocationId {
         LocationId::at(self.all.insert_full(location).0)
     }
 

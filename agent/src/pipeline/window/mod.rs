@@ -6,6 +6,7 @@ mod finish;
 mod locations;
 mod profile_writer;
 mod repair;
+mod runtime_frames;
 mod thread_state;
 mod time_log;
 mod times;

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::builder::{Context, Outcome, WindowBuilder};
 use super::locations::{Location, LocationTable};
+use super::runtime_frames::RuntimeWriter;
 use crate::pipeline::labels::LabelSources;
 use crate::pipeline::stats::SampleStats;
 use crate::process::Code;
@@ -21,7 +22,9 @@ pub struct ProfileWriter<'a> {
     /// One for each of the profile's mappings.
     sources: Vec<Source>,
     mappings: Vec<Option<MappingId>>,
-    kernel: Option<MappingId>,
+    /// For the kinds of frame that have no file.
+    named_mappings: HashMap<FrameKind, MappingId>,
+    pub runtime: RuntimeWriter,
     locations: Vec<Option<LocationId>>,
     labels: HashMap<(u32, &'static str), LabelsId>,
     generated_names: HashMap<LocationId, Rc<str>>,
@@ -41,7 +44,8 @@ impl<'a> ProfileWriter<'a> {
             profile,
             sources: Vec::new(),
             mappings: vec![None; files.len()],
-            kernel: None,
+            named_mappings: HashMap::default(),
+            runtime: RuntimeWriter::default(),
             locations: vec![None; all.len()],
             labels: HashMap::default(),
             generated_names: name_generated(&window.locations, symbolizer, stats),
@@ -80,10 +84,14 @@ impl<'a> ProfileWriter<'a> {
             }
             Location::Kernel(ref name) => {
                 let new = self.profile.named_location(name);
-                self.profile.locations[new].mapping = Some(self.kernel_mapping());
+                self.profile.locations[new].mapping = Some(self.named_mapping(FrameKind::Kernel));
                 new
             }
             Location::Note(ref text) => self.profile.named_location(text),
+            Location::Runtime(ref location) => {
+                let mapping = self.named_mapping(location.kind);
+                self.runtime.location(&mut self.profile, mapping, location)
+            }
         };
         *self.locations[id.index()].insert(new)
     }
@@ -123,10 +131,9 @@ impl<'a> ProfileWriter<'a> {
         })
     }
 
-    fn kernel_mapping(&mut self) -> MappingId {
-        *self.kernel.get_or_insert_with(|| {
-            let file =
-                self.profile.strings.intern(FrameKind::Kernel.mapping_name().unwrap_or_default());
+    fn named_mapping(&mut self, kind: FrameKind) -> MappingId {
+        *self.named_mappings.entry(kind).or_insert_with(|| {
+            let file = self.profile.strings.intern(kind.mapping_name().unwrap_or_default());
             self.sources.push(Source::Missing);
             self.profile.mappings.push(Mapping { file, has_functions: true, ..Mapping::default() })
         })

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::builder::{FRAMES_PER_ROW, Outcome, PartialSample, Row, Waker, WindowBuilder};
 use super::checkpoint::Recent;
@@ -14,6 +14,7 @@ use crate::pipeline::weight::Weight;
 use crate::process::AddressSpace;
 use crate::profile::StackId;
 use crate::repair::live::{KnownCallers, ThreadKey};
+use crate::runtime::Chain;
 use crate::unwind::{End, Frame, Truncation};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,6 +25,8 @@ struct Pending {
     thread: ThreadKey,
     last: Frame,
     waker: Option<Waker>,
+    /// A position in [`StackRepairer::unmerged`]. `stack` then has no user frames yet.
+    unmerged: Option<usize>,
 }
 
 pub struct StackRepairer {
@@ -35,11 +38,14 @@ pub struct StackRepairer {
     recent: Recent<Pending>,
     times: TimeLog,
     spaces: HashMap<u64, AddressSpace>,
+    /// A chain can be merged only with the completed stack.
+    unmerged: IndexSet<(Vec<Frame>, Chain), RandomState>,
+    unmerged_size: usize,
 }
 
 impl StackRepairer {
     pub fn new(options: &Options) -> Self {
-        let (callers, pending, recent, spaces) = Default::default();
+        let (callers, pending, recent, spaces, unmerged) = Default::default();
         Self {
             is_enabled: options.repair,
             max_depth: options.max_depth as usize,
@@ -48,12 +54,14 @@ impl StackRepairer {
             recent,
             times: TimeLog::new(options.max_window_times),
             spaces,
+            unmerged,
+            unmerged_size: 0,
         }
     }
 
     /// As [`WindowBuilder::size`].
     pub fn size(&self) -> usize {
-        FRAMES_PER_ROW * self.pending.len()
+        FRAMES_PER_ROW * self.pending.len() + self.unmerged_size
     }
 
     /// Ends `sample` with its user frames, and adds it to the window. None if it is held back.
@@ -61,7 +69,7 @@ impl StackRepairer {
         &mut self,
         window: &mut WindowBuilder,
         mut sample: PartialSample,
-        UserStack { mut frames, mut end }: UserStack,
+        UserStack { mut frames, mut end, chain }: UserStack,
         space: AddressSpace,
         tid: u32,
     ) -> Option<StackId> {
@@ -78,11 +86,27 @@ impl StackRepairer {
             frames.truncate(self.max_depth);
             end = End::Truncated(Truncation::MaxDepth);
         }
-        window.locations.add_user(&space, &frames, &mut sample.stack);
-        match (end, frames.last()) {
-            (End::Truncated(why), Some(&last)) if self.is_enabled && why.is_repairable() => {
+        let is_repairable = matches!(end, End::Truncated(why) if why.is_repairable());
+        let (last, mut unmerged) =
+            (frames.last().copied().filter(|_| self.is_enabled && is_repairable), None);
+        match chain {
+            Some(chain) if last.is_some() => unmerged = Some(self.hold(frames, chain)),
+            chain => {
+                let (locations, stack) = (&mut window.locations, &mut sample.stack);
+                end = locations.add_stack(
+                    &space,
+                    (&frames, end),
+                    chain.as_ref(),
+                    self.max_depth,
+                    stack,
+                );
+            }
+        }
+        match (end, last) {
+            (End::Truncated(why), Some(last)) => {
                 let (stack, context) = (window.stacks.intern(&sample.stack), sample.context);
-                let pending = Pending { stack, context, why, thread, last, waker: sample.waker };
+                let pending =
+                    Pending { stack, context, why, thread, last, waker: sample.waker, unmerged };
                 let entry = self.pending.entry(pending);
                 self.times.add(entry.index(), &sample.weight);
                 *entry.or_default() += sample.weight;
@@ -93,6 +117,14 @@ impl StackRepairer {
             (End::Truncated(why), _) => Some(window.add(sample, Outcome::Truncated(why))),
             (End::Root, _) => Some(window.add(sample, Outcome::Whole)),
         }
+    }
+
+    fn hold(&mut self, frames: Vec<Frame>, chain: Chain) -> usize {
+        // Each takes four times the room of a frame in a window.
+        let size = 4 * (frames.len() + chain.frame_count());
+        let (position, is_new) = self.unmerged.insert_full((frames, chain));
+        self.unmerged_size += if is_new { size } else { 0 };
+        position
     }
 
     /// Adds all that was held back to the window.
@@ -112,6 +144,7 @@ impl StackRepairer {
         }
         self.times.drain_into(&mut window.times, &new_rows);
         self.spaces.clear();
+        (self.unmerged, self.unmerged_size) = Default::default();
     }
 
     /// A copy of what the window has gained since the last call. Stacks that are held back are
@@ -138,7 +171,7 @@ impl StackRepairer {
     fn repair(
         &self,
         window: &mut WindowBuilder,
-        Pending { stack, context, why, thread, last, waker }: Pending,
+        Pending { stack, context, why, thread, last, waker, unmerged }: Pending,
     ) -> Row {
         let mut callers = Vec::new();
         let is_whole = self.callers.complete(thread, (why, last), MAX_DEPTH as usize, &mut callers);
@@ -148,7 +181,15 @@ impl StackRepairer {
             weight: Weight::default(),
             waker,
         };
-        window.locations.add_user(&self.spaces[&thread.generation], &callers, &mut sample.stack);
-        window.row(sample, if is_whole { Outcome::Repaired } else { Outcome::Truncated(why) })
+        let held = unmerged.map(|position| &self.unmerged[position]);
+        callers.splice(..0, held.into_iter().flat_map(|(frames, _)| frames).copied());
+        let native = (&callers[..], if is_whole { End::Root } else { End::Truncated(why) });
+        let (space, chain) = (&self.spaces[&thread.generation], held.map(|(_, chain)| chain));
+        let end =
+            window.locations.add_stack(space, native, chain, MAX_DEPTH as usize, &mut sample.stack);
+        window.row(
+            sample,
+            if let End::Truncated(why) = end { Outcome::Truncated(why) } else { Outcome::Repaired },
+        )
     }
 }

@@ -23,6 +23,7 @@ use crate::limits::shipping::{SPOOL_LEAST_AGE, SPOOL_LEAST_BYTES};
 use crate::pipeline::{self, Target};
 use crate::pipeline::{Filter, Overhead, Rule};
 use crate::profile::counted::EventChoice;
+use crate::runtime::{RuntimeOptions, Selection};
 use crate::ship::{
     self, Client, Destination, LabelName, LabelValue, Labeling, PushedLabel, SpoolLimits,
 };
@@ -41,6 +42,8 @@ struct File {
     events: Option<Events>,
     max_overhead: Option<Overhead>,
     max_depth: Option<Count<MAX_DEPTH>>,
+    runtimes: Selection,
+    interpreter_frames: bool,
     cgroup: Option<Folder>,
     state_dir: Option<Folder>,
     debug_dirs: Vec<PathBuf>,
@@ -95,6 +98,8 @@ pub struct Sources {
     pub events: Option<Vec<EventChoice>>,
     pub max_overhead: Option<Overhead>,
     pub max_depth: Option<Count<MAX_DEPTH>>,
+    pub runtimes: Option<Selection>,
+    pub interpreter_frames: Option<bool>,
     pub target: Option<Target>,
     pub state_dir: Option<PathBuf>,
     pub symbols: symbolize::Options,
@@ -161,6 +166,12 @@ impl Sources {
         let sampling = pipeline::Options {
             max_overhead: self.max_overhead.or(file.max_overhead).unwrap_or(usual.max_overhead),
             max_depth: self.max_depth.or(file.max_depth).map_or(usual.max_depth, |depth| depth.0),
+            runtimes: RuntimeOptions {
+                selection: self.runtimes.unwrap_or(file.runtimes),
+                keeps_interpreter_frames: self
+                    .interpreter_frames
+                    .unwrap_or(file.interpreter_frames),
+            },
             debug_dirs: symbols.folders(),
             allow_unsafe_kernel: self.allow_unsafe_kernel.unwrap_or(file.allow_unsafe_kernel),
             filter: Filter { keep: file.keep, drop: file.drop },

@@ -1,0 +1,126 @@
+//! One thread's frames in a runtime, with their functions and lines.
+
+use rootward_ebpf::runtime::message::{ChainEnd, Entry};
+
+use super::build::{Build, Role};
+use super::function::{Function, Functions};
+use super::{ByAddress, Runtime};
+use crate::binary::Root;
+use crate::unwind::{Frame, Truncation};
+
+/// A runtime as one process has loaded it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Instance {
+    pub runtime: Runtime,
+    pub build: ByAddress<Build>,
+    pub bias: u64,
+    /// Where the paths of its source files lead.
+    pub root: ByAddress<Root>,
+    pub keeps_interpreter_frames: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RuntimeFrame {
+    pub function: ByAddress<Function>,
+    pub line: u32,
+}
+
+/// One native call of the interpreter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Call {
+    /// It runs the frames from the end of the call before until this position.
+    pub end: usize,
+    /// An address in its native frame, or 0.
+    pub anchor: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Chain {
+    pub(super) instance: Instance,
+    /// Leaf first, like the next.
+    pub(super) frames: Vec<RuntimeFrame>,
+    pub(super) calls: Vec<Call>,
+    /// Why there are no more frames, unless these are all.
+    pub(super) cut: Option<Truncation>,
+}
+
+impl Chain {
+    /// For a sample that came without one.
+    pub(super) fn unread(instance: Instance) -> Self {
+        let cut = Some(Truncation::RuntimeNotReady);
+        Self { instance, frames: Vec::new(), calls: Vec::new(), cut }
+    }
+
+    pub(super) fn new(
+        instance: Instance,
+        entries: &[Entry],
+        end: ChainEnd,
+        functions: &Functions,
+    ) -> Self {
+        let cut = match end {
+            ChainEnd::Complete => None,
+            ChainEnd::MaxDepth => Some(Truncation::MaxDepth),
+            ChainEnd::NotResident | ChainEnd::Broken => Some(Truncation::BadRuntimeFrames),
+            ChainEnd::Lost | ChainEnd::Continued => Some(Truncation::RuntimeFramesLost),
+        };
+        let mut chain = Self { cut, ..Self::unread(instance) };
+        // A chain that has gone astray may have done so at any frame.
+        if cut == Some(Truncation::BadRuntimeFrames) {
+            return chain;
+        }
+        let mut by_interpreter: Vec<_> =
+            entries.chunk_by(|_, next| next.flags & Entry::STARTS_CHAIN == 0).collect();
+        // Without anchors, the newest interpreter stays the innermost.
+        let anchor = |entries: &[Entry]| {
+            entries.iter().find(|it| it.flags & Entry::IS_FRAME == 0).map(|it| it.value)
+        };
+        by_interpreter.sort_by_key(|entries| anchor(entries).unwrap_or(u64::MAX));
+        chain.frames.reserve(entries.len());
+        for entry in by_interpreter.into_iter().flatten() {
+            let is_frame = entry.flags & Entry::IS_FRAME != 0;
+            if is_frame {
+                let Some(function) = functions.get(entry.value).cloned() else {
+                    chain.cut = Some(Truncation::RuntimeFramesLost);
+                    break;
+                };
+                let line = match entry.position {
+                    Entry::NOT_STARTED => function.first_line,
+                    position => function.line_at(position),
+                };
+                chain.frames.push(RuntimeFrame { function, line });
+            }
+            if entry.flags & Entry::ENDS_CALL != 0 {
+                let anchor = if is_frame { 0 } else { entry.value };
+                chain.calls.push(Call { end: chain.frames.len(), anchor });
+            }
+        }
+        chain
+    }
+
+    pub fn runtime(&self) -> Runtime {
+        self.instance.runtime
+    }
+
+    pub fn root(&self) -> &ByAddress<Root> {
+        &self.instance.root
+    }
+
+    pub fn frame_count(&self) -> usize {
+        self.frames.len()
+    }
+
+    /// The name of the runtime's global lock, if that is what a thread with these native frames
+    /// waits for in a futex at `address`.
+    pub fn awaited_lock(&self, address: u64, native: &[Frame]) -> Option<&'static str> {
+        let Instance { build, bias, runtime, .. } = &self.instance;
+        let mut roles =
+            native.iter().map(|frame| self.role(frame)).take_while(|&it| it != Role::Loop);
+        let is_it = build.global_lock.contains(&address.wrapping_sub(*bias))
+            || roles.any(|role| role == Role::GlobalLock);
+        is_it.then_some(runtime.spec().global_lock)
+    }
+
+    pub(super) fn role(&self, frame: &Frame) -> Role {
+        self.instance.build.roles.at(frame.address.wrapping_sub(self.instance.bias))
+    }
+}

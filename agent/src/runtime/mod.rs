@@ -1,0 +1,89 @@
+//! The frames of interpreters, in one stack with the native ones.
+//!
+//! A runtime is a folder here, one in `rootward_ebpf::runtime`, and a row of [`ALL`]. The other
+//! files know nothing of any one runtime.
+
+mod build;
+mod by_address;
+mod chain;
+mod command;
+mod detect;
+mod elf;
+mod function;
+mod inbox;
+mod live;
+mod merge;
+mod publish;
+mod python;
+mod selection;
+mod table;
+#[cfg(test)]
+mod tests;
+mod tracker;
+
+use rootward_ebpf::runtime::Thread;
+use rootward_ebpf::runtime::message::ChainEnd;
+use rootward_ebpf::runtime::tables::{LayoutWords, MAX_RUNTIMES};
+
+use self::build::{Build, Unsupported};
+pub use self::by_address::ByAddress;
+pub use self::chain::{Chain, RuntimeFrame};
+use self::elf::Symbols;
+pub use self::function::Function;
+use self::function::RawFunction;
+use self::live::LiveTarget;
+pub use self::merge::MergedFrame;
+pub use self::selection::{RuntimeOptions, Selection};
+pub use self::tracker::Runtimes;
+use crate::binary::Binary;
+use crate::profile::FrameKind;
+
+const ALL: &[Spec] = &[python::SPEC];
+const _: () = assert!(ALL.len() <= MAX_RUNTIMES);
+
+/// All that is particular to one runtime.
+struct Spec {
+    /// For `--runtimes` and the label `runtime`. The names of its kernel programs start with it.
+    name: &'static str,
+    kind: FrameKind,
+    /// A binary that neither exports this symbol nor has this section is not looked at further.
+    marker_symbol: &'static str,
+    marker_section: Option<&'static str>,
+    /// The value of the label `wait` for a thread that waits for its turn to run code.
+    global_lock: &'static str,
+    describe: fn(&Binary, &Symbols) -> Result<Build, Unsupported>,
+    /// Gives names and lines to what its walker has read.
+    function: fn(&RawFunction) -> Function,
+    /// [`live::walk`], for its walker.
+    walk: fn(&LayoutWords, &Thread, &mut LiveTarget) -> ChainEnd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Runtime(u8);
+
+impl Runtime {
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..ALL.len() as u8).map(Self)
+    }
+
+    fn with_number(number: u32) -> Option<Self> {
+        Self::all().nth(number as usize)
+    }
+
+    /// By which the kernel knows it.
+    pub fn number(self) -> u32 {
+        self.0.into()
+    }
+
+    pub fn name(self) -> &'static str {
+        self.spec().name
+    }
+
+    pub fn frame_kind(self) -> FrameKind {
+        self.spec().kind
+    }
+
+    fn spec(self) -> &'static Spec {
+        &ALL[usize::from(self.0)]
+    }
+}

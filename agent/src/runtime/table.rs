@@ -1,0 +1,28 @@
+//! A runtime's table of offsets, as `cargo xtask runtime-tables` writes it: for each version a line
+//! with its name, and then `FIELD=NUMBER` for each field that it has. `FIELD=@NUMBER` says where the
+//! binary itself publishes the value.
+
+#[derive(Clone, Copy)]
+pub struct Row(&'static str);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Value {
+    Fixed(u64),
+    PublishedAt(u64),
+}
+
+impl Row {
+    pub fn find(table: &'static str, version: &str) -> Option<Self> {
+        let mut rows = table.lines().filter_map(|line| line.split_once(' '));
+        rows.find(|&(name, _)| name == version).map(|(_, fields)| Self(fields))
+    }
+
+    pub fn get(self, field: &str) -> Option<Value> {
+        let value =
+            self.0.split(' ').find_map(|pair| pair.strip_prefix(field)?.strip_prefix('='))?;
+        match value.strip_prefix('@') {
+            Some(place) => place.parse().ok().map(Value::PublishedAt),
+            None => value.parse().ok().map(Value::Fixed),
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Knows each process's runtime, keeps the kernel's tables, and gives each sample its chain.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use foldhash::HashMap;
+use rootward_ebpf::record::Header;
+use rootward_ebpf::runtime::Thread;
+use rootward_ebpf::runtime::tables::process_key;
+
+use super::chain::{Chain, Instance};
+use super::command::likely_run_by;
+use super::detect::Detector;
+use super::function::Functions;
+use super::inbox::{Inbox, Message};
+use super::live::LiveTarget;
+use super::publish::publish;
+use super::{ByAddress, Runtime, RuntimeOptions, Selection};
+use crate::clock::{MILLISECOND, SECOND};
+use crate::process::{Mapping, Process};
+use crate::sampler::RuntimeTables;
+use crate::unwind::Memory;
+
+/// A process whose samples come without a chain is described anew, this often at most.
+const REPUBLISH_NANOS: u64 = 100 * MILLISECOND;
+/// An executable that is new to us may be about to load a runtime for this long.
+const STARTING_NANOS: u64 = 50 * MILLISECOND;
+/// What is known of a process is dropped once it has gone unsampled for this long.
+const IDLE_NANOS: u64 = 30 * SECOND;
+
+pub struct Runtimes {
+    options: RuntimeOptions,
+    tables: RuntimeTables,
+    detector: Detector,
+    processes: HashMap<u32, Known>,
+    functions: Functions,
+    inbox: Inbox,
+    /// What the kernel's cache is to the kernel's walks.
+    live_cache: HashMap<u64, u64>,
+    /// The runtimes that a process has needed, and those of them whose programs are yet to be loaded.
+    needed: Selection,
+    unloaded: Vec<Runtime>,
+    watches_until: u64,
+    incidents: BTreeMap<&'static str, u64>,
+}
+
+struct Known {
+    generation: u64,
+    /// With the mapping of its code.
+    instance: Option<(Instance, Mapping)>,
+    /// When it was last described to the kernel with its pid.
+    published_at: Option<u64>,
+    seen_at: u64,
+}
+
+impl Runtimes {
+    pub fn new(options: RuntimeOptions, tables: RuntimeTables) -> Self {
+        let (detector, processes, functions, inbox, live_cache, unloaded, incidents) =
+            Default::default();
+        let (needed, watches_until) = (Selection::NONE, 0);
+        Self {
+            options,
+            tables,
+            detector,
+            processes,
+            functions,
+            inbox,
+            live_cache,
+            needed,
+            unloaded,
+            watches_until,
+            incidents,
+        }
+    }
+
+    /// A runtime whose kernel programs must be loaded now.
+    pub fn take_unloaded(&mut self) -> Option<Runtime> {
+        self.unloaded.pop()
+    }
+
+    pub fn expect_command(&mut self, words: &[OsString]) {
+        likely_run_by(words, self.options.selection).into_iter().for_each(|it| self.need(it));
+    }
+
+    fn need(&mut self, runtime: Runtime) {
+        if !self.needed.has(runtime) {
+            self.needed = self.needed.with(runtime);
+            self.unloaded.push(runtime);
+        }
+    }
+
+    /// Its processes get native frames only.
+    pub fn give_up(&mut self, runtime: Runtime) {
+        self.options.selection = self.options.selection.without(runtime);
+        self.detector = Detector::default();
+        self.processes.clear();
+        *self.incidents.entry("the kernel refused a runtime's program").or_default() += 1;
+    }
+
+    /// Whether new mappings should be looked for at short intervals.
+    pub fn is_watching(&self, now: u64) -> bool {
+        now < self.watches_until
+    }
+
+    pub fn take_incidents(&mut self) -> BTreeMap<&'static str, u64> {
+        std::mem::take(&mut self.incidents)
+    }
+
+    pub fn sweep(&mut self, now: u64, closed_modules: &[u64], is_alive: impl Fn(u32) -> bool) {
+        self.detector.forget(closed_modules);
+        self.inbox.forget_before(now.saturating_sub(SECOND));
+        self.processes.retain(|&pid, known| now < known.seen_at + IDLE_NANOS && is_alive(pid));
+    }
+
+    /// False if the bytes are no message, and so a record.
+    pub fn receive(&mut self, bytes: &[u8]) -> bool {
+        match Message::parse(bytes) {
+            Some(Message::Chain(part, entries)) => self.inbox.add(part, entries),
+            Some(Message::Definition(runtime, definition, bytes)) => {
+                self.functions.define(runtime, definition, bytes);
+                self.age_functions();
+            }
+            None => return false,
+        }
+        true
+    }
+
+    fn age_functions(&mut self) {
+        if self.functions.age() {
+            self.tables.clear_cache();
+            self.live_cache.clear();
+        }
+    }
+
+    /// `process` has just mapped code at `address`.
+    pub fn note_mapping(&mut self, process: &Process, address: u64, time: u64) {
+        let Some(mapping) = process.mappings.find(address) else { return };
+        let is_executable = process.executable().is_some_and(|it| it.id == mapping.module.id);
+        if is_executable && !self.detector.has_seen(&mapping.module) {
+            self.watches_until = time + STARTING_NANOS;
+        }
+        if self.detector.detect(&mapping.module, self.options.selection).is_some() {
+            self.processes.remove(&process.pid);
+            self.look_at(process, time);
+        }
+    }
+
+    /// Finds the process's runtime, if that has not been done.
+    pub fn look_at(&mut self, process: &Process, time: u64) {
+        let known = self.processes.get_mut(&process.pid);
+        if let Some(known) = known.filter(|known| known.generation == process.generation) {
+            return known.seen_at = time;
+        }
+        let instance = process
+            .mappings
+            .iter()
+            .find_map(|mapping| Some((self.instance_in(process, mapping)?, mapping.clone())));
+        if let Some((instance, mapping)) = &instance {
+            publish(&mut self.tables, process, &mapping.module, instance);
+            self.need(instance.runtime);
+        }
+        let known =
+            Known { generation: process.generation, instance, published_at: None, seen_at: time };
+        self.processes.insert(process.pid, known);
+    }
+
+    fn instance_in(&mut self, process: &Process, mapping: &Mapping) -> Option<Instance> {
+        let (runtime, build) =
+            match self.detector.detect(&mapping.module, self.options.selection)? {
+                Ok(found) => found.clone(),
+                Err(incident) => {
+                    *self.incidents.entry(incident).or_default() += 1;
+                    return None;
+                }
+            };
+        // A loader first maps the whole file, and then each segment over that.
+        let overlaps = |offset: u64, size: u64| {
+            offset < mapping.file_offset(mapping.end).0 && mapping.offset < offset + size
+        };
+        let segment = mapping.module.binary()?.code().find(|it| overlaps(it.offset, it.size))?;
+        let bias = (mapping.start.wrapping_sub(mapping.offset))
+            .wrapping_add(segment.offset)
+            .wrapping_sub(segment.address);
+        let (root, keeps_interpreter_frames) =
+            (ByAddress(process.root().clone()), self.options.keeps_interpreter_frames);
+        Some(Instance { runtime, build, bias, root, keeps_interpreter_frames })
+    }
+
+    /// The chain that the kernel sent for a sample. None if the process has no runtime.
+    pub fn chain_of(&mut self, sample: &Header, process: &Process) -> Option<Chain> {
+        self.look_at(process, sample.time);
+        let received = self.inbox.take(sample);
+        let known = self.processes.get_mut(&process.pid)?;
+        let (instance, mapping) = known.instance.as_ref()?;
+        if let Some(chain) = received.filter(|chain| chain.runtime == instance.runtime.number()) {
+            return Some(Chain::new(instance.clone(), &chain.entries, chain.end, &self.functions));
+        }
+        if known.published_at.is_none_or(|time| time + REPUBLISH_NANOS < sample.time) {
+            known.published_at = Some(sample.time);
+            publish(&mut self.tables, process, &mapping.module, instance);
+        }
+        Some(Chain::unread(instance.clone()))
+    }
+
+    /// The chain of a thread that is off the CPU.
+    pub fn read_chain(
+        &mut self,
+        thread: &Header,
+        process: &Process,
+        memory: &mut dyn Memory,
+    ) -> Option<Chain> {
+        self.look_at(process, thread.time);
+        self.age_functions();
+        let (instance, _) = self.processes.get(&process.pid)?.instance.as_ref()?;
+        let process_key = process_key(thread.pid, &thread.image);
+        let thread = Thread {
+            bias: instance.bias,
+            pointer: thread.thread_pointer,
+            process_key,
+            function_seed: process_key,
+            registers: thread.stack.registers,
+        };
+        let mut target =
+            LiveTarget::new(instance.runtime, memory, &mut self.functions, &mut self.live_cache);
+        let end = (instance.runtime.spec().walk)(&instance.build.layout, &thread, &mut target);
+        let entries = target.entries;
+        Some(Chain::new(instance.clone(), &entries, end, &self.functions))
+    }
+}

@@ -1,0 +1,80 @@
+//! A program that only has CPython's symbols. It needs no Python, and so runs in guests too.
+
+use std::path::PathBuf;
+
+use rootward_tests::{Record, Recording, Sample, Workload};
+
+use crate::oracle::describe;
+use crate::python::oracle;
+
+const TRUE_FRAMES: &str = "outer@pretended.py:7;inner@pretended.py:7";
+
+fn pretender(flags: &[&str]) -> PathBuf {
+    Workload::new("pretender.c").flags(["-rdynamic"]).flags(flags).named("python3").build()
+}
+
+/// Those in `burn` that were taken once the runtime was known.
+fn burning(recording: &Recording) -> Vec<&Sample> {
+    let is_read = |it: &&Sample| it.has("burn") && it.truncation() != Some("runtime not ready");
+    let samples: Vec<_> = recording.profile.samples.iter().filter(is_read).collect();
+    assert!(!samples.is_empty(), "{}", recording.describe());
+    samples
+}
+
+#[test]
+fn a_sound_chain_is_read_on_and_off_the_cpu() {
+    let program = pretender(&[]);
+    let running = Record::new().command(&program, &["honest", "2"]).run();
+    for sample in burning(&running) {
+        assert!(
+            sample.is_whole() && sample.names().join(";").contains("outer;inner;burn"),
+            "{}",
+            running.describe()
+        );
+        assert_eq!(describe(&oracle().frames(sample)), TRUE_FRAMES);
+    }
+    let waiting =
+        Record::new().args(["--events", "wait"]).command(&program, &["sleeping", "2"]).run();
+    let is_true = |it: &Sample| it.is_whole() && describe(&oracle().frames(it)) == TRUE_FRAMES;
+    assert!(waiting.profile.sum("off_cpu", is_true) > 1_000_000_000, "{}", waiting.describe());
+}
+
+#[test]
+fn a_damaged_chain_is_marked_and_gives_no_bytes_away() {
+    let program = pretender(&[]);
+    for (mode, reason) in [
+        ("looping", Some("bad runtime frames")),
+        ("threadless", Some("bad runtime frames")),
+        ("dangling", Some("bad runtime frames")),
+        ("untyped", Some("bad runtime frames")),
+        ("endless", Some("max depth")),
+        ("huge", None),
+    ] {
+        let recording = Record::at(97).command(&program, &[mode, "0.5"]).run();
+        assert!(
+            burning(&recording).iter().all(|it| it.truncation() == reason),
+            "{mode}: {}",
+            recording.describe()
+        );
+        assert!(
+            !recording.profile.raw.string_table.iter().any(|text| text.contains("secret")),
+            "{mode}"
+        );
+    }
+}
+
+#[test]
+fn an_unknown_version_gets_native_frames_and_an_incident() {
+    let program = pretender(&["-DVERSION=0x036300f0"]);
+    let recording = Record::new().command(program, &["honest", "0.3"]).run();
+    assert!(
+        burning(&recording).iter().all(|it| it.is_whole() && it.has("_PyEval_EvalFrameDefault"))
+    );
+    assert_eq!(
+        recording.summary["incidents"]["no frames for python 3.99"],
+        1,
+        "{}",
+        recording.describe()
+    );
+    assert!(recording.output.stderr.contains("python 3.99"), "{}", recording.output);
+}

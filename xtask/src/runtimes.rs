@@ -1,0 +1,64 @@
+//! The interpreters of the matrix, and `cargo xtask runtime-tables`, which reads their headers.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::setup;
+use crate::workspace::shell;
+
+/// A `t` marks a free-threaded build.
+const PYTHONS: &[&str] =
+    &["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15", "3.15t"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Change nothing, and fail if a committed table is not what the headers give
+    #[arg(long)]
+    pub check: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let shell = shell()?;
+    let row = |version: &&str| {
+        let headers = python_prefix(version)?.join(format!("include/python{version}"));
+        let folders = ["", "internal", "internal/mimalloc"].map(|folder| headers.join(folder));
+        table_row(&shell, "python", &folders)
+    };
+    let table = PYTHONS.iter().map(row).collect::<Result<String>>()?;
+    let path = "agent/src/runtime/python/offsets.txt";
+    if args.check {
+        ensure!(
+            shell.read_file(path)? == table,
+            "{path} is stale: run `cargo xtask runtime-tables`"
+        );
+        return Ok(());
+    }
+    Ok(shell.write_file(path, table)?)
+}
+
+pub fn pythons() -> Result<Vec<PathBuf>> {
+    let program = |version: &&str| Ok(python_prefix(version)?.join(format!("bin/python{version}")));
+    PYTHONS.iter().map(program).collect()
+}
+
+fn python_prefix(version: &str) -> Result<PathBuf> {
+    let number = version.trim_end_matches('t');
+    let abi = format!("python_abi=*=*_cp{}", version.replace('.', ""));
+    let packages = [format!("python={number}"), abi];
+    setup::conda_environment(&format!("python-{version}"), &packages)
+}
+
+/// What `xtask/offsets/RUNTIME.c` prints when it is compiled with these headers.
+fn table_row(shell: &Shell, runtime: &str, headers: &[impl AsRef<Path>]) -> Result<String> {
+    let folder = shell.create_temp_dir()?;
+    let program = folder.path().join("offsets");
+    let mut compile =
+        cmd!(shell, "gcc -Wall -Wextra -Werror xtask/offsets/{runtime}.c -o {program}");
+    for folder in headers {
+        compile = compile.arg("-isystem").arg(folder.as_ref());
+    }
+    compile.quiet().run()?;
+    Ok(shell.cmd(program).read()? + "\n")
+}
