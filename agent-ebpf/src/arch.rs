@@ -1,4 +1,4 @@
-//! What is particular to x86-64: registers, the signal frame and system call numbers.
+//! What is particular to x86-64: registers, calls, the signal frame and system call numbers.
 
 pub const USER_ADDRESS_LIMIT: u64 = 1 << 47;
 /// Functions may keep data, saved registers too, this far below the stack pointer.
@@ -63,6 +63,39 @@ impl SavedRegisters {
     #[inline(always)]
     pub fn is_32_bit(&self) -> bool {
         self.cs as u16 == USER_32_BIT_CODE_SEGMENT
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    /// With the distance from its return address to its target.
+    Direct(i32),
+    Indirect,
+}
+
+impl Call {
+    /// The call instruction in which these eight bytes end, if they do.
+    #[inline(always)]
+    pub fn ending(bytes: u64) -> Option<Self> {
+        let last = |length: u32| bytes >> (64 - 8 * length);
+        // `FF /2`, whose length follows from its ModRM and SIB bytes.
+        let is_indirect = |length: u32| {
+            let [opcode, modrm, sib, ..] = last(length).to_le_bytes();
+            let (mode, has_sib) = (modrm >> 6, modrm & 7 == 4);
+            let base = if has_sib { sib } else { modrm } & 7;
+            let operand = match mode {
+                0 => u32::from(has_sib) + if base == 5 { 4 } else { 0 },
+                1 => u32::from(has_sib) + 1,
+                2 => u32::from(has_sib) + 4,
+                _ => 0,
+            };
+            opcode == 0xff && modrm & 0x38 == 0x10 && 2 + operand == length
+        };
+        if last(5) as u8 == 0xe8 {
+            Some(Self::Direct(last(4) as i32))
+        } else {
+            [2, 3, 4, 6, 7].into_iter().any(is_indirect).then_some(Self::Indirect)
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 #![no_std]
 
 pub mod arch;
+pub mod guess;
 pub mod probe;
 pub mod record;
 pub mod rule;

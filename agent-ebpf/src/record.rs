@@ -124,6 +124,9 @@ pub struct UserStack {
     pub registers: Registers,
     /// The address of the first copied page.
     pub copy_start: u64,
+    /// So many of the pages, the last ones, are of the thread's other stack, from this address on.
+    pub other_pages: u64,
+    pub other_start: u64,
     /// A bit for each of `registers`.
     pub known_registers: u32,
     /// The `as_of` of the ranges with which the frames were walked.
@@ -157,7 +160,8 @@ pub enum IpSource {
     Interrupted = 0,
     /// It is a return address, found by unwind information.
     UnwindInfo,
-    /// It is a return address, found by a frame pointer or by reading machine code.
+    /// It is a return address, found by a frame pointer or by reading machine code. A call
+    /// instruction precedes it.
     Heuristic,
 }
 

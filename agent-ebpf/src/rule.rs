@@ -1,8 +1,10 @@
-//! How to get from a frame to its caller, in 32 bits.
+//! How to get from a frame to its caller: in 32 bits, or else as a [`LongRule`].
+
+use bytemuck::{Pod, Zeroable};
 
 /// Bits 0-2 hold the kind, 3-7 and 8-12 where `rbp` and `rbx` are saved, and the rest the distance
 /// in words from the base register to the canonical frame address (CFA). The return address lies
-/// just below the CFA. Whatever does not fit is a [`Rule::MISS`].
+/// just below the CFA.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rule(pub u32);
 
@@ -38,17 +40,25 @@ impl Rule {
     /// The frame is the kernel's signal frame, and holds the interrupted registers.
     pub const SIGNAL: Self = Self(4);
     pub const ROOT: Self = Self(5);
-    /// Nothing describes this code: follow `rbp` if it looks like a frame pointer.
-    pub const FRAME_POINTER: Self = Self(6);
     /// The function moved to another stack, and only `rbp` leads back.
     pub const STACK_SWITCH: Self = Self(7);
 
+    const LONG: u32 = 6;
     const OFFSET_SHIFT: u32 = 13;
 
     pub fn frame(base: Base, cfa_offset: i64, bp: Saved, bx: Saved) -> Option<Self> {
         let words = u32::try_from(cfa_offset / 8).ok()?;
         (cfa_offset % 8 == 0 && words < 1 << (32 - Self::OFFSET_SHIFT))
             .then_some(Self(base as u32 | bp.0 << 3 | bx.0 << 8 | words << Self::OFFSET_SHIFT))
+    }
+
+    /// Stands for the [`LongRule`] at this position of their table.
+    pub fn long(index: u32) -> Self {
+        Self(Self::LONG | index << 3)
+    }
+
+    pub fn long_index(self) -> Option<u32> {
+        (self.0 & 7 == Self::LONG).then_some(self.0 >> 3)
     }
 
     pub fn base(self) -> Option<Base> {
@@ -70,5 +80,46 @@ impl Rule {
 
     pub fn saved_bx(self) -> Saved {
         Saved(self.0 >> 8 & 31)
+    }
+}
+
+/// For a frame that is realigned, or that leads to another stack: a formula for each value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct LongRule {
+    pub cfa: Formula,
+    pub ip: Formula,
+    pub sp: Formula,
+    pub bp: Formula,
+    pub bx: Formula,
+}
+
+/// `base + offsets[0]`, and then `loads` times over: the word at that address, plus the next offset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct Formula {
+    /// A register's DWARF number, or one of the constants below.
+    pub base: u16,
+    pub loads: u16,
+    pub offsets: [i32; 3],
+}
+
+impl Formula {
+    pub const CFA: u16 = 17;
+    pub const UNKNOWN: u16 = 18;
+
+    pub fn of(base: u16) -> Self {
+        Self { base, ..Self::default() }
+    }
+
+    pub fn plus(mut self, offset: i64) -> Option<Self> {
+        let last = &mut self.offsets[usize::from(self.loads)];
+        *last = i32::try_from(offset.checked_add((*last).into())?).ok()?;
+        Some(self)
+    }
+
+    pub fn load(self) -> Option<Self> {
+        let loads = self.loads + 1;
+        (usize::from(loads) < self.offsets.len()).then_some(Self { loads, ..self })
     }
 }

@@ -34,6 +34,8 @@ pub struct Settings {
     pub long_off_cpu: u32,
     /// Whether a time off the CPU that is all run-queue delay is wanted.
     pub wants_delays: u32,
+    /// For the keys of guessed rules.
+    pub seed: u32,
     pub offsets: Offsets,
     pub probes: ProbeSettings,
 }

@@ -15,6 +15,9 @@ pub const WAYS: u32 = 4;
 pub const PROCESS_SLOTS: u32 = 512;
 pub const RANGES_PER_PROCESS: u32 = 64;
 pub const BLOCK_SLOTS: u32 = 1 << 15;
+pub const LONG_RULES: u32 = 2048;
+/// Threads that share a slot take turns.
+pub const OTHER_STACK_SLOTS: u32 = 1024;
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -40,15 +43,40 @@ pub struct Range {
     pub end: u64,
     /// The page of the file that is mapped at `start`.
     pub first_page: u32,
-    /// The number under which the file's blocks are kept, or [`Range::ANONYMOUS`].
+    /// The number under which the file's blocks are kept, or [`Range::GENERATED`].
     pub binary: u32,
 }
 
 impl Range {
-    pub const ANONYMOUS: u32 = 0;
+    pub const GENERATED: u32 = 0;
 
     pub fn contains(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.end.wrapping_sub(self.start)
+    }
+}
+
+/// Memory that a thread's copies take along, since its stack went on there. It is one word: the
+/// first page, how many, and the bits of the thread's id that its slot does not tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OtherStack {
+    pub start: u64,
+    pub pages: u64,
+}
+
+impl OtherStack {
+    pub const MAX_PAGES: u64 = 64;
+
+    pub fn entry(self, tid: u32) -> u64 {
+        (self.start / PAGE_BYTES) << 24 | self.pages << 16 | u64::from(tid / OTHER_STACK_SLOTS)
+    }
+
+    #[inline(always)]
+    pub fn in_entry(entry: u64, tid: u32) -> Self {
+        let is_own = entry as u16 == (tid / OTHER_STACK_SLOTS) as u16;
+        Self {
+            start: (entry >> 24) * PAGE_BYTES,
+            pages: if is_own { entry >> 16 & 127 } else { 0 },
+        }
     }
 }
 
@@ -108,6 +136,7 @@ pub trait Tables {
     fn range(&self, index: u32) -> Range;
     fn block_slot(&self, index: u32) -> [u64; 2];
     fn row(&self, index: u32) -> u64;
+    fn guesses(&self, slot: u32) -> [u64; WAYS as usize];
 }
 
 /// One process's ranges. What was found through them counts only if [`Self::is_unchanged`] after.
@@ -152,8 +181,8 @@ pub fn find_range(tables: &impl Tables, slot: u32, count: u32, address: u64) -> 
 
 #[inline(always)]
 pub fn find_rule(pool: &impl Tables, range: &Range, address: u64) -> Rule {
-    if range.binary == Range::ANONYMOUS {
-        return Rule::FRAME_POINTER;
+    if range.binary == Range::GENERATED {
+        return Rule::MISS;
     }
     let page = address.wrapping_sub(range.start) / PAGE_BYTES + u64::from(range.first_page);
     let Some(place) = BlockKey::new(range.binary, page).and_then(|key| find_block(pool, key))

@@ -1,8 +1,10 @@
 //! One step of the stack walk, for any memory.
 
-use crate::arch::{USER_ADDRESS_LIMIT, offset_in_signal_frame, register};
+use crate::arch::{Registers, USER_ADDRESS_LIMIT, offset_in_signal_frame, register};
+use crate::guess::{Code, GuessKey};
 use crate::record::{IpSource, UserStack};
-use crate::rule::{Base, Rule, Saved};
+use crate::rule::{Base, Formula, LongRule, Rule, Saved};
+use crate::tables::Range;
 
 pub trait Stack {
     fn word(&mut self, address: u64) -> Option<u64>;
@@ -24,11 +26,11 @@ pub struct Cursor {
 pub const KNOWS_BP: u32 = 1 << register::BP;
 pub const KNOWS_BX: u32 = 1 << register::BX;
 
-/// A frame pointer further than this above the stack pointer is taken for some other value.
-const MAX_UNDESCRIBED_FRAME_BYTES: u64 = 1 << 20;
-
-pub fn is_plausible_frame_pointer(bp: u64, sp: u64) -> bool {
-    bp.is_multiple_of(8) && bp.wrapping_sub(sp) < MAX_UNDESCRIBED_FRAME_BYTES
+/// Whether a guessed caller's stack pointer may be right. One that is far off came from a register
+/// that held something else.
+pub fn is_plausible_caller(sp: u64, callee_sp: u64) -> bool {
+    const MAX_GUESSED_FRAME_BYTES: u64 = 8 << 20;
+    sp.is_multiple_of(8) && (1..MAX_GUESSED_FRAME_BYTES).contains(&sp.wrapping_sub(callee_sp))
 }
 
 /// Why the cursor did not move.
@@ -69,16 +71,44 @@ impl Cursor {
         self.ip.wrapping_sub(u64::from(self.ip_source != IpSource::Interrupted))
     }
 
-    /// Moves to the caller, or stays where it is.
+    /// `range` holds the instruction pointer. None if the code cannot be read.
+    #[inline(always)]
+    pub fn guess_key(
+        &self,
+        (seed, pid): (u64, u32),
+        range: &Range,
+        code: &mut impl Code,
+    ) -> Option<GuessKey> {
+        let is_exact = self.ip_source == IpSource::Interrupted;
+        Some(match range.binary {
+            Range::GENERATED => {
+                GuessKey::generated(seed, pid, self.ip, is_exact, code.words(self.ip)?)
+            }
+            _ => GuessKey::in_file(seed, range, self.ip, is_exact),
+        })
+    }
+
+    /// Moves to the caller by any rule but a long one, or stays where it is.
     #[inline(always)]
     pub fn step(&mut self, rule: Rule, stack: &mut impl Stack) -> Result<(), Stop> {
         match rule {
             Rule::ROOT => Err(Stop::Root),
             Rule::SIGNAL => self.leave_signal_frame(stack),
-            Rule::FRAME_POINTER if !is_plausible_frame_pointer(self.bp, self.sp) => Err(Stop::Miss),
-            Rule::FRAME_POINTER | Rule::STACK_SWITCH => self.follow_frame_pointer(stack),
+            Rule::STACK_SWITCH => self.follow_frame_pointer(stack),
             _ => self.leave_frame(rule, stack),
         }
+    }
+
+    /// Judges a step from `callee` to here that followed a guessed rule. If it is not to be
+    /// believed, this goes back, and leaves the frame to the agent.
+    #[inline(always)]
+    pub fn check_guess(&mut self, callee: &Self, code: &mut impl Code) -> Result<(), Stop> {
+        if is_plausible_caller(self.sp, callee.sp) && code.follows_call(self.ip) {
+            self.ip_source = IpSource::Heuristic;
+            return Ok(());
+        }
+        *self = *callee;
+        Err(Stop::Miss)
     }
 
     #[inline(always)]
@@ -99,8 +129,9 @@ impl Cursor {
         Ok(())
     }
 
+    /// For a rule that has a base.
     #[inline(always)]
-    fn leave_frame(&mut self, rule: Rule, stack: &mut impl Stack) -> Result<(), Stop> {
+    pub fn leave_frame(&mut self, rule: Rule, stack: &mut impl Stack) -> Result<(), Stop> {
         let base = match rule.base() {
             Some(Base::Sp) => self.sp,
             Some(Base::Bp) if self.known & KNOWS_BP != 0 => self.bp,
@@ -108,7 +139,8 @@ impl Cursor {
             _ => return Err(Stop::Miss),
         };
         let cfa = base.wrapping_add(rule.cfa_offset());
-        if cfa <= self.sp {
+        // Only a frame that is counted from another register can lead to a lower stack.
+        if cfa == self.sp {
             return Err(Stop::Miss);
         }
         let mut known = self.known;
@@ -128,6 +160,69 @@ impl Cursor {
         let ip = return_address(place(register::IP), stack)?;
         *self =
             Self { ip, sp, bp, bx, known: KNOWS_BP | KNOWS_BX, ip_source: IpSource::Interrupted };
+        Ok(())
+    }
+}
+
+/// What the formulas of a [`LongRule`] start from.
+#[derive(Default)]
+#[repr(C)]
+pub struct Operands {
+    /// By [`Formula::base`].
+    values: [u64; 32],
+    known: u64,
+}
+
+impl Operands {
+    /// All registers are known in the first frame.
+    #[inline(always)]
+    pub fn set(&mut self, cursor: &Cursor, in_first_frame: Option<&Registers>) {
+        self.known = (cursor.known | 1 << register::SP).into();
+        if let Some(registers) = in_first_frame {
+            self.values[..register::COUNT].copy_from_slice(registers);
+            self.known = register::ALL.into();
+        }
+        self.values[register::SP] = cursor.sp;
+        self.values[register::BP] = cursor.bp;
+        self.values[register::BX] = cursor.bx;
+    }
+
+    /// Gives 0 for what is unknown or cannot be read, which no value that we need ever is.
+    #[inline(never)]
+    fn evaluate(&self, formula: &Formula, stack: &mut impl Stack) -> u64 {
+        let base = usize::from(formula.base) % 32;
+        if self.known >> base & 1 == 0 {
+            return 0;
+        }
+        let mut value = self.values[base].wrapping_add_signed(formula.offsets[0].into());
+        for load in 1..formula.offsets.len() {
+            if usize::from(formula.loads) >= load {
+                let Some(word) = stack.word(value) else { return 0 };
+                value = word.wrapping_add_signed(formula.offsets[load].into());
+            }
+        }
+        value
+    }
+
+    /// Moves `cursor` to the caller, or leaves it where it is.
+    #[inline(always)]
+    pub fn step(
+        &mut self,
+        rule: &LongRule,
+        cursor: &mut Cursor,
+        stack: &mut impl Stack,
+    ) -> Result<(), Stop> {
+        let cfa = self.evaluate(&rule.cfa, stack);
+        self.values[usize::from(Formula::CFA)] = cfa;
+        self.known |= u64::from(cfa != 0) << Formula::CFA;
+        let (ip, sp) = (self.evaluate(&rule.ip, stack), self.evaluate(&rule.sp, stack));
+        if !(1..USER_ADDRESS_LIMIT).contains(&ip) || sp == 0 || sp == cursor.sp {
+            return Err(Stop::Miss);
+        }
+        (cursor.ip, cursor.sp, cursor.ip_source) = (ip, sp, IpSource::UnwindInfo);
+        cursor.bp = self.evaluate(&rule.bp, stack);
+        cursor.bx = self.evaluate(&rule.bx, stack);
+        cursor.known = u32::from(cursor.bp != 0) * KNOWS_BP + u32::from(cursor.bx != 0) * KNOWS_BX;
         Ok(())
     }
 }

@@ -84,7 +84,8 @@ fn perf_map(input: &[u8]) -> bool {
         Root::at(folder.path())
     });
     let own = PerfMapFile { root: root.expect("the map is written").into(), pid: 1, user: None };
-    let maps = PerfMaps { inherited: vec![(own.clone(), MapVersion::default())], own };
+    let maps =
+        PerfMaps { inherited: vec![(own.clone(), MapVersion::default())], own, dumps: Vec::new() };
     let addresses = [0, 1, 0x1000, 0x1010, 0x101f, 1 << 47, u64::MAX].into_iter().zip(0..);
     let version = MapVersion { perhaps_written: input.len() as u64 / 2, ..MapVersion::default() };
     let batch = addresses.map(|(address, id)| (LocationId(id), address, version)).collect();
@@ -112,7 +113,7 @@ fn frame_rules(binary: Binary) -> bool {
     for address in addresses.clone().step_by(131) {
         index.describe(ElfAddress(address), address % 2 == 0);
     }
-    let Some(rules) = index.rules(addresses.clone()) else { return false };
+    let Some(rules) = index.rules(addresses.clone(), &mut Default::default()) else { return false };
     assert_eq!(rules[0].0, addresses.start);
     assert!(rules.is_sorted_by(|one, next| one.0 < next.0), "{rules:?}");
     rules.len() > 1

@@ -34,10 +34,11 @@ mod unwind_info;
 
 pub use cli::run;
 
-/// For this repository's benchmarks. Anything here may change in any release.
+/// For this repository's benchmarks and its oracle. Anything here may change in any release.
 #[doc(hidden)]
 pub mod internals {
     pub use crate::format::pprof::{decode, encode};
+    pub use crate::pipeline::replay::{Thread, Walk, Walkers};
     pub use crate::repair::repair;
 }
 

@@ -7,6 +7,7 @@ mod guest;
 mod install;
 mod lint;
 mod matrix;
+mod oracle;
 mod package;
 mod runtimes;
 mod setup;
@@ -41,6 +42,8 @@ enum Task {
     Bench(bench::Args),
     /// Fuzz the parsers that read what others wrote
     Fuzz(fuzz::Args),
+    /// Compare the stacks of any program with gdb's
+    Oracle(oracle::Args),
     /// Build the release packages
     Package(package::Args),
     /// Run the agent under churn, and check that it levels off
@@ -63,6 +66,7 @@ fn main() -> anyhow::Result<()> {
         Task::RuntimeTables(args) => runtimes::run(args),
         Task::Bench(args) => bench::run(args),
         Task::Fuzz(args) => fuzz::run(args),
+        Task::Oracle(args) => oracle::run(args),
         Task::Package(args) => package::run(args),
         Task::Soak(args) => soak::run(args),
         Task::SystemdGuest(args) => systemd_guest::run(args),

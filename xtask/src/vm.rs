@@ -18,7 +18,20 @@ pub const SUITE: &str = "guest";
 /// Each suite, with the arguments that choose those of its tests that guests run.
 const SELECTION: &[(&str, &[&str])] = &[
     (SUITE, &[]),
-    ("record", &["exact::", "signals::", "kernel::", "lives::", "libraries::", "--skip", "host_"]),
+    (
+        "record",
+        &[
+            "exact::",
+            "signals::",
+            "kernel::",
+            "lives::",
+            "libraries::",
+            "generated::",
+            "switches::",
+            "--skip",
+            "host_",
+        ],
+    ),
     ("waits", &["--skip", "host_"]),
     ("memory", &["--include-ignored", "--skip", "host_"]),
     ("runtimes", &["pretender::"]),
@@ -50,9 +63,11 @@ pub fn run(args: Args) -> Result<()> {
     ensure!(!selection.is_empty(), "guests usually run no test of that suite: name the tests too");
 
     let image = image_of(&selection)?;
+    let kernels = args.kernel.map_or(Kernel::ALL.to_vec(), |kernel| vec![kernel]);
+    kernels.iter().try_for_each(|&kernel| add_overlayfs(&image, kernel))?;
     let initramfs = image.pack()?;
     let mut failed = Vec::new();
-    for kernel in args.kernel.map_or(Kernel::ALL.to_vec(), |kernel| vec![kernel]) {
+    for kernel in kernels {
         if !kernel.boot(&initramfs, "", TIME_LIMIT)?.contains(PASSED) {
             failed.push(kernel.series());
         }
@@ -97,6 +112,14 @@ fn image_of(selection: &[(&str, &[&str])]) -> Result<Image> {
     image.program(which::which("busybox")?, "/bin/busybox")?;
     image.script("/init", &init_script(&package, &workloads, &runs))?;
     Ok(image)
+}
+
+fn add_overlayfs(image: &Image, kernel: Kernel) -> Result<()> {
+    let (shell, files) = (shell()?, kernel.files()?);
+    for release in shell.read_dir(files.join("lib/modules"))? {
+        image.copy(release.join("kernel/fs/overlayfs"), release.strip_prefix(&files)?)?;
+    }
+    Ok(())
 }
 
 fn init_script(package: &Path, workloads: &Path, runs: &str) -> String {

@@ -8,8 +8,9 @@ use aya_ebpf::helpers::generated::{
 use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::arch::{RED_ZONE_BYTES, register};
 use rootward_ebpf::record::{MAX_COPIED_PAGES, PageCopy};
+use rootward_ebpf::tables::{OTHER_STACK_SLOTS, OtherStack};
 
-use crate::maps::{self, RECORDS, fresh, setting};
+use crate::maps::{self, OTHER_STACKS, RECORDS, fresh, setting};
 use crate::sample::{MAX_HEAD_BYTES, Scratch, ring_fill};
 use crate::task::Task;
 use crate::walker::{GO_ON, STOP};
@@ -69,7 +70,12 @@ impl Scratch {
             above @ ..MAX_STACK_BYTES => (sp.wrapping_sub(start) + above) / PAGE_BYTES + 1,
             _ => PAGES_OF_UNKNOWN_STACK,
         };
+        let entry = maps::value(&OTHER_STACKS, self.header.tid % OTHER_STACK_SLOTS);
+        let other = OtherStack::in_entry(entry.map_or(0, |entry| fresh(entry)), self.header.tid);
+        let wanted = wanted + other.pages;
         let pages = self.budget.take(wanted, self.header.time);
+        self.header.stack.other_start = other.start;
+        self.header.stack.other_pages = other.pages.min(pages.saturating_sub(MIN_PAGES));
         // A stack that began elsewhere is cut at the end of this one, however small the copy.
         let is_alternate = task.is_on_alternate_stack(sp);
         self.is_urgent |= u64::from(pages < wanted || pages >= URGENT_PAGES || is_alternate);
@@ -130,7 +136,13 @@ extern "C" fn copy_page(page: u32, copy: &mut Copying) -> u64 {
     if page >= fresh(&header.sections.pages).into() || offset > copy.last_offset {
         return STOP;
     }
-    let source = header.stack.copy_start.wrapping_add(u64::from(page) * PAGE_BYTES);
+    let own_pages = u64::from(header.sections.pages).wrapping_sub(header.stack.other_pages);
+    // Without a branch, which would double the verifier's work where it follows every round.
+    let is_other = fresh(&(own_pages.wrapping_sub(u64::from(page) + 1) >> 63));
+    let own_end = header.stack.copy_start.wrapping_add(own_pages * PAGE_BYTES);
+    let jump = header.stack.other_start.wrapping_sub(own_end).wrapping_mul(is_other);
+    let source =
+        header.stack.copy_start.wrapping_add(u64::from(page) * PAGE_BYTES).wrapping_add(jump);
     // SAFETY: the page lies within the record, as just checked; the helper checks the source.
     unsafe {
         let place = copy.record.byte_add(offset as usize).cast::<PageCopy>();

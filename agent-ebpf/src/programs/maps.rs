@@ -7,9 +7,14 @@ use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::btf_maps::{Array, CgroupArray, HashMap, PerCpuArray, RingBuf};
 use aya_ebpf::helpers::generated::bpf_map_lookup_elem;
 use aya_ebpf::macros::btf_map;
+use rootward_ebpf::guess::GUESS_SLOTS;
 use rootward_ebpf::record::{Kind, Lost, LostKey, counter};
+use rootward_ebpf::rule::LongRule;
 use rootward_ebpf::settings::{PIDS_PER_VALUE, PidNamespace, Settings, SymbolText};
-use rootward_ebpf::tables::{BLOCK_SLOTS, PROCESS_SLOTS, ProcessSlot, RANGES_PER_PROCESS, Range};
+use rootward_ebpf::tables::{
+    self, BLOCK_SLOTS, OTHER_STACK_SLOTS, PROCESS_SLOTS, ProcessSlot, RANGES_PER_PROCESS, Range,
+    WAYS,
+};
 
 use crate::off_cpu::{Snapshot, Thread};
 use crate::sample::Scratch;
@@ -64,6 +69,12 @@ pub static RANGES: Array<Range, { (PROCESS_SLOTS * RANGES_PER_PROCESS) as usize 
 pub static BLOCKS: Array<[u64; 2], { BLOCK_SLOTS as usize }, SHARED> = Array::new();
 #[btf_map]
 pub static ROWS: Array<u64, 1, SHARED> = Array::new();
+#[btf_map]
+pub static LONG_RULES: Array<LongRule, { tables::LONG_RULES as usize }, SHARED> = Array::new();
+#[btf_map]
+pub static GUESSES: Array<[u64; WAYS as usize], { GUESS_SLOTS as usize }, SHARED> = Array::new();
+#[btf_map]
+pub static OTHER_STACKS: Array<u64, { OTHER_STACK_SLOTS as usize }, SHARED> = Array::new();
 #[btf_map]
 pub static SNAPSHOT: Array<Snapshot, 1> = Array::new();
 /// By the address of the thread's `task_struct`.

@@ -1,17 +1,19 @@
 //! Walking the user stack for as long as the agent has supplied rules.
 
 use core::ffi::c_void;
+use core::mem::MaybeUninit;
 use core::ptr;
 
 use aya_ebpf::helpers::generated::{bpf_get_prandom_u32, bpf_loop, bpf_probe_read_user};
 use rootward_ebpf::PAGE_BYTES;
-use rootward_ebpf::arch::register;
-use rootward_ebpf::record::{Ending, MAX_WALKED_FRAMES, PackedFrame};
+use rootward_ebpf::arch::{Call, register};
+use rootward_ebpf::guess::Code;
+use rootward_ebpf::record::{Ending, Header, MAX_WALKED_FRAMES, PackedFrame};
 use rootward_ebpf::rule::Rule;
-use rootward_ebpf::tables::{self, ProcessRanges, ProcessSlot, Range, Tables};
-use rootward_ebpf::walk::{Cursor, Stack, Stop};
+use rootward_ebpf::tables::{self, ProcessRanges, ProcessSlot, Range, Tables, WAYS};
+use rootward_ebpf::walk::{Cursor, Operands, Stack, Stop};
 
-use crate::maps::{self, BLOCKS, PROCESSES, RANGES, ROWS, fresh, setting};
+use crate::maps::{self, BLOCKS, GUESSES, LONG_RULES, PROCESSES, RANGES, ROWS, fresh, setting};
 use crate::sample::Scratch;
 
 /// After a miss this close to the leaf the agent gets the whole stack, and so all the registers:
@@ -33,6 +35,11 @@ pub struct Walk {
     range: Range,
     rule_address: u64,
     rule: Rule,
+    /// Where `rule` is a miss, a guess may stand in for it.
+    guess: Rule,
+    guess_address: u64,
+    callee: Cursor,
+    operands: Operands,
     page: StackPage,
 }
 
@@ -72,6 +79,25 @@ impl Stack for StackPage {
     }
 }
 
+struct UserCode;
+
+impl Code for UserCode {
+    #[inline(always)]
+    fn words<const N: usize>(&mut self, address: u64) -> Option<[u64; N]> {
+        let mut words = MaybeUninit::<[u64; N]>::uninit();
+        // SAFETY: the helper checks the source and always fills the words, whose size it is given.
+        unsafe {
+            let error = bpf_probe_read_user(words.as_mut_ptr().cast(), 8 * N as u32, address as _);
+            (error == 0).then(|| words.assume_init())
+        }
+    }
+
+    #[inline(always)]
+    fn follows_call(&mut self, address: u64) -> bool {
+        follows_call(address) != 0
+    }
+}
+
 struct Maps;
 
 impl Tables for Maps {
@@ -99,9 +125,14 @@ impl Tables for Maps {
     fn row(&self, index: u32) -> u64 {
         maps::value(&ROWS, index).map_or(0, |row| fresh(row))
     }
+
+    #[inline(always)]
+    fn guesses(&self, slot: u32) -> [u64; WAYS as usize] {
+        maps::value(&GUESSES, slot).map_or_else(Default::default, |it| it.each_ref().map(fresh))
+    }
 }
 
-// The two searches are exported, so that the verifier checks each once and not at every call.
+// These are exported, so that the verifier checks each once and not at every call.
 
 #[unsafe(no_mangle)]
 #[inline(never)]
@@ -113,6 +144,12 @@ extern "C" fn search_ranges(slot: u32, count: u32, address: u64) -> u32 {
 #[inline(never)]
 extern "C" fn search_rules(start: u64, first_page: u32, binary: u32, address: u64) -> u32 {
     tables::find_rule(&Maps, &Range { start, end: 0, first_page, binary }, address).0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn follows_call(address: u64) -> u32 {
+    UserCode.before(address).and_then(Call::ending).is_some().into()
 }
 
 impl Walk {
@@ -128,6 +165,40 @@ impl Walk {
         } else {
             Rule::MISS
         };
+    }
+
+    #[inline(never)]
+    fn find_guess(&mut self, pid: u32) {
+        self.guess_address = self.rule_address;
+        let key = (self.range.contains(self.rule_address)).then(|| {
+            self.cursor.guess_key((setting!(seed).into(), pid), &self.range, &mut UserCode)
+        });
+        self.guess = key.flatten().map_or(Rule::MISS, |key| key.find(&Maps));
+    }
+
+    /// For all but an ordinary frame with unwind information.
+    #[inline(always)]
+    fn leave_unusual_frame(&mut self, header: &Header) -> Result<(), Stop> {
+        if fresh(&self.rule) == Rule::MISS && self.guess_address != self.rule_address {
+            self.find_guess(header.pid);
+        }
+        self.callee = self.cursor;
+        let rule = if fresh(&self.rule) == Rule::MISS { fresh(&self.guess) } else { self.rule };
+        if let Some(index) = rule.long_index() {
+            let rule = maps::value(&LONG_RULES, index).ok_or(Stop::Miss)?;
+            let is_first = fresh(&header.sections.user_frames) == 0;
+            self.operands.set(&self.cursor, is_first.then_some(&header.stack.registers));
+            self.operands.step(rule, &mut self.cursor, &mut self.page)?;
+        } else {
+            let outcome = self.cursor.step(rule, &mut self.page);
+            // What a guess cannot read may not be part of the stack at all.
+            outcome
+                .map_err(|stop| if fresh(&self.rule) == Rule::MISS { Stop::Miss } else { stop })?;
+        }
+        match fresh(&self.rule) {
+            Rule::MISS => self.cursor.check_guess(&self.callee, &mut UserCode),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -147,6 +218,7 @@ impl Scratch {
         walk.ranges = ranges;
         walk.range.end = walk.range.start;
         (walk.rule_address, walk.rule) = (0, Rule::MISS);
+        (walk.guess_address, walk.guess) = (0, Rule::MISS);
         (walk.page.start, walk.page.loads) = (StackPage::EMPTY, 0);
         walk.cursor = Cursor::at_leaf(&header.stack);
         let limit = depth_limit();
@@ -162,7 +234,9 @@ impl Scratch {
 
     #[inline(always)]
     fn stop_early(&mut self, limit: u32) {
-        let (header, cursor) = (&mut self.header, &self.walk.cursor);
+        let (header, Walk { cursor, range, .. }) = (&mut self.header, &self.walk);
+        // The agent reads generated code from the process, which may soon change it, or exit.
+        self.is_urgent |= u64::from(range.binary == Range::GENERATED);
         if u32::from(header.sections.user_frames) >= limit.max(setting!(max_depth)) {
             header.stack.ending = Ending::MaxDepth;
         } else if cursor.sp.wrapping_sub(header.stack.registers[register::SP])
@@ -198,7 +272,12 @@ extern "C" fn visit_frame(_index: u32, scratch: &mut &mut Scratch) -> u64 {
         + usize::from(fresh(&header.sections.user_frames));
     let Some(place) = frames.get_mut(position) else { return STOP };
     *place = bytemuck::cast(PackedFrame::new(address, walk.cursor.sp));
-    header.stack.ending = match walk.cursor.step(fresh(&walk.rule), &mut walk.page) {
+    let rule = fresh(&walk.rule);
+    let outcome = match rule.base() {
+        Some(_) => walk.cursor.leave_frame(rule, &mut walk.page),
+        None => walk.leave_unusual_frame(header),
+    };
+    header.stack.ending = match outcome {
         Ok(()) => {
             header.sections.user_frames = fresh(&header.sections.user_frames).wrapping_add(1);
             return GO_ON;

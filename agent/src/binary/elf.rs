@@ -83,18 +83,29 @@ pub struct Binary {
 
 impl Binary {
     pub fn new(file: File, path: &Path, root: Option<Arc<Root>>) -> Result<Self> {
+        Self::at(file, 0, path, root)
+    }
+
+    /// An image that begins at `start` in the file. All offsets count from the file's own start.
+    pub fn at(file: File, start: u64, path: &Path, root: Option<Arc<Root>>) -> Result<Self> {
+        let shifted = |offset: u64| offset.saturating_add(start);
         let status = file.metadata()?;
-        let header: Header = *read_table(&file, 0, 1)?.first().context("it has no ELF header")?;
+        let header: Header =
+            *read_table(&file, start, 1)?.first().context("it has no ELF header")?;
         ensure!(
             header.is_supported() && header.e_machine(LE) == elf::EM_X86_64,
             "it is not a 64-bit x86 ELF file"
         );
-        let mut segments = read_table(&file, header.e_phoff(LE), header.e_phnum(LE).into())?;
+        let mut segments: Vec<elf::ProgramHeader64<LE>> =
+            read_table(&file, shifted(header.e_phoff(LE)), header.e_phnum(LE).into())?;
         segments.truncate(MAX_KEPT_HEADERS);
         segments.shrink_to_fit();
+        segments.iter_mut().for_each(|it| it.p_offset.set(LE, shifted(it.p_offset.get(LE))));
         // A program runs without section headers, so damage there is no reason to refuse it.
-        let sections: Vec<elf::SectionHeader64<LE>> =
-            read_table(&file, header.e_shoff(LE), header.e_shnum(LE).into()).unwrap_or_default();
+        let mut sections: Vec<elf::SectionHeader64<LE>> =
+            read_table(&file, shifted(header.e_shoff(LE)), header.e_shnum(LE).into())
+                .unwrap_or_default();
+        sections.iter_mut().for_each(|it| it.sh_offset.set(LE, shifted(it.sh_offset.get(LE))));
         let section_names = (sections.get(usize::from(header.e_shstrndx(LE).0)))
             .and_then(|names| {
                 read_table(&file, names.sh_offset.get(LE), names.sh_size.get(LE)).ok()
@@ -200,6 +211,10 @@ impl Binary {
             let size = if is_code { header.p_memsz } else { header.p_filesz }.get(LE);
             (Segment { offset, address, size: size.min(!address).min(!offset) }, is_code)
         })
+    }
+
+    pub fn segments(&self) -> impl Iterator<Item = Segment> {
+        self.loaded().map(|(segment, _)| segment)
     }
 
     pub fn code(&self) -> impl Iterator<Item = Segment> {

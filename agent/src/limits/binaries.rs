@@ -55,6 +55,15 @@ pub const MAX_CHECKSUMMED_UNWIND_BYTES: u64 = 128 << 20;
 /// The end of a `perf-PID.map` that is searched for names.
 pub const MAX_PERF_MAP_BYTES: u64 = 256 << 20;
 
+/// The records of a `jit-PID.dump` that are searched for names.
+pub const MAX_JIT_RECORDS: usize = 8 << 20;
+
+/// The unwind records of all such dumps whose place is kept.
+pub const MAX_JIT_UNWIND_RECORDS: usize = 256 << 10;
+
+/// How far before its code the header of an ELF image inside another file is looked for.
+pub const MAX_BYTES_BEFORE_EMBEDDED_CODE: usize = 256 << 20;
+
 /// How often a compressed section is inflated over again, where its reader has to go back.
 pub const MAX_INFLATIONS: usize = 16;
 

@@ -10,6 +10,7 @@ mod off_cpu;
 mod options;
 mod probes;
 mod processor;
+pub mod replay;
 mod runtimes;
 mod sampling_thread;
 mod stats;

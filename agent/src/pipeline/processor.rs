@@ -2,6 +2,7 @@
 
 mod gauges;
 
+use std::cell::LazyCell;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -27,7 +28,7 @@ use crate::clock::SECOND;
 use crate::process::{Change, ProcessInfo, ProcessTable};
 use crate::profile::Event;
 use crate::sampler::{Kernel, LostSamples, Payload, Record, UnwindTables};
-use crate::unwind::CopiedStack;
+use crate::unwind::Memory;
 
 const WARM_UP_NANOS: u64 = SECOND;
 
@@ -123,7 +124,7 @@ impl SampleProcessor {
     pub fn process(&mut self, record: &Record, kernel: &impl Kernel) {
         let header = record.header;
         if let Payload::Wakeup(wakeup) = record.payload {
-            return self.hold_waker(record, wakeup);
+            return self.hold_waker(record, wakeup, kernel);
         }
         if self.retire(record) {
             return;
@@ -134,8 +135,8 @@ impl SampleProcessor {
         let Some(weight) = self.weigh(record, header.time) else { return };
         let is_done = self.survives(|this| {
             // Even if a rule drops it: the kernel then gets its tables, and sends no more copies.
-            let mut memory = CopiedStack { start: header.stack.copy_start, pages: record.pages };
-            let mut stack = this.unwinder.unwind(record, &mut memory, &mut this.processes);
+            let mut stack =
+                this.unwinder.unwind_copy(record, &mut live(header, kernel), &mut this.processes);
             this.runtimes.add_sent_chain(&mut stack, header, &mut this.processes);
             this.hold(record, &mut stack);
             this.add(record, Some(stack), weight, kernel);
@@ -148,12 +149,11 @@ impl SampleProcessor {
         self.stats().count_walk(weight.samples, is_walked, is_warm);
     }
 
-    fn hold_waker(&mut self, record: &Record, wakeup: Wakeup) {
+    fn hold_waker(&mut self, record: &Record, wakeup: Wakeup, kernel: &impl Kernel) {
         if is_of_target(record.header, &self.processes) {
             self.survives(|this| {
-                let mut memory =
-                    CopiedStack { start: record.header.stack.copy_start, pages: record.pages };
-                let mut stack = this.unwinder.unwind(record, &mut memory, &mut this.processes);
+                let live = &mut live(record.header, kernel);
+                let mut stack = this.unwinder.unwind_copy(record, live, &mut this.processes);
                 this.runtimes.add_sent_chain(&mut stack, record.header, &mut this.processes);
                 this.wakers.insert(record, wakeup, stack);
             });
@@ -302,19 +302,12 @@ impl SampleProcessor {
         let listed: Vec<_> = listed.filter(|it| is_of_target(it.header, &self.processes)).collect();
         let mut has_read = false;
         self.survives(|Self { off_cpu, options, unwinder, processes, runtimes, .. }| {
-            has_read =
-                off_cpu.replace(
-                    listed.into_iter(),
-                    options.max_window_frames,
-                    |record| match kernel.thread_memory(record.header.tid) {
-                        Some(mut memory) => {
-                            let mut stack = unwinder.unwind(record, &mut memory, processes);
-                            runtimes.read_chain(&mut stack, record.header, processes, &mut memory);
-                            stack
-                        }
-                        None => unwinder.unwind(record, &mut CopiedStack::default(), processes),
-                    },
-                );
+            has_read = off_cpu.replace(listed.into_iter(), options.max_window_frames, |record| {
+                let [mut memory, mut code] = [(); 2].map(|()| live(record.header, kernel));
+                let mut stack = unwinder.unwind(record, (&mut memory, &mut code), processes);
+                runtimes.read_chain(&mut stack, record.header, processes, &mut memory);
+                stack
+            });
         });
         has_read
     }
@@ -364,6 +357,11 @@ impl SampleProcessor {
         closed.out_of_memory = std::mem::take(&mut self.out_of_memory);
         closed
     }
+}
+
+/// The thread may have exited since, and so may the main thread.
+fn live(header: &Header, kernel: &impl Kernel) -> impl Memory {
+    LazyCell::new(|| kernel.thread_memory(header.tid).or_else(|| kernel.thread_memory(header.pid)))
 }
 
 fn is_of_target(header: &Header, processes: &ProcessTable) -> bool {

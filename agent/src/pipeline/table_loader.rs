@@ -4,16 +4,24 @@ use std::ops::Range as Span;
 
 use foldhash::{HashMap, HashSet};
 use rootward_ebpf::PAGE_BYTES;
+use rootward_ebpf::guess::GuessKey;
+use rootward_ebpf::record::Header;
 use rootward_ebpf::rule::Rule;
-use rootward_ebpf::tables::{BlockKey, RANGES_PER_PROCESS, Range};
+use rootward_ebpf::tables::{BlockKey, OTHER_STACK_SLOTS, OtherStack, RANGES_PER_PROCESS, Range};
 
+use crate::clock::SECOND;
 use crate::process::{Code, Mapping, Module, Process};
 use crate::sampler::UnwindTables;
-use crate::unwind::{Frame, UnwindInfoCache};
+use crate::unwind::{Frame, Guess, UnwindInfoCache};
+use crate::unwind_info::LongRules;
 
 /// Code that took the place of other code stays on the copy path for this long. It may soon be
 /// replaced in turn, and the kernel would use its rules for a moment after.
-const SETTLING_NANOS: u64 = 1_000_000_000;
+const SETTLING_NANOS: u64 = SECOND;
+/// A thread's other stack is no longer copied once it has gone unread for this long.
+const OTHER_STACK_NANOS: u64 = 10 * SECOND;
+/// A process can fill the table of long rules. All tables then start anew, but only this often.
+const MIN_NANOS_BETWEEN_RESETS: u64 = 60 * SECOND;
 
 pub struct UnwindTableLoader {
     tables: UnwindTables,
@@ -22,13 +30,26 @@ pub struct UnwindTableLoader {
     last_number: u32,
     /// The neighbours of a page that missed are loaded with it, in aligned runs of this many.
     pages_per_miss: u64,
+    long_rules: LongRules,
+    reset_at: u64,
+    /// By slot.
+    other_stack_read_at: HashMap<u32, u64>,
 }
 
 impl UnwindTableLoader {
     pub fn new(tables: UnwindTables, frequency: u32) -> Self {
         // At a low rate, few of the neighbours would ever be hit.
         let pages_per_miss = if frequency < 200 { 1 } else { 32 };
-        Self { tables, numbers: HashMap::default(), last_number: 0, pages_per_miss }
+        let (numbers, last_number, long_rules, reset_at, other_stack_read_at) = Default::default();
+        Self {
+            tables,
+            numbers,
+            last_number,
+            pages_per_miss,
+            long_rules,
+            reset_at,
+            other_stack_read_at,
+        }
     }
 
     pub fn blocks(&self) -> usize {
@@ -70,17 +91,21 @@ impl UnwindTableLoader {
     pub fn load(
         &mut self,
         process: &Process,
-        frames: &[Frame],
+        (frames, guesses): (&[Frame], &[Guess]),
         cache: &mut UnwindInfoCache,
         latest: u32,
         now: u64,
     ) {
-        if self.last_number >= BlockKey::BINARIES - (1 << 17) {
+        if self.last_number >= BlockKey::BINARIES - (1 << 17)
+            || self.long_rules.is_full() && self.reset_at + MIN_NANOS_BETWEEN_RESETS < now
+        {
             self.tables.processes.withdraw_all();
             self.tables.rules.clear();
             self.numbers.clear();
-            self.last_number = 0;
+            self.tables.extra.clear_rules();
+            (self.last_number, self.long_rules, self.reset_at) = (0, LongRules::default(), now);
         }
+        guesses.iter().for_each(|guess| self.load_guess(process, guess));
         let mut used: Vec<&Mapping> = Vec::new();
         for page in frames.chunk_by(|a, b| a.address / PAGE_BYTES == b.address / PAGE_BYTES) {
             let found = process.mappings.find(page[0].address);
@@ -97,6 +122,52 @@ impl UnwindTableLoader {
             }
         }
         self.load_ranges(process, used, latest, now);
+    }
+
+    fn load_guess(
+        &mut self,
+        process: &Process,
+        &Guess { ip, is_exact, fingerprint, ref row }: &Guess,
+    ) {
+        let Some(mapping) = process.mappings.find(ip - u64::from(!is_exact)) else { return };
+        let seed = self.tables.extra.seed;
+        let key = match (&mapping.module.code, fingerprint) {
+            (Code::Elf(_), _) => GuessKey::in_file(seed, &self.range(mapping), ip, is_exact),
+            (Code::Generated, Some(code)) => {
+                GuessKey::generated(seed, process.pid, ip, is_exact, code)
+            }
+            _ => return,
+        };
+        let rule = row.rule(&mut self.long_rules);
+        self.tables.extra.write_long_rules(self.long_rules.all());
+        self.tables.extra.insert_guess(key, rule);
+    }
+
+    /// Has the thread's next copies take along the memory around `wanted`, which this one lacked.
+    pub fn want_other_stack(&mut self, header: &Header, wanted: Option<u64>, was_read: bool) {
+        /// The frames at the switch come and go, and their callers lie above.
+        const PAGES_BELOW: u64 = 2;
+        const PAGES_ABOVE: u64 = 12;
+        let (start, pages) = (header.stack.other_start, header.stack.other_pages);
+        if wanted.is_none() && pages == 0 {
+            return;
+        }
+        let read_at = self.other_stack_read_at.entry(header.tid % OTHER_STACK_SLOTS).or_default();
+        *read_at = if was_read || wanted.is_some() { header.time } else { *read_at };
+        if let Some(page) = wanted {
+            let around = page.saturating_sub(PAGES_BELOW * PAGE_BYTES)
+                ..page.saturating_add(PAGES_ABOVE * PAGE_BYTES);
+            let both = around.start.min(start)..around.end.max(start + pages * PAGE_BYTES);
+            let pages_of = |span: &Span<u64>| (span.end - span.start) / PAGE_BYTES;
+            let span =
+                if pages > 0 && pages_of(&both) <= OtherStack::MAX_PAGES { both } else { around };
+            self.tables.extra.set_other_stack(
+                header.tid,
+                OtherStack { start: span.start, pages: pages_of(&span) },
+            );
+        } else if *read_at + OTHER_STACK_NANOS < header.time {
+            self.tables.extra.set_other_stack(header.tid, OtherStack { start, pages: 0 });
+        }
     }
 
     /// A table holds only so many ranges: those in use now come first, then those that it had.
@@ -124,19 +195,22 @@ impl UnwindTableLoader {
                 chosen.push(mapping);
             }
         }
-        let range = |mapping: &Mapping| Range {
+        let ranges = chosen.into_iter().map(|mapping| self.range(mapping)).collect();
+        self.tables.processes.publish(process.pid, image, latest, ranges);
+    }
+
+    fn range(&mut self, mapping: &Mapping) -> Range {
+        Range {
             start: mapping.start,
             end: mapping.end,
             first_page: (mapping.offset / PAGE_BYTES) as u32,
             binary: self.number(&mapping.module),
-        };
-        let ranges = chosen.into_iter().map(range).collect();
-        self.tables.processes.publish(process.pid, image, latest, ranges);
+        }
     }
 
     fn number(&mut self, module: &Module) -> u32 {
         if matches!(module.code, Code::Generated) {
-            return Range::ANONYMOUS;
+            return Range::GENERATED;
         }
         *self.numbers.entry(module.id).or_insert_with(|| {
             self.last_number += 1;
@@ -161,7 +235,8 @@ impl UnwindTableLoader {
             let bias = segment.address.wrapping_sub(segment.offset);
             if from < to {
                 // Misses that were stored now would outlast the exhausted time budget.
-                let Some(found) = index.rules(from.wrapping_add(bias)..to.wrapping_add(bias))
+                let Some(found) = index
+                    .rules(from.wrapping_add(bias)..to.wrapping_add(bias), &mut self.long_rules)
                 else {
                     return;
                 };
@@ -169,6 +244,7 @@ impl UnwindTableLoader {
                 rules.push((to, Rule::MISS));
             }
         }
+        self.tables.extra.write_long_rules(self.long_rules.all());
         // The page that missed comes last, so that even the smallest pool keeps it.
         for page in
             (first..first + self.pages_per_miss).filter(|&other| other != page).chain([page])

@@ -9,7 +9,9 @@ use super::table_loader::UnwindTableLoader;
 use crate::process::{Change, Mapping, Process, ProcessTable};
 use crate::runtime::Chain;
 use crate::sampler::{Record, UnwindTables};
-use crate::unwind::{self, End, Frame, Memory, Truncation, UnwindInfoCache};
+use crate::unwind::{
+    CopiedStacks, End, Frame, Memory, Truncation, UnwindInfoCache, Unwound, Walker,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct UserStack {
@@ -40,6 +42,8 @@ pub struct SampleUnwinder {
     /// Only if the kernel walks stacks.
     loader: Option<UnwindTableLoader>,
     frame_limit: usize,
+    /// As [`Unwound::needs_agent`], of the last stack.
+    needed_agent: bool,
 }
 
 impl SampleUnwinder {
@@ -50,6 +54,7 @@ impl SampleUnwinder {
             cache: UnwindInfoCache::new(&options.debug_dirs)?,
             loader: tables.map(|tables| UnwindTableLoader::new(tables, options.frequency)),
             frame_limit: for_repair.max(options.max_depth as usize),
+            needed_agent: false,
         })
     }
 
@@ -80,10 +85,32 @@ impl SampleUnwinder {
         self.loader.iter_mut().for_each(|loader| loader.forget(modules));
     }
 
+    /// For a record that comes with its stack.
+    pub fn unwind_copy(
+        &mut self,
+        record: &Record,
+        live: &mut dyn Memory,
+        processes: &mut ProcessTable,
+    ) -> UserStack {
+        let mut copies = CopiedStacks::new(&record.header.stack, record.pages);
+        let stack = self.unwind(record, (&mut copies, live), processes);
+        if let Some(loader) = self.loader.as_mut().filter(|_| !record.pages.is_empty()) {
+            // Rules would get the kernel further, were it not for such a frame.
+            let is_stuck = self.needed_agent && stack.end == End::Truncated(Truncation::CopyBudget);
+            loader.want_other_stack(
+                record.header,
+                copies.missed.filter(|_| is_stuck),
+                copies.has_read_other,
+            );
+        }
+        stack
+    }
+
+    /// `memory` has the stack, and the process's code as it is now.
     pub fn unwind(
         &mut self,
         record: &Record,
-        memory: &mut impl Memory,
+        memory: (&mut impl Memory, &mut dyn Memory),
         processes: &mut ProcessTable,
     ) -> UserStack {
         use Ending::{Exiting, InExec, Interrupt, KernelThread};
@@ -92,6 +119,7 @@ impl SampleUnwinder {
             return UserStack { frames: Vec::new(), end: End::Root, chain: None };
         }
         processes.target_at(header.pid, header.time, Some(header.image));
+        processes.look_again(header.pid, header.time);
         let latest = processes.last_serial();
         let process = processes.target_at(header.pid, header.time, None);
         let mut sp = header.stack.leaf_sp;
@@ -114,7 +142,7 @@ impl SampleUnwinder {
     fn finish(
         &mut self,
         record: &Record,
-        memory: &mut impl Memory,
+        (stack, live): (&mut impl Memory, &mut dyn Memory),
         process: &Process,
         latest: u32,
         frames: &mut Vec<Frame>,
@@ -136,10 +164,12 @@ impl SampleUnwinder {
             Ending::Compat32Bit => return End::Truncated(Truncation::Compat32Bit),
             _ => {}
         }
-        let Self { cache, loader, frame_limit } = self;
-        let end = unwind::unwind(header, memory, &process.mappings, cache, *frame_limit, frames);
+        let Self { cache, loader, frame_limit, .. } = self;
+        let Unwound { end, guesses, needs_agent } =
+            Walker::new(stack, live, process, cache).unwind(header, *frame_limit, frames);
+        self.needed_agent = needs_agent;
         if let Some(loader) = loader.as_mut().filter(|_| !process.is_superseded) {
-            loader.load(process, &frames[walked..], cache, latest, header.time);
+            loader.load(process, (&frames[walked..], &guesses), cache, latest, header.time);
         }
         end
     }

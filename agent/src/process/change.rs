@@ -1,6 +1,8 @@
 //! What the kernel reports of processes.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Debug)]
 pub enum Change {
@@ -28,7 +30,6 @@ pub enum Change {
     Lost,
 }
 
-/// An executable mapping.
 #[derive(Clone, Debug, Default)]
 pub struct MappedFile {
     pub start: u64,
@@ -37,4 +38,12 @@ pub struct MappedFile {
     /// Zero for anonymous memory.
     pub inode: u64,
     pub path: PathBuf,
+}
+
+impl MappedFile {
+    /// Where the file is, or was before it was deleted.
+    pub fn path_on_disk(&self) -> &Path {
+        let path = self.path.as_os_str().as_bytes();
+        Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)))
+    }
 }

@@ -1,6 +1,7 @@
 //! One address space's executable mappings.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::modules::Module;
@@ -23,6 +24,11 @@ impl Mapping {
         FileOffset((address - self.start).wrapping_add(self.offset))
     }
 
+    pub fn part(&self, addresses: Range<u64>) -> Self {
+        let (start, end) = (self.start.max(addresses.start), self.end.min(addresses.end));
+        Self { start, end, offset: self.file_offset(start).0, ..self.clone() }
+    }
+
     /// Serial numbers wrap, but never by half their range while a sample is queued.
     pub fn is_newer_than(&self, serial: u32, latest: u32) -> bool {
         latest.wrapping_sub(self.serial) < latest.wrapping_sub(serial)
@@ -41,6 +47,12 @@ pub struct Mappings(Arc<BTreeMap<u64, Mapping>>);
 impl Mappings {
     pub fn find(&self, address: u64) -> Option<&Mapping> {
         self.0.range(..=address).next_back().map(|(_, found)| found).filter(|m| address < m.end)
+    }
+
+    /// The highest first.
+    pub fn overlapping(&self, addresses: Range<u64>) -> impl Iterator<Item = &Mapping> {
+        let below = self.0.range(..addresses.end).rev().map(|(_, mapping)| mapping);
+        below.take_while(move |mapping| mapping.end > addresses.start)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Mapping> {

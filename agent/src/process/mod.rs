@@ -3,8 +3,13 @@
 mod cgroups;
 mod change;
 mod container;
+mod jit_dump;
+mod loader;
+mod locate;
 mod mappings;
+mod memory;
 mod modules;
+mod moved_text;
 mod perf_map;
 mod proc;
 pub mod resident;
@@ -16,7 +21,9 @@ pub use cgroups::members_of_cgroup;
 pub use change::{Change, MappedFile};
 #[cfg(test)]
 pub use container::Placement;
-pub use mappings::{Mapping, Mappings};
+pub use jit_dump::{JitDump, JitDumpIndex};
+pub use mappings::Mapping;
+pub use memory::LiveMemory;
 pub use modules::{Code, Module};
 #[cfg(test)]
 pub use perf_map::Prefix;

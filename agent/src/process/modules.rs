@@ -1,15 +1,20 @@
 //! The files that processes map, each opened once and shared.
 
-use std::os::fd::OwnedFd;
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use rustix::fs::{self, Mode, OFlags};
+use rootward_ebpf::PAGE_BYTES;
 
 use super::change::MappedFile;
+use super::locate::{self, Version};
 use crate::binary::{Binary, BuildId, Root, reopen_regular};
+use crate::budget::{TimeBudget, thread_time};
+use crate::limits::binaries::MAX_BYTES_BEFORE_EMBEDDED_CODE;
 use crate::limits::sampling::MAX_OPEN_BINARIES;
 
 #[derive(Debug)]
@@ -23,9 +28,9 @@ pub struct Module {
 #[derive(Debug)]
 pub enum Code {
     Elf(Arc<Binary>),
-    /// Made while the process runs.
+    /// Made while the process runs, or part of no ELF image.
     Generated,
-    /// The file was gone, or is no ELF file that we can read.
+    /// The file was gone, or is an ELF file that we cannot read.
     Unreadable,
 }
 
@@ -47,20 +52,17 @@ impl Module {
     }
 }
 
-/// Changes whenever a file's contents do. Device numbers come from `fstat`, since the kernel's
-/// records give one number to all subvolumes of btrfs and to all layers of overlayfs.
-#[derive(PartialEq, Eq, Hash)]
-struct Version {
-    device: u64,
-    inode: u64,
-    size: i64,
-    modified: (i64, u64),
-}
+/// The error is a placeholder, with the incident.
+type Found = Result<Arc<Module>, (Arc<Module>, &'static str)>;
 
 pub struct Modules {
-    by_version: HashMap<Version, Arc<Module>>,
+    /// An image inside a file is found by the offset of its code.
+    by_version: HashMap<(Version, Option<u64>), Arc<Module>>,
     /// For files that are deleted, with their process gone too, before we get to them.
     unreadable: HashMap<PathBuf, Weak<Module>>,
+    /// For files whose code is in no ELF image. A JIT compiler changes such a file as it runs.
+    without_image: HashMap<PathBuf, Weak<Module>>,
+    search_time: TimeBudget,
     generated: Arc<Module>,
     vdso: Arc<Module>,
     last_id: u64,
@@ -74,6 +76,8 @@ impl Modules {
         Self {
             by_version: HashMap::default(),
             unreadable: HashMap::default(),
+            without_image: HashMap::default(),
+            search_time: TimeBudget::refilling(Duration::from_secs(1), 100),
             generated: Arc::new(Module { id: 1, path: "[jit]".into(), code: Code::Generated }),
             vdso: Arc::new(Module { id: 2, path: "[vdso]".into(), code: vdso }),
             last_id: 2,
@@ -87,46 +91,82 @@ impl Modules {
         self.by_version.len()
     }
 
-    /// The error is a placeholder, with the incident.
-    pub fn find(
-        &mut self,
-        mapped: &MappedFile,
-        tid: u32,
-        root: &Arc<Root>,
-    ) -> Result<Arc<Module>, (Arc<Module>, &'static str)> {
+    /// The module whose code is `mapped`.
+    pub fn find(&mut self, mapped: &MappedFile, tid: u32, root: &Arc<Root>) -> Found {
         if mapped.inode == 0 {
             let is_vdso = mapped.path == self.vdso.path;
             return Ok(if is_vdso { &self.vdso } else { &self.generated }.clone());
         }
-        let path = mapped.path.as_os_str().as_bytes();
-        let path = Path::new(std::ffi::OsStr::from_bytes(
-            path.strip_suffix(b" (deleted)").unwrap_or(path),
-        ));
-        let Some((located, version)) = locate(mapped, path, tid, root) else {
+        let module = self.open(mapped, tid, root)?;
+        let is_elsewhere = match &module.code {
+            Code::Elf(binary) => !has_code_at(binary, mapped),
+            Code::Generated => true,
+            Code::Unreadable => false,
+        };
+        if !is_elsewhere {
+            return Ok(module);
+        }
+        let embedded = (mapped.offset > 0).then(|| self.embedded(mapped, tid, root)).flatten();
+        Ok(embedded.unwrap_or_else(|| self.generated_in(mapped.path_on_disk())))
+    }
+
+    /// The file as a whole.
+    pub fn open(&mut self, mapped: &MappedFile, tid: u32, root: &Arc<Root>) -> Found {
+        let path = mapped.path_on_disk();
+        let Some((located, version)) = locate::mapped_file(mapped, tid, root) else {
             return Err((self.placeholder(path), "a mapped file was gone"));
         };
-        if let Some(module) = self.by_version.get(&version) {
+        if let Some(module) = self.by_version.get(&(version, None)) {
             return Ok(module.clone());
         }
         if self.len() >= self.capacity {
             return Err((self.placeholder(path), "too many binaries"));
         }
-        let Ok(file) = reopen_regular(&located) else {
+        let file = match reopen_regular(&located) {
+            Ok(file) if is_elf_at(&file, 0) => file,
             // A private mapping of /dev/zero is anonymous memory under a device's name.
-            if is_in_memory(path) {
-                return Ok(self.generated.clone());
+            Err(_) if !is_in_memory(path) => {
+                return Err((self.placeholder(path), "a mapped file could not be opened"));
             }
-            return Err((self.placeholder(path), "a mapped file could not be opened"));
+            _ => return Ok(self.generated_in(path)),
         };
-        let code = match Binary::new(file, path, Some(root.clone())) {
-            Ok(binary) => Code::Elf(Arc::new(binary)),
-            // Some JIT compilers write through one mapping of a file and run through another.
-            Err(_) if is_in_memory(path) => return Ok(self.generated.clone()),
-            Err(_) => Code::Unreadable,
-        };
-        let module = self.add(path, code);
-        self.by_version.insert(version, module.clone());
+        let binary = Binary::new(file, path, Some(root.clone()));
+        let module = self.add(path, binary.map_or(Code::Unreadable, |it| Code::Elf(Arc::new(it))));
+        self.by_version.insert((version, None), module.clone());
         Ok(module)
+    }
+
+    /// An ELF image that is loaded from inside an archive, or another program. Its header lies on
+    /// one of the pages before its code.
+    fn embedded(&mut self, mapped: &MappedFile, tid: u32, root: &Arc<Root>) -> Option<Arc<Module>> {
+        let (located, version) = locate::mapped_file(mapped, tid, root)?;
+        let (key, now, start) = ((version, Some(mapped.offset)), Instant::now(), thread_time());
+        if let Some(module) = self.by_version.get(&key) {
+            return Some(module.clone());
+        }
+        let has_room = self.len() < self.capacity && !self.search_time.is_exhausted(now);
+        let file = reopen_regular(&located).ok().filter(|_| has_room)?;
+        let pages = (PAGE_BYTES..=mapped.offset).rev().take(MAX_BYTES_BEFORE_EMBEDDED_CODE);
+        let mut headers =
+            pages.step_by(PAGE_BYTES as usize).filter(|&at| is_elf_at(&file, at)).take(8);
+        let found = headers.find_map(|at| {
+            let binary =
+                Binary::at(file.try_clone().ok()?, at, mapped.path_on_disk(), Some(root.clone()));
+            binary.ok().filter(|binary| has_code_at(binary, mapped))
+        });
+        self.search_time.charge(thread_time() - start, now);
+        let module = self.add(mapped.path_on_disk(), Code::Elf(Arc::new(found?)));
+        self.by_version.insert(key, module.clone());
+        Some(module)
+    }
+
+    fn generated_in(&mut self, path: &Path) -> Arc<Module> {
+        let known = self.without_image.get(path).and_then(Weak::upgrade);
+        known.or_else(|| is_in_memory(path).then(|| self.generated.clone())).unwrap_or_else(|| {
+            let module = self.add(path, Code::Generated);
+            self.without_image.insert(path.to_owned(), Arc::downgrade(&module));
+            module
+        })
     }
 
     fn add(&mut self, path: &Path, code: Code) -> Arc<Module> {
@@ -145,9 +185,20 @@ impl Modules {
     /// Closes the files that nothing refers to, and returns their ids.
     pub fn close_unused(&mut self) -> Vec<u64> {
         self.unreadable.retain(|_, module| module.strong_count() > 0);
+        self.without_image.retain(|_, module| module.strong_count() > 0);
         let unused = self.by_version.extract_if(|_, module| Arc::strong_count(module) == 1);
         unused.map(|(_, module)| module.id).collect()
     }
+}
+
+fn is_elf_at(file: &File, offset: u64) -> bool {
+    let mut magic = [0; 4];
+    file.read_exact_at(&mut magic, offset).is_ok() && magic == object::elf::ELFMAG
+}
+
+fn has_code_at(binary: &Binary, mapped: &MappedFile) -> bool {
+    let end = mapped.offset.saturating_add(mapped.end - mapped.start);
+    binary.code().any(|code| code.offset < end && mapped.offset < code.offset + code.size)
 }
 
 fn is_in_memory(path: &Path) -> bool {
@@ -155,30 +206,4 @@ fn is_in_memory(path: &Path) -> bool {
     ["/memfd:", "/dev/zero", "/SYSV", "/anon_hugepage"]
         .iter()
         .any(|start| path.starts_with(start.as_bytes()))
-}
-
-fn locate(mapped: &MappedFile, path: &Path, tid: u32, root: &Root) -> Option<(OwnedFd, Version)> {
-    let check = |located: OwnedFd| {
-        let status = fs::fstat(&located).ok()?;
-        let version = Version {
-            device: status.st_dev,
-            inode: status.st_ino,
-            size: status.st_size,
-            modified: (status.st_mtime, status.st_mtime_nsec),
-        };
-        // overlayfs may put the number of the layer in the high bits.
-        (status.st_ino as u32 == mapped.inode as u32).then_some((located, version))
-    };
-    let through = |link: String| fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
-    // The path is as seen from outside a chroot if we read it from /proc, so try its tails too.
-    let mut tails = std::iter::successors(Some(path.components()), |parts| {
-        let mut tail = parts.clone();
-        tail.next().map(|_| tail)
-    });
-    through(format!("/proc/{tid}/map_files/{:x}-{:x}", mapped.start, mapped.end))
-        .and_then(check)
-        .or_else(|| {
-            tails.by_ref().take(16).find_map(|tail| check(root.locate(tail.as_path()).ok()?))
-        })
-        .or_else(|| check(through(format!("/proc/{tid}/exe"))?))
 }

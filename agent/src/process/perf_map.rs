@@ -3,18 +3,23 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use rustix::time::{ClockId, clock_getres};
 
+use super::jit_dump::JitDump;
 use super::system::Identity;
 use crate::binary::Root;
 use crate::clock::{self, MILLISECOND};
 
 /// The maps of so many forked ancestors name a process's code.
 const MAX_INHERITED: usize = 4;
+/// Samples are told apart by their time only this finely, so that their stacks still add up.
+const JIT_DUMP_NANOS: u64 = 250 * MILLISECOND;
 
 #[derive(Clone, Debug)]
 pub struct PerfMapFile {
@@ -70,6 +75,23 @@ pub struct MapVersion {
     pub written: Prefix,
     /// The lines that end past this offset surely had not.
     pub perhaps_written: u64,
+    /// The start of [`Self::times`], if the process has a dump.
+    pub since: u64,
+}
+
+impl MapVersion {
+    pub fn times(&self) -> Range<u64> {
+        self.since..self.since + JIT_DUMP_NANOS
+    }
+
+    pub fn has_lines(&self) -> bool {
+        self.perhaps_written > self.stale.len
+    }
+
+    /// For code that does not change: all lines of the process count, whenever they were written.
+    pub fn at_any_time(&self) -> Self {
+        Self { stale: self.stale, written: self.stale, perhaps_written: u64::MAX, since: 0 }
+    }
 }
 
 /// The maps that name one process's code.
@@ -78,6 +100,8 @@ pub struct PerfMaps {
     pub own: PerfMapFile,
     /// Its ancestors', as they were when it or they forked. The oldest comes first.
     pub inherited: Vec<(PerfMapFile, MapVersion)>,
+    /// Likewise the dumps and, last, its own. Each with the time until which it counts.
+    pub dumps: Vec<(Arc<JitDump>, u64)>,
 }
 
 /// One look at the file.
@@ -90,7 +114,7 @@ struct Observation {
 }
 
 pub struct PerfMapWatch {
-    /// Set once the process has generated code.
+    /// Set once the process has generated code, or a map.
     maps: Option<Arc<PerfMaps>>,
     started: SystemTime,
     stale: Prefix,
@@ -98,17 +122,39 @@ pub struct PerfMapWatch {
     before: Observation,
     latest: Observation,
     looked_at: u64,
+    dumps: Vec<(Arc<JitDump>, u64)>,
 }
 
 impl PerfMapWatch {
     pub(super) fn new(started: SystemTime) -> Self {
-        let (maps, stale, before, latest, looked_at) = Default::default();
-        Self { maps, started, stale, before, latest, looked_at }
+        let (maps, stale, before, latest, looked_at, dumps) = Default::default();
+        Self { maps, started, stale, before, latest, looked_at, dumps }
     }
 
-    /// Notes what is there at the program's start, before the program can add to it.
-    pub(super) fn note_leftover(&mut self, root: &Arc<Root>, pid: u32) {
-        let _ = self.look(&PerfMapFile { root: root.clone(), pid, user: None });
+    pub(super) fn jit_dump(&self) -> Option<&Arc<JitDump>> {
+        self.dumps.last().map(|(dump, _)| dump)
+    }
+
+    pub(super) fn add_dump(&mut self, located: OwnedFd) {
+        // The start of a process is known only to a tick.
+        let started_at = clock::from_date(self.started).saturating_sub(20 * MILLISECOND);
+        self.dumps.drain(..self.dumps.len().saturating_sub(MAX_INHERITED));
+        self.dumps.push((Arc::new(JitDump::new(located, started_at)), u64::MAX));
+        if let Some(PerfMaps { own, inherited, .. }) = self.maps.as_deref() {
+            let (own, inherited, dumps) = (own.clone(), inherited.clone(), self.dumps.clone());
+            self.maps = Some(Arc::new(PerfMaps { own, inherited, dumps }));
+        }
+    }
+
+    pub(super) fn inherit_dumps(&mut self, parent: &Self, forked_at: u64) {
+        let until_fork =
+            |(dump, until): &(Arc<JitDump>, u64)| (dump.clone(), forked_at.min(*until));
+        self.dumps = parent.dumps.iter().map(until_fork).collect();
+    }
+
+    /// Whether there is a map. At the program's start, this notes what an earlier one has left.
+    pub(super) fn probe(&mut self, root: &Arc<Root>, pid: u32) -> bool {
+        self.look(&PerfMapFile { root: root.clone(), pid, user: None }).is_ok()
     }
 
     pub(super) fn is_active(&self) -> bool {
@@ -125,7 +171,7 @@ impl PerfMapWatch {
         let own = PerfMapFile { root: root.clone(), pid, user };
         inherited.drain(..inherited.len().saturating_sub(MAX_INHERITED));
         let _ = self.look(&own);
-        self.maps = Some(Arc::new(PerfMaps { own, inherited }));
+        self.maps = Some(Arc::new(PerfMaps { own, inherited, dumps: self.dumps.clone() }));
     }
 
     /// What a child gets that was forked at `time`, or at an unknown time.
@@ -161,6 +207,7 @@ impl PerfMapWatch {
             stale: self.stale,
             written: complete.unwrap_or_default().content,
             perhaps_written: content.len.saturating_sub(u64::from(time < modified_at)),
+            since: if self.dumps.is_empty() { 0 } else { time - time % JIT_DUMP_NANOS },
         };
         Some((maps, version))
     }

@@ -14,6 +14,7 @@ use rustix::time::{ClockId, clock_gettime};
 use super::cgroups::CgroupPaths;
 use super::change::MappedFile;
 use super::container::Placement;
+use super::memory::{LiveMemory, Page};
 use super::system::{Identity, Status, System};
 use crate::binary::Root;
 
@@ -26,15 +27,16 @@ impl System for ProcFs {
     fn executable_mappings(&self, pid: u32) -> Option<(u32, Vec<MappedFile>)> {
         let threads = || numbered(format!("/proc/{pid}/task").as_ref());
         std::iter::once(pid).chain(std::iter::once_with(threads).flatten().take(8)).find_map(
-            |tid| {
-                // The procfs crate refuses paths that are not UTF-8.
-                let lines =
-                    BufReader::new(fs::File::open(format!("/proc/{tid}/maps")).ok()?).split(b'\n');
-                let mapped: Vec<_> =
-                    lines.map_while(Result::ok).filter_map(|line| parse(&line)).collect();
-                (!mapped.is_empty()).then_some((tid, mapped))
-            },
+            |tid| Some((tid, mappings(tid, true))).filter(|(_, mapped)| !mapped.is_empty()),
         )
+    }
+
+    fn data_mappings(&self, tid: u32) -> Vec<MappedFile> {
+        mappings(tid, false).into_iter().filter(|mapped| mapped.inode != 0).collect()
+    }
+
+    fn page(&self, tid: u32, start: u64) -> Option<Page> {
+        LiveMemory::of_thread(tid).ok()?.resident_page(start).copied()
     }
 
     fn status(&self, pid: u32) -> Option<Status> {
@@ -82,11 +84,25 @@ fn read_text(pid: u32, file: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
 }
 
-fn parse(line: &[u8]) -> Option<MappedFile> {
+/// The procfs crate refuses paths that are not UTF-8.
+fn mappings(tid: u32, is_executable: bool) -> Vec<MappedFile> {
+    let Ok(file) = fs::File::open(format!("/proc/{tid}/maps")) else { return Vec::new() };
+    let lines = BufReader::new(file).split(b'\n').map_while(Result::ok);
+    lines.filter_map(|line| parse(&line, is_executable)).collect()
+}
+
+/// The inode number that the kernel reports for our own mapping at `address`.
+pub(super) fn own_mapping_inode(address: u64) -> Option<u64> {
+    let lines = BufReader::new(fs::File::open("/proc/self/maps").ok()?).split(b'\n');
+    let mut mapped = lines.map_while(Result::ok).filter_map(|line| parse(&line, false));
+    mapped.find(|it| it.start == address).map(|it| it.inode)
+}
+
+fn parse(line: &[u8], is_executable: bool) -> Option<MappedFile> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let (start, end) = text()?.split_once('-')?;
-    text().filter(|permissions| permissions.contains('x'))?;
+    text().filter(|permissions| permissions.contains('x') == is_executable)?;
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let (offset, _device, inode) = (hex(text()?)?, text()?, text()?.parse().ok()?);
     let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into();

@@ -6,7 +6,8 @@ use rootward_ebpf::record::Image;
 
 use super::change::MappedFile;
 use super::container::Placement;
-use super::mappings::Mappings;
+use super::jit_dump::JitDump;
+use super::mappings::{Mapping, Mappings};
 use super::modules::Module;
 use super::perf_map::{MapVersion, PerfMapWatch, PerfMaps};
 use crate::binary::Root;
@@ -34,6 +35,10 @@ pub struct Process {
     pub(super) unopened: Option<Vec<MappedFile>>,
     pub(super) exiting_since: Option<u64>,
     pub(super) unchecked_mappings: usize,
+    /// Code of files that anonymous memory took the place of, and may yet get a copy of.
+    pub(super) covered: Vec<Mapping>,
+    /// Since its start, or since `covered` last grew.
+    pub(super) samples: u32,
 }
 
 /// What a process's addresses meant at one time.
@@ -64,6 +69,10 @@ impl Process {
 
     pub fn root(&self) -> &Arc<Root> {
         &self.root
+    }
+
+    pub fn jit_dump(&self) -> Option<&Arc<JitDump>> {
+        self.perf_map.jit_dump()
     }
 
     pub(super) fn describe(&self, cgroup_id: u64, placement: Placement) -> ProcessInfo {

@@ -5,11 +5,20 @@ use std::time::SystemTime;
 
 use super::change::MappedFile;
 use super::container::Placement;
+use super::memory::Page;
 use crate::binary::Root;
 
 pub trait System: Send {
     /// With a thread through which they can be reached: the main thread has none once it has exited.
     fn executable_mappings(&self, pid: u32) -> Option<(u32, Vec<MappedFile>)>;
+    /// The mappings of files that are not executable.
+    fn data_mappings(&self, _tid: u32) -> Vec<MappedFile> {
+        Vec::new()
+    }
+    /// None also if it is not resident.
+    fn page(&self, _tid: u32, _start: u64) -> Option<Page> {
+        None
+    }
     fn status(&self, pid: u32) -> Option<Status>;
     fn executable(&self, tid: u32) -> Option<PathBuf>;
     fn root(&self, tid: u32) -> Option<Root>;

@@ -3,26 +3,19 @@
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::io;
-use std::sync::{Arc, Weak};
-use std::time::SystemTime;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use rootward_ebpf::record::Image;
 
-use super::change::{Change, MappedFile};
-use super::mappings::{Mapping, Mappings};
-use super::modules::{Code, Modules};
-use super::perf_map::PerfMapWatch;
+use super::change::Change;
+use super::loader::{Loader, MAPPINGS_BETWEEN_CHECKS};
 use super::state::{AddressSpace, Process, ProcessInfo};
 use super::system::System;
-use crate::binary::Root;
 use crate::clock::{self, MILLISECOND};
-use crate::limits::sampling::MAX_MAPPINGS;
 
 /// Samples may still be queued, or yet to be taken, for a while after an exit or exec is reported.
 const LINGER_NANOS: u64 = 500 * MILLISECOND;
-/// The kernel does not report unmapping, so after this many mappings we look which are left.
-const MAPPINGS_BETWEEN_CHECKS: usize = 128;
 
 pub struct ProcessTable {
     by_pid: HashMap<u32, Process>,
@@ -34,29 +27,9 @@ pub struct ProcessTable {
     idle_task: Arc<ProcessInfo>,
 }
 
-/// Makes processes, and opens what they map.
-struct Loader {
-    system: Box<dyn System>,
-    modules: Modules,
-    host: Arc<Root>,
-    roots: HashMap<(u64, u64), Weak<Root>>,
-    last_serial: u32,
-    last_generation: u64,
-    incidents: BTreeMap<&'static str, u64>,
-}
-
 impl ProcessTable {
     pub fn new(system: impl System + 'static, follows_unknown_pids: bool) -> io::Result<Self> {
-        let host = Arc::new(Root::host()?);
-        let loader = Loader {
-            system: Box::new(system),
-            modules: Modules::new(),
-            roots: HashMap::from_iter([(host.identity()?, Arc::downgrade(&host))]),
-            host,
-            last_serial: 0,
-            last_generation: 0,
-            incidents: BTreeMap::new(),
-        };
+        let loader = Loader::new(Box::new(system))?;
         let idle_task = Arc::new(ProcessInfo { name: "swapper".into(), ..ProcessInfo::default() });
         Ok(Self {
             by_pid: HashMap::default(),
@@ -104,6 +77,12 @@ impl ProcessTable {
     /// that we know as another program is read anew: we missed its exec.
     pub fn target_at(&mut self, pid: u32, time: u64, image: Option<Image>) -> &mut Process {
         find_target(&mut self.by_pid, &mut self.loader, pid, time, image)
+    }
+
+    /// As [`Loader::look_again`].
+    pub fn look_again(&mut self, pid: u32, time: u64) {
+        let process = find_target(&mut self.by_pid, &mut self.loader, pid, time, None);
+        self.loader.look_again(process, time);
     }
 
     pub fn address_space_at(&mut self, pid: u32, time: u64) -> AddressSpace {
@@ -178,8 +157,10 @@ impl ProcessTable {
             mappings: from.mappings.clone(),
             executable: from.executable.clone(),
             unopened: from.unopened.clone(),
+            covered: from.covered.clone(),
             ..self.loader.blank(pid, from.name.clone(), from.root.clone(), clock::to_date(time))
         };
+        child.perf_map.inherit_dumps(&from.perf_map, time);
         if from.perf_map.is_active() {
             let identity = (pid, self.loader.system.identity(pid));
             child.perf_map.activate(&child.root, identity, from.perf_map.for_child(Some(time)));
@@ -200,12 +181,7 @@ impl ProcessTable {
             unopened: (!is_target).then(Vec::new),
             ..self.loader.blank(pid, name, root, clock::to_date(time))
         };
-        // Asking is slow, and a pid namespace seldom comes without a root of its own.
-        let own_pid = match Arc::ptr_eq(&process.root, &self.loader.host) {
-            true => None,
-            false => self.loader.system.identity(pid).map(|identity| identity.pid),
-        };
-        process.perf_map.note_leftover(&process.root, own_pid.unwrap_or(pid));
+        self.loader.probe_perf_map(&mut process);
         self.replace(process, time);
     }
 
@@ -257,124 +233,4 @@ fn find_target<'a>(
         loader.map(process, pid, &file, 0);
     }
     process
-}
-
-impl Loader {
-    fn note(&mut self, incident: &'static str) {
-        *self.incidents.entry(incident).or_default() += 1;
-    }
-
-    fn next_generation(&mut self) -> u64 {
-        self.last_generation += 1;
-        self.last_generation
-    }
-
-    fn root_of(&mut self, tid: u32) -> Option<Arc<Root>> {
-        let root = self.system.root(tid)?;
-        let known = self.roots.entry(root.identity().ok()?).or_default();
-        let root = known.upgrade().unwrap_or_else(|| Arc::new(root));
-        *known = Arc::downgrade(&root);
-        Some(root)
-    }
-
-    fn blank(&mut self, pid: u32, name: String, root: Arc<Root>, started: SystemTime) -> Process {
-        Process {
-            pid,
-            generation: self.next_generation(),
-            mappings: Mappings::default(),
-            remapped_at: 0,
-            image: None,
-            is_superseded: false,
-            perf_map: PerfMapWatch::new(started),
-            root,
-            name,
-            executable: None,
-            info: None,
-            previous: None,
-            unopened: None,
-            exiting_since: None,
-            unchecked_mappings: 0,
-        }
-    }
-
-    fn read(&mut self, pid: u32) -> Process {
-        let (tid, files) = self.system.executable_mappings(pid).unwrap_or((pid, Vec::new()));
-        let root = self.root_of(tid).unwrap_or_else(|| self.host.clone());
-        let status = self.system.status(pid);
-        let name = status.as_ref().map(|status| status.name.clone()).unwrap_or_default();
-        let started = status.as_ref().map_or_else(SystemTime::now, |status| status.started);
-        let mut process = self.blank(pid, name, root, started);
-        for file in &files {
-            self.map(&mut process, tid, file, 0);
-        }
-        if let Some(status) = status.filter(|it| it.is_fork && process.perf_map.is_active()) {
-            self.inherit_perf_map(&mut process, status.parent);
-        }
-        let path = self.system.executable(tid);
-        let main = files.iter().find(|file| Some(&file.path) == path.as_ref());
-        process.executable =
-            main.and_then(|main| Some(process.mappings.find(main.start)?.module.clone()));
-        // We may have missed the exit of its main thread, or of all.
-        process.exiting_since = (tid != pid || files.is_empty()).then_some(0);
-        process.unchecked_mappings = 0;
-        process
-    }
-
-    /// For a process that was forked before we came. An orphan's parent is another program.
-    fn inherit_perf_map(&mut self, process: &mut Process, parent: u32) {
-        let Some(status) = self.system.status(parent) else { return };
-        if self.system.executable(parent) == self.system.executable(process.pid) {
-            let mut watch = PerfMapWatch::new(status.started);
-            watch.activate(&process.root, (parent, self.system.identity(parent)), Vec::new());
-            let identity = (process.pid, self.system.identity(process.pid));
-            process.perf_map.activate(&process.root, identity, watch.for_child(None));
-        }
-    }
-
-    fn map(&mut self, process: &mut Process, tid: u32, file: &MappedFile, time: u64) {
-        if process.mappings.len() >= MAX_MAPPINGS {
-            self.note("too many mappings");
-            process.unchecked_mappings = MAPPINGS_BETWEEN_CHECKS;
-            return;
-        }
-        let module =
-            self.modules.find(file, tid, &process.root).unwrap_or_else(|(placeholder, why)| {
-                self.note(why);
-                placeholder
-            });
-        // The kernel maps a program before its loader.
-        if process.executable.is_none() && file.inode != 0 {
-            (process.executable, process.info) = (Some(module.clone()), None);
-        }
-        let is_generated = matches!(module.code, Code::Generated);
-        if is_generated && !process.perf_map.is_active() {
-            let identity = (process.pid, self.system.identity(process.pid));
-            process.perf_map.activate(&process.root, identity, Vec::new());
-        }
-        let offset = if is_generated { file.start } else { file.offset };
-        self.last_serial = self.last_serial.wrapping_add(1);
-        let (start, end, serial) = (file.start, file.end, self.last_serial);
-        let mapping = Mapping { start, end, offset, module, serial, replaced_at: 0 };
-        process.unchecked_mappings += 1;
-        if process.mappings.insert(mapping, time) {
-            (process.generation, process.remapped_at) = (self.next_generation(), time);
-        }
-    }
-
-    fn drop_unmapped(&mut self, process: &mut Process) {
-        let Some((_, live)) = self.system.executable_mappings(process.pid) else { return };
-        // The newest may have been unmapped with samples of theirs still queued.
-        let mut serials: Vec<u32> = process.mappings.iter().map(|mapping| mapping.serial).collect();
-        serials.sort_unstable();
-        let spared = &serials[serials.len().saturating_sub(MAPPINGS_BETWEEN_CHECKS / 2)..];
-        process.mappings.retain(|mapping| {
-            let next = live.partition_point(|live| live.end <= mapping.start);
-            live.get(next).is_some_and(|live| live.start < mapping.end)
-                || spared.contains(&mapping.serial)
-        });
-        process.unchecked_mappings = 0;
-        if process.mappings.len() < serials.len() {
-            process.generation = self.next_generation();
-        }
-    }
 }

@@ -54,9 +54,14 @@ impl Profile {
 
     /// A new location that has a name and nothing else.
     pub fn named_location(&mut self, name: &str) -> LocationId {
+        let location = self.locations.push(Location::default());
+        self.name_location(location, name);
+        location
+    }
+
+    pub fn name_location(&mut self, location: LocationId, name: &str) {
         let name = self.strings.intern(name);
         let function = self.functions.push(Function { name, ..Function::default() });
-        let lines = self.lines.intern(&[Line { function, ..Line::default() }]);
-        self.locations.push(Location { lines, ..Location::default() })
+        self.locations[location].lines = self.lines.intern(&[Line { function, ..Line::default() }]);
     }
 }

@@ -4,6 +4,7 @@
 mod btf;
 mod counters;
 mod cpu_counters;
+mod extra_tables;
 mod kernel_names;
 mod live;
 mod perf_events;
@@ -31,5 +32,5 @@ pub use programs::{Plan, Scope, TargetPids};
 pub use record::{Payload, Record};
 pub use runtime_tables::RuntimeTables;
 pub use source::{Kernel, LostSamples, Records};
-pub use unwind_tables::UnwindTables;
+pub use unwind_tables::{TableReader, UnwindTables};
 pub use uprobes::{Handler, Uprobe, Uprobes};

@@ -22,7 +22,7 @@ use super::probe_programs::{self, ProbePlan, ProbePrograms};
 use super::runtime_programs;
 use super::runtime_tables::RuntimeTables;
 use super::shared::Shared;
-use super::unwind_tables::UnwindTables;
+use super::unwind_tables::{TABLE_MAPS, TableMaps, UnwindTables};
 use crate::limits::sampling::MAX_WAITING_THREADS;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/rootward.bpf.o");
@@ -123,9 +123,10 @@ impl Programs {
         }
         let probes = probe_programs::load(&mut ebpf, &plan.probes, &settings.probes)?;
         let timer = plan.period.map(|_| load_timer(&mut ebpf)).transpose()?;
-        let tables = (settings.walks != 0).then(|| share_tables(&ebpf, plan)).transpose()?;
         let runtime_tables =
             (settings.reads_runtimes != 0).then(|| share_runtime_tables(&ebpf)).transpose()?;
+        let tables =
+            (settings.walks != 0).then(|| share_tables(&ebpf, plan, &settings)).transpose()?;
         let target_pids = TargetPids(Arc::new(share(&ebpf, "TARGET_PIDS")?));
         let records = ebpf.take_map("RECORDS").context("a map is missing")?.try_into()?;
         let counters = Counters::new(&mut ebpf)?;
@@ -184,6 +185,7 @@ fn settings(plan: &Plan, types: &KernelTypes) -> Result<Settings> {
         ring_bytes: plan.ring_bytes,
         long_off_cpu: plan.long_off_cpu.unwrap_or(0),
         wants_delays: plan.wants_delays.into(),
+        seed: fastrand::u32(..),
         offsets: types.offsets()?,
         probes: plan.probes.settings(types, first_probe_scratch)?,
     })
@@ -272,11 +274,11 @@ fn share(ebpf: &Ebpf, name: &str) -> Result<Shared> {
     Ok(Shared::map(data.fd(), info.value_size() as usize * info.max_entries() as usize)?)
 }
 
-fn share_tables(ebpf: &Ebpf, plan: &Plan) -> Result<UnwindTables> {
-    let [slots, ranges, blocks, rows] =
-        ["PROCESSES", "RANGES", "BLOCKS", "ROWS"].map(|name| share(ebpf, name));
+fn share_tables(ebpf: &Ebpf, plan: &Plan, settings: &Settings) -> Result<UnwindTables> {
+    let maps: Vec<_> = TABLE_MAPS.iter().map(|name| share(ebpf, name)).collect::<Result<_>>()?;
+    let maps = TableMaps::try_from(maps).ok().context("a map is missing")?;
     let max_blocks = plan.rule_blocks.unwrap_or(BLOCK_SLOTS).max(1) as usize;
-    Ok(UnwindTables::new([slots?, ranges?, blocks?, rows?], max_blocks))
+    Ok(UnwindTables::new(maps, max_blocks, settings.seed.into()))
 }
 
 fn share_runtime_tables(ebpf: &Ebpf) -> Result<RuntimeTables> {

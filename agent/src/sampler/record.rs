@@ -26,6 +26,10 @@ pub enum Payload {
 }
 
 impl<'a> Record<'a> {
+    pub fn without_sections(header: &'a Header, payload: Payload) -> Self {
+        Self { header, payload, kernel_frames: &[], user_frames: &[], pages: &[] }
+    }
+
     /// Takes a record off the front of `bytes`, which are aligned to a word. None if it is malformed.
     pub fn parse(bytes: &mut &'a [u8]) -> Option<Self> {
         let header = bytes.split_off(..size_of::<Header>())?;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
@@ -36,7 +37,7 @@ impl Missing {
             }
             Self::PerfMap => {
                 "Generated code is named from /tmp/perf-PID.map: start Node with --perf-basic-prof, \
-                 and a JVM with -XX:+PreserveFramePointer, then run `jcmd PID Compiler.perfmap`."
+                 and for a JVM run `jcmd PID Compiler.perfmap`."
             }
             Self::Binary => "A file that is gone, or that is no x86-64 ELF file, cannot be read.",
         }
@@ -56,6 +57,13 @@ pub struct Naming {
 impl Naming {
     pub(super) fn lacks(&mut self, location: LocationId, lack: Missing) {
         self.unnamed.insert(location, lack);
+    }
+
+    /// Gives these names to those of the locations that got none from their files.
+    pub fn fill_in(&mut self, profile: &mut Profile, names: Vec<(LocationId, Rc<str>)>) {
+        for (id, name) in names.into_iter().filter(|(id, _)| self.unnamed.remove(id).is_some()) {
+            profile.name_location(id, &name);
+        }
     }
 
     /// Keeps the entries of the locations for which `lack` has one, with that.

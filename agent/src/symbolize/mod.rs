@@ -9,6 +9,7 @@ mod demangle;
 mod diagnostics;
 mod dwarf;
 mod file_ids;
+mod jit_dump;
 mod options;
 mod perf_map;
 mod plt;

@@ -1,10 +1,12 @@
-//! Names of generated code, from the `/tmp/perf-PID.map` that a JIT compiler appends to.
+//! Names of generated code, from the `/tmp/perf-PID.map` that a JIT compiler appends to, or
+//! from its dump.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::jit_dump::JitNames;
 use crate::budget::MemoryBudget;
 use crate::limits::binaries::{MAX_NAME_BYTES, MAX_PERF_MAP_BYTES};
 use crate::process::{MapVersion, PerfMapFile, PerfMaps};
@@ -26,9 +28,24 @@ pub fn find(
     let read =
         |(map, version): &(_, MapVersion)| (Entries::read(map, &addresses, memory), *version);
     let mut inherited: Vec<_> = maps.inherited.iter().map(read).collect();
+    let dumps =
+        maps.dumps.iter().map(|(dump, until)| JitNames::read(dump, *until, &addresses, memory));
+    let dumps: Vec<_> = dumps.collect();
     let name = |&(address, version): &(u64, MapVersion)| {
         let at = addresses.binary_search(&address).ok()?;
         let mut candidates = Candidates::default();
+        for dump in &dumps {
+            let (names, is_settled) = dump.at(at, &version);
+            if is_settled {
+                candidates = Candidates::default();
+            }
+            candidates.add_names(names);
+            candidates.is_incomplete |= dump.is_incomplete;
+        }
+        if !candidates.names.is_empty() {
+            return candidates.name();
+        }
+        candidates = Candidates::default();
         for (entries, version) in &mut inherited {
             entries.narrow(at, *version, &mut candidates);
         }
@@ -49,7 +66,11 @@ struct Candidates {
 
 impl Candidates {
     fn add(&mut self, entries: &[Entry]) {
-        for Entry { name, .. } in entries {
+        self.add_names(entries.iter().map(|entry| &entry.name));
+    }
+
+    fn add_names<'a>(&mut self, names: impl Iterator<Item = &'a Rc<str>>) {
+        for name in names {
             if self.names.len() > MAX_LISTED {
                 break;
             } else if !self.names.contains(name) {

@@ -113,7 +113,9 @@ impl Symbolizer {
                 Source::Binary(file) => file.address_of(FileOffset(offset)).map(|at| (file, at.0)),
                 Source::DebugFile { file, start } => Some((file, start.wrapping_add(distance))),
                 Source::Generated => {
-                    generated.push(id);
+                    let path = &profile.strings[profile.mappings[mapping].file];
+                    let file = path.rsplit_once('/').map(|(_, file)| format!("[{file}]"));
+                    generated.push((id, file.unwrap_or_else(|| "[jit]".into())));
                     continue;
                 }
                 Source::Missing => None,
@@ -140,8 +142,8 @@ impl Symbolizer {
             self.name_in(binary, &batch, is_late(), &mut writer, &mut naming);
             self.cache.trim();
         }
-        for id in generated {
-            writer.name(id, "[jit]");
+        for (id, name) in generated {
+            writer.name(id, &name);
             naming.lacks(id, Missing::PerfMap);
         }
         for (offset, id) in unknown {

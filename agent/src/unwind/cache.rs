@@ -1,4 +1,4 @@
-//! The frame descriptions of every binary that a stack has passed through.
+//! The unwind information of every binary that a stack has passed through.
 
 use std::collections::hash_map::Entry;
 use std::io;
@@ -6,9 +6,11 @@ use std::path::PathBuf;
 
 use foldhash::{HashMap, HashSet};
 
+use super::generated::GeneratedCode;
+use crate::arch::{Call, CodeSource};
 use crate::binary::{DebugFiles, ElfAddress};
 use crate::process::{Mapping, Module};
-use crate::unwind_info::{UnwindInfo, UnwindPlan};
+use crate::unwind_info::{Row, UnwindInfo, UnwindPlan};
 
 const MAX_REMEMBERED: usize = 7 << 10;
 /// So many binaries keep the parts of their tables that were read.
@@ -17,6 +19,8 @@ const MAX_LOADED: usize = 8;
 pub struct UnwindInfoCache {
     infos: Infos,
     remembered: HashMap<(u64, u64, bool), UnwindPlan>,
+    calls: HashMap<(u64, u64), Option<Call>>,
+    pub(super) generated: GeneratedCode,
 }
 
 struct Infos {
@@ -30,9 +34,10 @@ struct Infos {
 
 impl UnwindInfoCache {
     pub fn new(debug_dirs: &[PathBuf]) -> io::Result<Self> {
-        let (by_module, loaded, to_reload, remembered) = Default::default();
+        let (by_module, loaded, to_reload, remembered, calls) = Default::default();
         let debug_files = DebugFiles::new(debug_dirs)?;
-        Ok(Self { infos: Infos { debug_files, by_module, loaded, to_reload }, remembered })
+        let infos = Infos { debug_files, by_module, loaded, to_reload };
+        Ok(Self { infos, remembered, calls, generated: GeneratedCode::new() })
     }
 
     pub fn of(&mut self, module: &Module) -> Option<&mut UnwindInfo> {
@@ -43,7 +48,7 @@ impl UnwindInfoCache {
         self.infos.by_module.get(&module.id).map_or(0, UnwindInfo::revision)
     }
 
-    pub fn describe(&mut self, mapping: &Mapping, address: u64, is_exact: bool) -> &UnwindPlan {
+    pub fn plan(&mut self, mapping: &Mapping, address: u64, is_exact: bool) -> &UnwindPlan {
         if self.remembered.len() >= MAX_REMEMBERED {
             self.remembered.clear();
         }
@@ -61,15 +66,20 @@ impl UnwindInfoCache {
         plan.map_or(&UnwindPlan::Unknown, |plan| vacant.insert(plan))
     }
 
-    /// Whether a call could have left `address` as its return address.
-    pub fn may_return_to(&mut self, mapping: &Mapping, address: u64) -> bool {
-        if *self.describe(mapping, address - 1, false) == UnwindPlan::Signal {
-            return true;
+    /// For an address whose plan was unknown, until a stack showed it.
+    pub(super) fn remember(&mut self, mapping: &Mapping, address: u64, is_exact: bool, row: Row) {
+        let key = (mapping.module.id, mapping.file_offset(address).0, is_exact);
+        self.remembered.entry(key).and_modify(|plan| *plan = UnwindPlan::Guess(row));
+    }
+
+    /// The call that has `address` for its return address.
+    pub(super) fn call_before(&mut self, mapping: &Mapping, address: u64) -> Option<Call> {
+        if self.calls.len() >= MAX_REMEMBERED {
+            self.calls.clear();
         }
-        match self.of(&mapping.module) {
-            Some(index) => elf_address(mapping, address).is_some_and(|at| index.follows_call(at)),
-            None => true,
-        }
+        *self.calls.entry((mapping.module.id, mapping.file_offset(address).0)).or_insert_with(
+            || (&**mapping.module.binary()?).call_before(elf_address(mapping, address - 1)?.0 + 1),
+        )
     }
 
     pub fn forget(&mut self, module: u64) {
@@ -131,9 +141,9 @@ mod tests {
     fn an_exhausted_time_budget_is_not_remembered() {
         let (mut cache, (mapping, f)) = (UnwindInfoCache::new(&[]).unwrap(), mapped(1));
         cache.of(&mapping.module).unwrap().time.charge(Duration::from_secs(3600), Instant::now());
-        assert_eq!(*cache.describe(&mapping, f, true), UnwindPlan::Unknown);
+        assert_eq!(*cache.plan(&mapping, f, true), UnwindPlan::Unknown);
         cache.of(&mapping.module).unwrap().time = TimeBudget::new(Duration::MAX);
-        assert!(matches!(cache.describe(&mapping, f, true), UnwindPlan::Row(_)));
+        assert!(matches!(cache.plan(&mapping, f, true), UnwindPlan::Row(_)));
     }
 
     #[test]
@@ -142,9 +152,9 @@ mod tests {
             (UnwindInfoCache::new(&[]).unwrap(), mapped(1), mapped(2));
         cache.of(&one.module);
         assert_eq!(cache.of(&other.module).unwrap().memory.take(usize::MAX), None);
-        cache.describe(&other, f, true);
+        cache.plan(&other, f, true);
         cache.forget(1);
-        cache.describe(&other, f, true);
+        cache.plan(&other, f, true);
         assert_eq!(cache.revision(&other.module), 1);
         assert!(!cache.of(&other.module).unwrap().memory.is_exceeded());
     }

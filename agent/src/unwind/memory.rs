@@ -1,13 +1,12 @@
-//! Where the unwinder reads a stack from.
+//! Where the unwinder reads a stack, and generated code, from.
 
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::cell::LazyCell;
 
 use rootward_ebpf::PAGE_BYTES;
-use rootward_ebpf::record::PageCopy;
+use rootward_ebpf::record::{PageCopy, UserStack};
 
 use super::Truncation;
+use crate::process::LiveMemory;
 
 pub trait Memory {
     fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation>;
@@ -36,41 +35,51 @@ impl Memory for CopiedStack<'_> {
     }
 }
 
-/// The memory of a thread that is off the CPU, and whose stack therefore stands still.
-pub struct LiveMemory {
-    memory: File,
-    page_map: File,
-    loaded: Option<u64>,
-    bytes: Box<[u8; PAGE_BYTES as usize]>,
+/// The stack that a thread was on, and the other one that we asked the kernel for.
+#[derive(Default)]
+pub struct CopiedStacks<'a> {
+    stacks: [CopiedStack<'a>; 2],
+    pub has_read_other: bool,
+    /// The last page that neither had.
+    pub missed: Option<u64>,
 }
 
-impl LiveMemory {
-    pub fn of_thread(tid: u32) -> io::Result<Self> {
-        let open = |name| File::open(format!("/proc/{tid}/{name}"));
-        let bytes = bytemuck::zeroed_box();
-        Ok(Self { memory: open("mem")?, page_map: open("pagemap")?, loaded: None, bytes })
+impl<'a> CopiedStacks<'a> {
+    pub fn new(stack: &UserStack, pages: &'a [PageCopy]) -> Self {
+        let (own, other) = pages.split_at(pages.len().saturating_sub(stack.other_pages as usize));
+        let stacks = [(stack.copy_start, own), (stack.other_start, other)];
+        Self {
+            stacks: stacks.map(|(start, pages)| CopiedStack { start, pages }),
+            ..Self::default()
+        }
     }
+}
 
-    fn is_resident(&self, start: u64) -> bool {
-        let mut entry = [0; 8];
-        self.page_map.read_exact_at(&mut entry, start / PAGE_BYTES * 8).is_ok()
-            && u64::from_le_bytes(entry) >> 63 == 1
+impl Memory for CopiedStacks<'_> {
+    fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation> {
+        let [own, other] = &mut self.stacks;
+        match own.page(start) {
+            Err(Truncation::CopyBudget) => {}
+            found => return found,
+        }
+        let found = other.page(start);
+        self.has_read_other |= found.is_ok();
+        if found == Err(Truncation::CopyBudget) {
+            self.missed = Some(start);
+        }
+        found
+    }
+}
+
+/// Memory that is opened only if it is needed.
+impl<M: Memory, F: FnOnce() -> Option<M>> Memory for LazyCell<Option<M>, F> {
+    fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation> {
+        self.as_mut().ok_or(Truncation::NotResident)?.page(start)
     }
 }
 
 impl Memory for LiveMemory {
     fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation> {
-        if self.loaded != Some(start) {
-            self.loaded = None;
-            // Faulting a page in could wait for ever, on a file system that the process serves.
-            if !self.is_resident(start) {
-                return Err(Truncation::NotResident);
-            }
-            self.memory
-                .read_exact_at(&mut self.bytes[..], start)
-                .map_err(|_| Truncation::NotResident)?;
-            self.loaded = Some(start);
-        }
-        Ok(&self.bytes)
+        self.resident_page(start).ok_or(Truncation::NotResident)
     }
 }

@@ -1,12 +1,19 @@
 //! The complete unwinder, for what the kernel's walker hands over.
 
 mod cache;
+mod generated;
+mod guess;
 mod memory;
 mod registers;
 mod stack;
 mod walker;
 
 pub use cache::UnwindInfoCache;
-pub use memory::{CopiedStack, LiveMemory, Memory};
+pub use guess::Guess;
+#[cfg(test)]
+pub use memory::CopiedStack;
+pub use memory::{CopiedStacks, Memory};
 pub use stack::{End, Frame, Truncation};
-pub use walker::unwind;
+pub use walker::{Unwound, Walker};
+
+pub use crate::process::LiveMemory;

@@ -1,13 +1,12 @@
-//! A frame's registers, and how a description turns them into its caller's.
+//! A frame's registers, and how an unwind plan turns them into its caller's.
 
-use crate::arch::offset_in_signal_frame;
-use crate::arch::register;
 use gimli::{EndianSlice, EvaluationResult, LittleEndian, Location, Piece, Value};
 use rootward_ebpf::record::{IpSource, UserStack};
 
 use super::{Frame, Memory, Truncation};
+use crate::arch::{offset_in_signal_frame, register};
 use crate::limits::binaries::MAX_EXPRESSION_STEPS;
-use crate::unwind_info::{Cfa, Expression, Recovery, Row};
+use crate::unwind_info::{Cfa, ENCODING, Expression, Recovery, Row};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Registers {
@@ -109,10 +108,8 @@ impl Registers {
         cfa: Option<u64>,
         memory: &mut impl Memory,
     ) -> Result<u64, Truncation> {
-        let encoding =
-            gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
         let mut evaluation =
-            gimli::Evaluation::new(EndianSlice::new(bytes, LittleEndian), encoding);
+            gimli::Evaluation::new(EndianSlice::new(bytes, LittleEndian), ENCODING);
         evaluation.set_max_iterations(MAX_EXPRESSION_STEPS);
         if let Some(cfa) = cfa {
             evaluation.set_initial_value(cfa);

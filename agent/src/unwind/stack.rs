@@ -1,11 +1,20 @@
 //! What unwinding gives: frames, and how they ended.
 
+use rootward_ebpf::record::PackedFrame;
+
 /// One frame. The stack pointer tells apart two visits to the same code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
     /// The interrupted instruction, or a byte inside a call.
     pub address: u64,
     pub sp: u64,
+}
+
+impl Frame {
+    /// Past a switch of stacks, the frames that the kernel walked have only this much right.
+    pub fn is_packed_like(self, other: Self) -> bool {
+        PackedFrame::new(self.address, self.sp) == PackedFrame::new(other.address, other.sp)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

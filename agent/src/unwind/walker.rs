@@ -1,131 +1,146 @@
 //! From a sample's registers to its root.
 
-use crate::arch::register;
 use rootward_ebpf::record::{Header, IpSource};
-use rootward_ebpf::walk::is_plausible_frame_pointer;
 
 use super::registers::Registers;
-use super::{End, Frame, Memory, Truncation, UnwindInfoCache};
-use crate::process::{Code, Mapping, Mappings};
-use crate::unwind_info::UnwindPlan;
+use super::{End, Frame, Guess, Memory, Truncation, UnwindInfoCache};
+use crate::process::{Code, Mapping, Process};
+use crate::unwind_info::{Row, UnwindPlan};
 
-/// musl's start-up code lies this close above a frame that never returns, and so cannot be scanned.
-const WORDS_SEARCHED_FOR_A_ROOT: u64 = 8;
+/// So far above the bottom of a fiber's stack, no frame is expected.
+const WORDS_ABOVE_A_ROOT: u64 = 32;
 
-/// Adds frames to `frames`, from the one in the header's registers on, until there are `limit`.
-pub fn unwind(
-    header: &Header,
-    memory: &mut impl Memory,
-    mappings: &Mappings,
-    cache: &mut UnwindInfoCache,
-    limit: usize,
-    frames: &mut Vec<Frame>,
-) -> End {
-    let registers = Registers::of(&header.stack);
-    if header.is_unstarted_thread() {
-        frames.push(registers.frame());
-        return End::Root;
+pub struct Unwound {
+    pub end: End,
+    /// The guesses that held, for the kernel to repeat.
+    pub guesses: Vec<Guess>,
+    /// Whether it passed a frame that the kernel can have no rule for.
+    pub needs_agent: bool,
+}
+
+pub struct Walker<'a, M> {
+    pub(super) stack: &'a mut M,
+    /// The process's memory as it is now, for generated code.
+    pub(super) live: &'a mut dyn Memory,
+    pub(super) process: &'a Process,
+    pub(super) cache: &'a mut UnwindInfoCache,
+    pub(super) time: u64,
+    pub(super) guesses: Vec<Guess>,
+    needs_agent: bool,
+    /// The stack pointers to which a frame led down, by which a cycle is seen.
+    lower_stacks: foldhash::HashSet<u64>,
+}
+
+impl<'a, M: Memory> Walker<'a, M> {
+    pub fn new(
+        stack: &'a mut M,
+        live: &'a mut dyn Memory,
+        process: &'a Process,
+        cache: &'a mut UnwindInfoCache,
+    ) -> Self {
+        let (time, guesses, needs_agent, lower_stacks) = Default::default();
+        Self { stack, live, process, cache, time, guesses, needs_agent, lower_stacks }
     }
-    let mut walker = Walker { memory, mappings, cache };
-    walker.walk(registers, limit, frames).map_or_else(End::Truncated, |()| End::Root)
-}
 
-struct Walker<'a, M> {
-    memory: &'a mut M,
-    mappings: &'a Mappings,
-    cache: &'a mut UnwindInfoCache,
-}
+    /// Adds frames to `frames`, from the one in the header's registers on, until there are `limit`.
+    pub fn unwind(mut self, header: &Header, limit: usize, frames: &mut Vec<Frame>) -> Unwound {
+        let registers = Registers::of(&header.stack);
+        self.time = header.time;
+        let end = if header.is_unstarted_thread() {
+            frames.push(registers.frame());
+            End::Root
+        } else {
+            self.walk(registers, limit, frames).map_or_else(End::Truncated, |()| End::Root)
+        };
+        Unwound { end, guesses: self.guesses, needs_agent: self.needs_agent }
+    }
 
-impl<M: Memory> Walker<'_, M> {
     fn walk(
         &mut self,
-        mut frame: Registers,
+        mut registers: Registers,
         limit: usize,
         frames: &mut Vec<Frame>,
     ) -> Result<(), Truncation> {
         let mut last: Option<&Mapping> = None;
         loop {
-            let step = frame.frame();
-            // Only then can an odd end be believed.
-            let is_certain = frame.ip_source == IpSource::UnwindInfo;
-            if frame.ip() == 0 && is_certain {
+            let frame = registers.frame();
+            if registers.ip() == 0 && self.may_be_bottom(&registers) {
                 return Ok(());
             }
             if frames.len() >= limit {
                 return Err(Truncation::MaxDepth);
             }
-            let same = last.filter(|last| (last.start..last.end).contains(&step.address));
-            last = same.or_else(|| self.mappings.find(step.address));
+            let same = last.filter(|last| (last.start..last.end).contains(&frame.address));
+            last = same.or_else(|| self.process.mappings.find(frame.address));
             let Some(mapping) = last else {
-                frames.extend(frame.is_exact().then_some(step));
+                frames.extend(registers.is_exact().then_some(frame));
                 return Err(Truncation::UnknownCode);
             };
-            frames.push(step);
-            let description = self.cache.describe(mapping, step.address, frame.is_exact());
-            frame = match description {
+            frames.push(frame);
+            if matches!(mapping.module.code, Code::Generated) {
+                registers = self.leave_generated(&registers, mapping)?;
+                continue;
+            }
+            registers = match self.cache.plan(mapping, frame.address, registers.is_exact()) {
                 UnwindPlan::Root => return Ok(()),
-                UnwindPlan::Planted if is_certain => {
+                UnwindPlan::Planted => {
                     frames.pop();
-                    frames.push(Frame { address: frame.ip(), ..step });
+                    if !self.may_be_bottom(&registers) {
+                        return Err(Truncation::BadUnwindInfo);
+                    }
+                    frames.push(Frame { address: registers.ip(), ..frame });
                     return Ok(());
                 }
-                UnwindPlan::Signal => frame.leave_signal_frame(self.memory)?,
-                UnwindPlan::StackSwitch => frame.follow_frame_pointer(self.memory)?,
+                UnwindPlan::Signal => registers.leave_signal_frame(self.stack)?,
+                UnwindPlan::StackSwitch => registers.follow_frame_pointer(self.stack)?,
                 UnwindPlan::Row(row) => {
-                    let caller = frame.follow_row(row, self.memory)?;
-                    // `vfork` has popped its return address, and `longjmp` goes where it likes.
-                    let is_stuck = caller.sp() <= frame.sp() && !frame.is_exact();
-                    if is_stuck { Err(Truncation::BadUnwindInfo) } else { Ok(caller) }?
+                    self.needs_agent |= !row.is_for_kernel();
+                    let caller = registers.follow_row(row, self.stack)?;
+                    self.check_progress(&registers, caller)?
                 }
-                UnwindPlan::Guess(row) => match frame.follow_row(row, self.memory) {
-                    Ok(caller) if caller.sp() > frame.sp() && self.is_caller(&caller) => {
-                        Registers { ip_source: IpSource::Heuristic, ..caller }
-                    }
-                    Err(cut) if cut.is_repairable() && self.is_at_edge(&frame) => return Err(cut),
-                    _ => self.leave_undescribed(&frame, mapping)?,
-                },
-                UnwindPlan::Planted | UnwindPlan::Unknown => {
-                    self.leave_undescribed(&frame, mapping)?
+                UnwindPlan::Interruption(row) => {
+                    let row = row.clone();
+                    self.leave_interruption(&registers, &row)?
                 }
+                UnwindPlan::Guess(row) => {
+                    let row = row.clone();
+                    self.leave_undescribed(&registers, mapping, Some(&row))?
+                }
+                UnwindPlan::Unknown => self.leave_undescribed(&registers, mapping, None)?,
             };
         }
     }
 
-    fn is_caller(&mut self, frame: &Registers) -> bool {
-        let mapping = self.mappings.find(frame.frame().address);
-        mapping.is_some_and(|mapping| self.cache.may_return_to(mapping, frame.ip()))
+    /// Whether a return address that leads nowhere was planted at the bottom of a fiber's stack.
+    /// Wrong unwind information finds such addresses too, but with the true one close above.
+    fn may_be_bottom(&mut self, registers: &Registers) -> bool {
+        let above = registers.sp()..registers.sp().saturating_add(8 * WORDS_ABOVE_A_ROOT);
+        registers.ip_source == IpSource::UnwindInfo && self.return_addresses(above).0.is_empty()
     }
 
-    fn is_at_edge(&mut self, frame: &Registers) -> bool {
-        self.memory.word(frame.sp()).is_err()
-    }
-
-    fn leave_undescribed(
+    /// Code that switches stacks marks its frame as a signal's, so that debuggers accept the jump.
+    fn leave_interruption(
         &mut self,
-        frame: &Registers,
-        mapping: &Mapping,
+        callee: &Registers,
+        row: &Row,
     ) -> Result<Registers, Truncation> {
-        let mut cut = match mapping.module.code {
-            Code::Unreadable => Truncation::UnreadableBinary,
-            _ => Truncation::NoUnwindInfo,
-        };
-        if frame.get(register::BP).is_ok_and(|bp| is_plausible_frame_pointer(bp, frame.sp())) {
-            match frame.follow_frame_pointer(self.memory) {
-                Ok(caller) if self.is_caller(&caller) => return Ok(caller),
-                Err(Truncation::CopyBudget) => cut = Truncation::CopyBudget,
-                _ => {}
-            }
+        self.needs_agent |= !row.is_for_kernel();
+        let mut caller = callee.follow_row(row, self.stack)?;
+        if !self.may_return_to(caller.ip()) {
+            caller.ip_source = IpSource::Interrupted;
         }
-        self.root_just_above(frame).ok_or(cut)
+        self.check_progress(callee, caller)
     }
 
-    fn root_just_above(&mut self, frame: &Registers) -> Option<Registers> {
-        (0..WORDS_SEARCHED_FOR_A_ROOT).find_map(|word| {
-            let caller =
-                Registers::returning(frame.sp().wrapping_add(8 * word), self.memory).ok()?;
-            let address = caller.frame().address;
-            let description = self.cache.describe(self.mappings.find(address)?, address, false);
-            (*description == UnwindPlan::Root && self.is_caller(&caller)).then_some(caller)
-        })
+    /// A caller may lie on a lower stack, but no stack leads back to itself.
+    fn check_progress(
+        &mut self,
+        callee: &Registers,
+        caller: Registers,
+    ) -> Result<Registers, Truncation> {
+        // `vfork` has popped its return address.
+        let is_stuck = caller.sp() == callee.sp() && !callee.is_exact();
+        let is_cycle = caller.sp() <= callee.sp() && !self.lower_stacks.insert(caller.sp());
+        if is_stuck || is_cycle { Err(Truncation::BadUnwindInfo) } else { Ok(caller) }
     }
 }

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::arch::register;
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EhFrameHdr,
     FrameDescriptionEntry, Pointer, Reader, RegisterRule, UnwindContext, UnwindExpression,
@@ -12,6 +11,8 @@ use gimli::{
 use rootward_ebpf::tables::last_where;
 
 use super::{Cfa, Expression, Recovery, Row, UnwindPlan};
+use crate::arch::register;
+use crate::arch::signatures::SIGNAL_FRAME_CFA;
 use crate::binary::{Binary, Bytes, ElfAddress, Section};
 use crate::budget::MemoryBudget;
 use crate::limits::binaries::{
@@ -39,8 +40,6 @@ const HEADER_TABLE_OFFSET: usize = 12;
 const MAX_SCANNED_BYTES: usize = 64 * MAX_UNINDEXED_FUNCTIONS;
 /// The buffers of a section that is being inflated.
 const INFLATER_BYTES: usize = 256 << 10;
-
-type Fde<'a> = FrameDescriptionEntry<Bytes<'a>>;
 
 impl Cfi {
     /// What must stay in memory is taken from `held`.
@@ -257,20 +256,37 @@ fn list_functions<'a, S: UnwindSection<Bytes<'a>>>(
     starts.collect()
 }
 
-fn convert<'a, S: UnwindSection<Bytes<'a>>>(
-    section: &S,
-    fde: &Fde<'a>,
+/// For an `.eh_frame` that describes one function, wherever that lies: the row `offset` bytes into it.
+pub fn row_in_eh_frame(bytes: &[u8], offset: u64) -> Option<Row> {
+    let section = EhFrame::new(bytes, gimli::LittleEndian);
+    let bases = BaseAddresses::default().set_eh_frame(1 << 40).set_text(0);
+    let mut entries = section.entries(&bases);
+    let fde = std::iter::from_fn(|| entries.next().ok()?).find_map(|entry| match entry {
+        CieOrFde::Fde(partial) => Some(partial.parse(EhFrame::cie_from_offset)),
+        CieOrFde::Cie(_) => None,
+    });
+    let (fde, mut context) = (fde?.ok()?, UnwindContext::new());
+    let address = fde.initial_address().checked_add(offset)?;
+    let row = fde.unwind_info_for_address(&section, &bases, &mut context, address).ok()?;
+    if let UnwindPlan::Row(row) = convert(&section, &fde, row)? { Some(row) } else { None }
+}
+
+fn convert<R: Reader<Offset = usize>>(
+    section: &impl UnwindSection<R>,
+    fde: &FrameDescriptionEntry<R>,
     row: &UnwindTableRow<usize>,
 ) -> Option<UnwindPlan> {
-    if fde.is_signal_trampoline() && matches!(row.cfa(), CfaRule::Expression(_)) {
-        return Some(UnwindPlan::Signal);
-    }
     let number = |register: gimli::Register| {
         (usize::from(register.0) < register::COUNT).then_some(register.0 as u8)
     };
     let copy = |expression: &UnwindExpression<usize>| {
         let bytes = expression.get(section).ok().filter(|it| it.0.len() <= MAX_EXPRESSION_BYTES)?.0;
-        Some(Expression(Arc::new(bytes.to_slice().ok()?.into_owned())))
+        let mut bytes = bytes.to_slice().ok()?.into_owned();
+        // Wasmtime's fibers name a register where they mean its value, which libgcc accepts.
+        if let Some(&first @ 0x50..=0x60) = bytes.first() {
+            bytes.splice(..1, [first - gimli::DW_OP_reg0.0 + gimli::DW_OP_breg0.0, 0]);
+        }
+        Some(Expression(Arc::new(bytes)))
     };
     let mut registers = smallvec::SmallVec::new();
     for (register, rule) in row.registers() {
@@ -298,5 +314,10 @@ fn convert<'a, S: UnwindSection<Bytes<'a>>>(
         CfaRule::Expression(expression) => Cfa::Expression(copy(expression)?),
     };
     let row = Row { cfa, registers };
-    row.recovery(register::IP).is_some().then_some(UnwindPlan::Row(row))
+    row.recovery(register::IP)?;
+    Some(match &row.cfa {
+        _ if !fde.is_signal_trampoline() => UnwindPlan::Row(row),
+        Cfa::Expression(Expression(bytes)) if **bytes == SIGNAL_FRAME_CFA => UnwindPlan::Signal,
+        _ => UnwindPlan::Interruption(row),
+    })
 }

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use crate::arch::register;
-
 use super::{Recovery, Row, UnwindPlan};
+use crate::arch::register;
 use crate::binary::{GoFunction, GoTable};
 
 enum Role {
@@ -50,14 +49,14 @@ pub fn describe(
             let row = Row::ordinary(register::SP, i64::from(size) + 8);
             // Go saves `rbp` in every frame that it makes, and no other register in any.
             let row = row.with(register::BX, Recovery::Undefined);
-            let description = match role {
+            let plan = match role {
                 Role::Root => UnwindPlan::Root,
                 Role::SwitchesStackWithoutFrame => UnwindPlan::StackSwitch,
                 _ if size <= 0 => UnwindPlan::Row(row),
                 Role::SwitchesStack => UnwindPlan::StackSwitch,
                 Role::Ordinary => UnwindPlan::Row(row.with(register::BP, Recovery::AtCfa(-16))),
             };
-            visit(span, description);
+            visit(span, plan);
         }
     }
 }

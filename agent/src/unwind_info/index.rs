@@ -1,4 +1,4 @@
-//! All of one binary's sources of frame descriptions, asked in turn.
+//! All of one binary's sources of unwind plans, asked in turn.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use rootward_ebpf::rule::Rule;
 
 use super::cfi::Cfi;
-
-use super::{UnwindPlan, go, scan};
+use super::{LongRules, UnwindPlan, go};
+use crate::arch::signatures::{self, Signature};
+use crate::arch::{CodeSource, scan};
 use crate::binary::{Binary, DebugFiles, ElfAddress, GoTable};
 use crate::budget::{MemoryBudget, TimeBudget, thread_time};
 use crate::limits::binaries::{MAX_HELD_UNWIND_BYTES, MAX_UNWIND_OVERTIME, UNWIND_OVERTIME_SHARE};
@@ -22,6 +23,12 @@ const USUAL_TIME: Duration = Duration::from_micros(500);
 
 /// What all open binaries hold together.
 static HELD: MemoryBudget = MemoryBudget::new(MAX_HELD_UNWIND_BYTES);
+
+impl CodeSource for &Binary {
+    fn read<'b>(&mut self, address: u64, buffer: &'b mut [u8]) -> &'b [u8] {
+        Binary::read(self, ElfAddress(address), buffer)
+    }
+}
 
 enum Source {
     Go(GoTable),
@@ -77,7 +84,7 @@ impl UnwindInfo {
         ElfAddress(address): ElfAddress,
         is_exact: bool,
     ) -> Option<UnwindPlan> {
-        self.ask(1, |index| index.find_description(address, is_exact))
+        self.ask(1, |index| index.find_plan(address, is_exact))
     }
 
     /// None while the binary has taken too much of our time.
@@ -93,50 +100,53 @@ impl UnwindInfo {
         Some(answer)
     }
 
-    fn find_description(&mut self, address: u64, is_exact: bool) -> UnwindPlan {
-        if let Some(description) = self.stated(address) {
-            return description;
+    fn find_plan(&mut self, address: u64, is_exact: bool) -> UnwindPlan {
+        if let Some(plan) = self.stated(address) {
+            return plan;
         }
         let resumes_at = address + u64::from(!is_exact);
-        if let Some(description) = self.recognize(address, resumes_at) {
+        if let Some(plan) = self.recognize(address, resumes_at) {
             if self.recognized.len() < MAX_RECOGNIZED
-                && self.recognized.insert(address, description.clone()).is_none()
+                && self.recognized.insert(address, plan.clone()).is_none()
             {
                 self.revision += 1;
             }
-            return description;
+            return plan;
         }
         self.load_debug_frames();
-        if let Some(description) = self.stated(address) {
-            return description;
+        if let Some(plan) = self.stated(address) {
+            return plan;
         }
-        if !is_exact && !self.follows_call(ElfAddress(resumes_at)) {
+        let mut code = &*self.binary;
+        if !is_exact && code.call_before(resumes_at).is_none() {
             return UnwindPlan::Planted;
         }
-        scan::to_return(&self.binary, ElfAddress(resumes_at))
-            .map_or(UnwindPlan::Unknown, UnwindPlan::Guess)
-    }
-
-    pub fn follows_call(&self, ElfAddress(address): ElfAddress) -> bool {
-        scan::ends_in_call(self.binary.read(ElfAddress(address.wrapping_sub(7)), &mut [0; 7]))
+        let layout = scan::to_return(&mut code, resumes_at, is_exact);
+        layout.map_or(UnwindPlan::Unknown, |layout| UnwindPlan::Guess(layout.into()))
     }
 
     /// The kernel's rules for `addresses`: each holds until the next, and the first starts there.
     /// None while the time budget is exhausted.
-    pub fn rules(&mut self, addresses: Range<u64>) -> Option<Vec<(u64, Rule)>> {
-        self.ask(addresses.end - addresses.start, |index| index.find_rules(addresses.clone()))
+    pub fn rules(
+        &mut self,
+        addresses: Range<u64>,
+        long_rules: &mut LongRules,
+    ) -> Option<Vec<(u64, Rule)>> {
+        self.ask(addresses.end - addresses.start, |index| {
+            index.find_rules(addresses.clone(), long_rules)
+        })
     }
 
-    fn find_rules(&self, addresses: Range<u64>) -> Vec<(u64, Rule)> {
+    fn find_rules(&self, addresses: Range<u64>, long_rules: &mut LongRules) -> Vec<(u64, Rule)> {
         let mut spans = Vec::new();
-        let mut add = |span, description: UnwindPlan| {
-            description.rules(span, |span, rule| spans.push((span, rule)));
+        let mut add = |span, plan: UnwindPlan| {
+            plan.rules(span, long_rules, |span, rule| spans.push((span, rule)));
         };
         for source in &self.sources {
             source.describe(addresses.clone(), &mut add);
         }
-        for (&address, description) in self.recognized.range(addresses.clone()) {
-            add(address..address + 1, description.clone());
+        for (&address, plan) in self.recognized.range(addresses.clone()) {
+            add(address..address + 1, plan.clone());
         }
         // Stable, so that where sources overlap the first one wins, as it does in `describe`.
         spans.sort_by_key(|(span, _)| span.start);
@@ -160,40 +170,20 @@ impl UnwindInfo {
     fn stated(&self, address: u64) -> Option<UnwindPlan> {
         self.sources.iter().find_map(|source| {
             let mut found = None;
-            source.describe(address..address + 1, &mut |_, description| found = Some(description));
+            source.describe(address..address + 1, &mut |_, plan| found = Some(plan));
             found
         })
     }
 
     fn recognize(&self, address: u64, resumes_at: u64) -> Option<UnwindPlan> {
-        const SIGRETURN: [&[u8]; 2] =
-            [b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05"];
-        /// glibc's `__start_context`: `mov %rbx,%rsp; mov (%rsp),%rdi`, maybe after `endbr64`.
-        const FIBER_ENTRY: &[u8] = b"\x48\x89\xdc\x48\x8b\x3c\x24";
-        const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
-        /// musl's `__clone`, once the thread's function has returned: `exit(result)`.
-        const THREAD_EXIT: &[u8] = b"\x89\xc7\x31\xc0\xb0\x3c\x0f\x05";
-        /// `syscall; test %rax,%rax`, then two short branches, where glibc's `clone` has a gap.
-        const CLONE: &[u8] = b"\x0f\x05\x48\x85\xc0\x7c";
-
-        let mut buffer = [0; 16];
-        let code = self.binary.read(ElfAddress(resumes_at), &mut buffer);
-        let code = code.strip_prefix(ENDBR64).unwrap_or(code);
-        let before = |length: u64, wanted: &[u8]| {
-            let start = ElfAddress(resumes_at.wrapping_sub(length));
-            self.binary.read(start, &mut [0; 16]).starts_with(wanted)
-        };
-        let is_in_sigreturn = |wanted: &&[u8]| {
-            [0, wanted.len() - 2, wanted.len()].iter().any(|&length| before(length as u64, wanted))
-        };
-        if SIGRETURN.iter().any(is_in_sigreturn) {
-            Some(UnwindPlan::Signal)
-        } else if code.starts_with(FIBER_ENTRY) || code.starts_with(THREAD_EXIT) {
-            Some(UnwindPlan::Root)
-        } else if let Some(into) = [0, 2, 5, 7, 9].into_iter().find(|&into| before(into, CLONE)) {
-            self.stated(resumes_at.checked_sub(into + 1)?)
-        } else {
-            scan::entry_code(&self.binary).contains(&address).then_some(UnwindPlan::Root)
+        let mut code = &*self.binary;
+        match signatures::recognize(&mut code, resumes_at) {
+            Some(Signature::Sigreturn) => Some(UnwindPlan::Signal),
+            Some(Signature::Root) => Some(UnwindPlan::Root),
+            Some(Signature::Like(other)) => self.stated(other),
+            None => signatures::entry_code(&mut code, self.binary.entry().0)
+                .contains(&address)
+                .then_some(UnwindPlan::Root),
         }
     }
 

@@ -4,13 +4,17 @@ mod bounds;
 mod cfi;
 mod go;
 mod index;
-
 mod row;
 mod rules;
-mod scan;
 #[cfg(test)]
 mod tests;
 
 pub use bounds::FunctionBounds;
+pub use cfi::row_in_eh_frame;
 pub use index::UnwindInfo;
 pub use row::{Cfa, Expression, Recovery, Row, UnwindPlan};
+pub use rules::LongRules;
+
+/// That of the expressions in unwind information.
+pub const ENCODING: gimli::Encoding =
+    gimli::Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };

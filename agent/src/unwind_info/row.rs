@@ -1,15 +1,19 @@
-//! The description of one frame, whatever its source.
+//! How to leave one frame, whatever says so.
 
 use std::sync::Arc;
 
-use crate::arch::register;
 use smallvec::{SmallVec, smallvec};
+
+use crate::arch::register;
+use crate::arch::scan::{CALLEE_SAVED, Layout, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum UnwindPlan {
     Row(Row),
     /// A row that was inferred from machine code, and so must be checked when it is used.
     Guess(Row),
+    /// A row that is marked as a signal's, so that the caller may have been interrupted.
+    Interruption(Row),
     /// The kernel's signal frame.
     Signal,
     Root,
@@ -57,6 +61,12 @@ impl Row {
         }
     }
 
+    pub fn by_frame_pointer() -> Self {
+        let row = Self::ordinary(register::BP, 16).with(register::BP, Recovery::AtCfa(-16));
+        let others = CALLEE_SAVED.iter().filter(|&&(_, number)| number != register::BP);
+        others.fold(row, |row, &(_, number)| row.with(number, Recovery::Undefined))
+    }
+
     pub fn with(mut self, register: usize, recovery: Recovery) -> Self {
         self.registers.push((register as u8, recovery));
         self
@@ -64,5 +74,21 @@ impl Row {
 
     pub fn recovery(&self, register: usize) -> Option<&Recovery> {
         self.registers.iter().find(|(number, _)| usize::from(*number) == register).map(|(_, r)| r)
+    }
+}
+
+impl From<Layout> for Row {
+    fn from(Layout { return_address, registers }: Layout) -> Self {
+        let (base, cfa) = (return_address.base, return_address.offset.wrapping_add(8));
+        CALLEE_SAVED.iter().zip(registers).fold(
+            Self::ordinary(base, cfa),
+            |row, (&(_, number), value)| match value {
+                Value::Is(place) if (place.base, place.offset) == (number, 0) => row,
+                Value::At(place) if place.base == base => {
+                    row.with(number, Recovery::AtCfa(place.offset.wrapping_sub(cfa)))
+                }
+                _ => row.with(number, Recovery::Undefined),
+            },
+        )
     }
 }

@@ -62,8 +62,13 @@ fn where_entries_overlap_the_kernel_gets_the_rule_that_we_would_use() {
     ));
     let (mut index, f) = (index(&fixture), fixture.address_of("f"));
     assert_ne!(index.describe(ElfAddress(f), true), index.describe(ElfAddress(f + 2), true));
-    let apart = [index.rules(f..f + 2), index.rules(f + 2..f + 4)].map(Option::unwrap).concat();
-    assert_eq!(index.rules(f..f + 4), Some(apart));
+    let apart = [
+        index.rules(f..f + 2, &mut Default::default()),
+        index.rules(f + 2..f + 4, &mut Default::default()),
+    ]
+    .map(Option::unwrap)
+    .concat();
+    assert_eq!(index.rules(f..f + 4, &mut Default::default()), Some(apart));
 }
 
 #[test]
@@ -90,5 +95,5 @@ fn a_binary_that_took_too_long_is_left_unread() {
     assert!(matches!(index.describe(ElfAddress(f), true), Some(UnwindPlan::Row(_))));
     index.time.charge(MAX_UNWIND_OVERTIME * 100, Instant::now());
     assert_eq!(index.describe(ElfAddress(f), true), None);
-    assert_eq!(index.rules(f..f + 4), None);
+    assert_eq!(index.rules(f..f + 4, &mut Default::default()), None);
 }

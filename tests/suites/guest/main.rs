@@ -59,7 +59,7 @@ fn the_whole_host_with_old_and_new_processes_and_kernel_threads() {
     let workers: Vec<_> = profile.samples.iter().filter(|sample| sample.has("kthread")).collect();
     assert!(!workers.is_empty(), "{}", recording.describe());
     assert!(workers.iter().all(|sample| sample.is_whole() && sample.user_names().is_empty()));
-    assert_eq!(profile.count(|sample| sample.label("pid") == "0"), 0);
+    assert_eq!(profile.count(|it| it.label("pid") == "0" && !it.has("[interrupt]")), 0);
 }
 
 #[test]
@@ -86,4 +86,43 @@ fn hidden_kernel_addresses_cost_only_the_kernels_names() {
     let frames = recording.profile.samples.iter().flat_map(|sample| &sample.frames);
     let names: Vec<_> = frames.filter(|frame| frame.is_kernel()).map(|frame| &frame.name).collect();
     assert!(!names.is_empty() && names.iter().all(|name| *name == "[kernel]"), "{names:?}");
+}
+
+#[test]
+fn a_program_that_overlayfs_has_copied_up_is_named() {
+    let program = Workload::new("deep.c").build();
+    require_guest();
+    let script = format!(
+        "insmod /lib/modules/$(uname -r)/overlay.ko*; mkdir /tmp/layers; mount -t tmpfs none /tmp/layers; cd /tmp/layers; \
+         mkdir lower upper work root; cp {} lower/app; \
+         mount -t overlay none -o lowerdir=lower,upperdir=upper,workdir=work root; chmod 700 root/app",
+        program.display()
+    );
+    Command::new("sh").args(["-ec", &script]).succeeds();
+    Record::new().command("/tmp/layers/root/app", &["5", "1"]).run().assert_exact(&deep(5), 1.0);
+}
+
+#[test]
+fn time_in_which_the_kernel_throttles_the_timer_still_counts() {
+    let program = Workload::new("deep.c").build();
+    let _slow = Setting::new("/proc/sys/kernel/perf_event_max_sample_rate", "250");
+    let recording = Record::at(997).command(program, &["5", "2"]).run();
+    let share = recording.profile.count(|it| deep(5).matches(it)) as f64 / recording.due(2.0);
+    assert!((0.8..1.2).contains(&share), "{share} of the time\n{}", recording.describe());
+}
+
+#[test]
+fn an_interrupt_on_an_idle_cpu_is_sampled_and_idling_is_not() {
+    require_guest();
+    let recorder = Record::at(499).args(["-a"]).start().sampling();
+    // Each of these ends with a timer's interrupt, and leaves work to a softirq.
+    Command::new("sh").args(["-c", "for n in $(seq 300); do usleep 3000; done"]).succeeds();
+    let recording = recorder.stop();
+    let idle = recording.profile.count(|sample| sample.label("process") == "swapper");
+    let rooted = recording.profile.count(|sample| sample.names().first() == Some(&"[interrupt]"));
+    assert!(
+        rooted > 0 && rooted == idle && idle < recording.counted("taken") / 2,
+        "{}",
+        recording.describe()
+    );
 }

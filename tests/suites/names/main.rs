@@ -9,5 +9,6 @@ mod debuginfod;
 mod go;
 mod jit;
 mod newcomers;
+mod relocated;
 mod shipped;
 mod toolchains;

@@ -6,6 +6,7 @@ mod command_line;
 mod destinations;
 mod exact;
 mod frames;
+mod generated;
 mod kernel;
 mod libraries;
 mod lives;
@@ -13,6 +14,7 @@ mod losses;
 mod outputs;
 mod repair;
 mod signals;
+mod switches;
 mod targets;
 
 use rootward_tests::Truth;

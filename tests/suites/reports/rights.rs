@@ -10,6 +10,7 @@ use crate::project::{COMPILED, CONSTANT, Project};
 const RECORD: &str = "record -o p.html -o p.pb.gz -- ./app";
 
 #[test]
+#[ignore = "needs root"]
 fn source_that_the_user_may_not_read_is_in_no_output() {
     let project = Project::new();
     project.shell("gcc -O2 -g src/app.c -o app");
@@ -34,6 +35,7 @@ fn naming(project: &Project, source: &str) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn no_link_leads_into_a_closed_folder() {
     let project = Project::new();
     project.shell("chmod 700 src; ln -s src/app.c link.c");
@@ -52,6 +54,7 @@ fn no_link_leads_into_a_closed_folder() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_users_other_groups_count() {
     let project = Project::new();
     project.shell("chgrp 4321 src/app.c; chmod 640 src/app.c; echo team:x:4321:nobody > group");
@@ -65,6 +68,7 @@ fn the_users_other_groups_count() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn capabilities_read_no_source_for_a_user() {
     let project = Project::new();
     naming(&project, "src/app.c");
@@ -81,6 +85,7 @@ fn capabilities_read_no_source_for_a_user() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_binary_that_the_user_may_only_run_gives_no_code_and_no_later_names() {
     let project = Project::new();
     project.shell("gcc -O2 -g src/app.c -o app; chmod 711 app");
@@ -102,6 +107,7 @@ fn has_frame(project: &Project, profile: &str, name: &str) -> bool {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn debug_files_are_read_as_the_user() {
     let (compile, split) = ("gcc -O2 -g src/app.c -o app", "-gsplit-dwarf -gdwarf-4");
     let link =
@@ -124,6 +130,7 @@ fn debug_files_are_read_as_the_user() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn in_a_process_of_roots_only_what_is_open_to_the_user_is_read() {
     let program = Workload::new("jit.c").flags(["-static"]).build();
     let project = Project::new();
@@ -148,6 +155,7 @@ fn in_a_process_of_roots_only_what_is_open_to_the_user_is_read() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_root_in_a_closed_folder_gives_the_user_no_source() {
     let project = Project::new();
     project.shell(

@@ -32,6 +32,7 @@ fn assert_text(shown: &str, is_there: bool) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_chroot_has_its_own_files_then_and_later() {
     for compiler in ["gcc", "clang-22"] {
         let project = jailed(compiler);
@@ -56,6 +57,7 @@ fn a_chroot_has_its_own_files_then_and_later() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_mount_namespace_that_has_ended_still_serves_the_recordings_page() {
     for script in [
         "mount --bind jail jail; cd jail; pivot_root . old; exec $0/app",
@@ -71,6 +73,7 @@ fn a_mount_namespace_that_has_ended_still_serves_the_recordings_page() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn two_programs_with_one_path_and_function_do_not_share_a_text() {
     let project = jailed("gcc");
     project.rootward(RECORD).arg("chroot jail $PWD/app; ./app").succeeds();
@@ -80,6 +83,7 @@ fn two_programs_with_one_path_and_function_do_not_share_a_text() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn dwarfs_checksum_decides_whatever_the_time_or_the_line_breaks() {
     let project = Project::new();
     project

@@ -4,6 +4,7 @@ mod agent;
 mod formats;
 pub mod measure;
 mod memory;
+mod oracle;
 mod page;
 mod profilers;
 mod reports;
@@ -24,6 +25,7 @@ type Benchmark = fn(&Path) -> Result<String>;
 /// In the order of the page.
 const SECTIONS: &[(&str, Benchmark)] = &[
     ("sampling", sampling::run),
+    ("oracle", oracle::run),
     ("waits", waits::run),
     ("memory", memory::run),
     ("agent", agent::run),

@@ -76,7 +76,7 @@ fn has_conda() -> bool {
 }
 
 /// One conda-forge package, without its dependencies.
-fn conda_package(name: &str, version: &str) -> Result<PathBuf> {
+pub fn conda_package(name: &str, version: &str) -> Result<PathBuf> {
     cached(&format!("{name}-{version}"), |folder| {
         let shell = shell()?;
         let create = cmd!(shell, "micromamba create --quiet --yes --no-deps --channel conda-forge");

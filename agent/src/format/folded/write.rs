@@ -48,7 +48,15 @@ pub fn write(profile: &Profile, column: usize, out: &mut dyn Write) -> io::Resul
             false => writeln!(out, "{stack} {total}")?,
         }
     }
-    profile.gaps().iter().try_for_each(|gap| writeln!(out, "{}{gap}{} 0", GAP.0, GAP.1))
+    // The text does not say how long it lasts, so it lacks nothing after its last sample.
+    let (mut gaps, mut end) =
+        (profile.gaps(), profile.time_nanos.saturating_add(profile.duration_nanos));
+    gaps.retain(|gap| {
+        let is_within = profile.time_nanos == 0 || gap.from < end;
+        end = end.saturating_add(gap.nanos());
+        is_within
+    });
+    gaps.iter().try_for_each(|gap| writeln!(out, "{}{gap}{} 0", GAP.0, GAP.1))
 }
 
 struct Names {

@@ -107,7 +107,7 @@ impl RawWindow {
             |thread: ThreadState| ThreadState { stack: writer.stack(thread.stack), ..thread };
         let threads = threads.into_values().map(with_stack).collect();
         let source_roots = writer.runtime.take_roots();
-        let (mut profile, sources) = writer.finish();
+        let (mut profile, sources, spare_names) = writer.finish();
         for (sample, values) in sums {
             profile.samples.push(sample);
             let counts = &values.counts()[..counted_events];
@@ -120,6 +120,7 @@ impl RawWindow {
         return_freed_memory();
         let mut naming = symbolizer.name_locations(&mut profile, &sources, progress);
         naming.roots.extend(source_roots);
+        naming.fill_in(&mut profile, spare_names);
         naming.incidents.iter().for_each(|(kind, &count)| stats.note(kind, count));
         label_waits(&mut profile);
         Window { profile, stats, naming, threads }

@@ -34,11 +34,11 @@ pub enum Location {
     Runtime(RuntimeLocation),
 }
 
-/// A file as it was first seen mapped, widened to hold its other mappings. One process's generated
-/// code counts as one file.
+/// A file as it was first seen mapped, widened to hold its other mappings. A process with a perf
+/// map has files of its own, and its anonymous code counts as one.
 pub struct File {
     pub mapping: Mapping,
-    pub perf_maps: Option<Arc<PerfMaps>>,
+    pub perf_maps: Option<(Arc<PerfMaps>, MapVersion)>,
 }
 
 #[derive(Default)]
@@ -50,7 +50,7 @@ pub struct LocationTable {
     /// The functions that locations keep in memory, and what they take, in frames.
     pub runtime_functions: HashSet<ByAddress<Function>>,
     pub runtime_size: usize,
-    by_user_address: HashMap<(u64, u64), LocationId>,
+    by_user_address: HashMap<(u64, bool, u64), LocationId>,
     by_kernel_address: HashMap<u64, LocationId>,
 }
 
@@ -110,24 +110,27 @@ impl LocationTable {
         address: u64,
         version: &mut Option<u32>,
     ) -> LocationId {
-        if let Some(&known) = self.by_user_address.get(&(space.generation, address)) {
+        let with_lines = space.perf_maps.as_ref().filter(|(_, version)| version.has_lines());
+        let key = (space.generation, with_lines.is_some(), address);
+        if let Some(&known) = self.by_user_address.get(&key) {
             return known;
         }
         let Some(mapping) = space.mappings.find(address) else { return self.note("[unknown]") };
-        if let (Code::Generated, Some((maps, then))) = (&mapping.module.code, &space.perf_maps) {
+        if let (Code::Generated, Some(maps @ (_, then))) = (&mapping.module.code, &space.perf_maps)
+        {
             let version =
                 *version.get_or_insert_with(|| self.map_versions.insert_full(*then).0 as u32);
             let file = self.file(mapping, Some(maps));
             return self.intern(Location::Generated { file, address, version });
         }
-        let (file, offset) = (self.file(mapping, None), mapping.file_offset(address).0);
+        let (file, offset) = (self.file(mapping, with_lines), mapping.file_offset(address).0);
         let id = self.intern(Location::Native { file, offset });
-        self.by_user_address.insert((space.generation, address), id);
+        self.by_user_address.insert(key, id);
         id
     }
 
-    fn file(&mut self, mapping: &Mapping, maps: Option<&Arc<PerfMaps>>) -> u32 {
-        let key = (mapping.module.id, maps.map_or(0, |maps| Arc::as_ptr(maps).addr()));
+    fn file(&mut self, mapping: &Mapping, maps: Option<&(Arc<PerfMaps>, MapVersion)>) -> u32 {
+        let key = (mapping.module.id, maps.map_or(0, |(maps, _)| Arc::as_ptr(maps).addr()));
         let entry = self.files.entry(key);
         let index = entry.index() as u32;
         let new = || File { mapping: mapping.clone(), perf_maps: maps.cloned() };

@@ -1,20 +1,25 @@
 //! Copies into a profile just the locations, mappings and labels that a window's rows use.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
 use super::builder::{Context, Outcome, WindowBuilder};
-use super::locations::{Location, LocationTable};
+use super::locations::{File, Location, LocationTable};
 use super::runtime_frames::RuntimeWriter;
 use crate::pipeline::labels::LabelSources;
 use crate::pipeline::stats::SampleStats;
-use crate::process::Code;
+use crate::process::{Code, PerfMaps};
 use crate::profile::contract::stack;
 use crate::profile::{
     self, FrameKind, Id, LabelsId, LocationId, Mapping, MappingId, Profile, StackId,
 };
 use crate::symbolize::{Source, Symbolizer};
+
+type Names = Vec<(LocationId, Rc<str>)>;
 
 pub struct ProfileWriter<'a> {
     window: &'a WindowBuilder,
@@ -28,6 +33,8 @@ pub struct ProfileWriter<'a> {
     locations: Vec<Option<LocationId>>,
     labels: HashMap<(u32, &'static str), LabelsId>,
     generated_names: HashMap<LocationId, Rc<str>>,
+    /// What perf maps call code in files, which may have no name of its own.
+    spare_names: Names,
     generated: HashMap<(u32, u64, Option<Rc<str>>), LocationId>,
 }
 
@@ -49,20 +56,23 @@ impl<'a> ProfileWriter<'a> {
             locations: vec![None; all.len()],
             labels: HashMap::default(),
             generated_names: name_generated(&window.locations, symbolizer, stats),
+            spare_names: Vec::new(),
             generated: HashMap::default(),
         };
         // pprof takes the first mapping for the main program.
         let busiest = window.rows.iter().max_by_key(|(_, weight)| weight.samples);
         let context = busiest.map(|(row, _)| &window.contexts[row.context as usize]);
         let main = context.and_then(|context| context.process.executable.as_ref());
-        if let Some(file) = main.and_then(|module| files.get_index_of(&(module.id, 0))) {
+        if let Some(file) =
+            main.and_then(|module| files.keys().position(|&(id, _)| id == module.id))
+        {
             writer.mapping(file as u32);
         }
         writer
     }
 
-    pub fn finish(self) -> (Profile, Vec<Source>) {
-        (self.profile, self.sources)
+    pub fn finish(self) -> (Profile, Vec<Source>, Names) {
+        (self.profile, self.sources, self.spare_names)
     }
 
     pub fn stack(&mut self, id: StackId) -> StackId {
@@ -75,7 +85,11 @@ impl<'a> ProfileWriter<'a> {
             return known;
         }
         let new = match *self.window.locations.get(id) {
-            Location::Native { file, offset } => self.code(file, offset, None),
+            Location::Native { file, offset } => {
+                let new = self.code(file, offset, None);
+                self.spare_names.extend(self.generated_names.remove(&id).map(|name| (new, name)));
+                new
+            }
             Location::Generated { file, address, .. } => {
                 let key = (file, address, self.generated_names.remove(&id));
                 let known = self.generated.get(&key).copied();
@@ -159,14 +173,26 @@ fn name_generated(
     symbolizer: &Symbolizer,
     stats: &mut SampleStats,
 ) -> HashMap<LocationId, Rc<str>> {
-    let mut by_file = vec![Vec::new(); table.files.len()];
+    let mut by_process = IndexMap::<_, (&PerfMaps, Vec<_>), RandomState>::default();
     for (index, location) in table.all.iter().enumerate() {
-        if let &Location::Generated { file, address, version } = location {
-            let version = table.map_versions[version as usize];
-            by_file[file as usize].push((LocationId::at(index), address, version));
-        }
+        let (Location::Generated { file, .. } | Location::Native { file, .. }) = location else {
+            continue;
+        };
+        let File { mapping, perf_maps: Some((maps, first)) } = &table.files[*file as usize] else {
+            continue;
+        };
+        let (address, version) = match *location {
+            Location::Generated { address, version, .. } => {
+                (address, table.map_versions[version as usize])
+            }
+            Location::Native { offset, .. } => (
+                mapping.start.wrapping_add(offset.wrapping_sub(mapping.offset)),
+                first.at_any_time(),
+            ),
+            _ => continue,
+        };
+        let (_, batch) = by_process.entry(Arc::as_ptr(maps)).or_insert((maps, Vec::new()));
+        batch.push((LocationId::at(index), address, version));
     }
-    let batches = table.files.values().zip(by_file);
-    let batches = batches.filter_map(|(file, batch)| Some((&**file.perf_maps.as_ref()?, batch)));
-    symbolizer.name_generated(batches, |incident| stats.note(incident, 1))
+    symbolizer.name_generated(by_process.into_values(), |incident| stats.note(incident, 1))
 }

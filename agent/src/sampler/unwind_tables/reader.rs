@@ -2,10 +2,12 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
+use rootward_ebpf::guess::GUESS_SLOTS;
 use rootward_ebpf::record::Image;
-use rootward_ebpf::rule::Rule;
+use rootward_ebpf::rule::{LongRule, Rule};
 use rootward_ebpf::tables::{
-    self, BLOCK_SLOTS, PROCESS_SLOTS, ProcessRanges, ProcessSlot, RANGES_PER_PROCESS, Range, Tables,
+    self, BLOCK_SLOTS, LONG_RULES, OTHER_STACK_SLOTS, PROCESS_SLOTS, ProcessRanges, ProcessSlot,
+    RANGES_PER_PROCESS, Range, Tables, WAYS,
 };
 
 use super::{Shared, TableMaps, UnwindTables};
@@ -19,6 +21,9 @@ impl UnwindTables {
             (PROCESS_SLOTS * RANGES_PER_PROCESS) as usize * size_of::<Range>(),
             BLOCK_SLOTS as usize * 16,
             row_bytes,
+            LONG_RULES as usize * size_of::<LongRule>(),
+            (GUESS_SLOTS * WAYS) as usize * 8,
+            OTHER_STACK_SLOTS as usize * 8,
         ];
         let files = sizes.map(|bytes| {
             let file = tempfile::tempfile().unwrap();
@@ -26,16 +31,21 @@ impl UnwindTables {
             (file, bytes)
         });
         let map = || files.each_ref().map(|(file, bytes)| Shared::map(file, *bytes).unwrap());
-        (Self::new(map(), max_blocks), TableReader(map()))
+        (Self::new(map(), max_blocks, 1), TableReader(map()))
     }
 }
 
 impl TableReader {
-    pub fn rule(&self, pid: u32, image: Image, address: u64) -> Rule {
-        let Some(ranges) = ProcessRanges::find(self, pid, &image) else { return Rule::MISS };
+    /// With the range that holds `address`.
+    pub fn find(&self, pid: u32, image: Image, address: u64) -> Option<(Range, Rule)> {
+        let ranges = ProcessRanges::find(self, pid, &image)?;
         let range = self.range(tables::find_range(self, ranges.slot, ranges.count, address));
         let rule = range.contains(address).then(|| tables::find_rule(self, &range, address));
-        rule.filter(|_| ranges.is_unchanged(self)).unwrap_or(Rule::MISS)
+        rule.filter(|_| ranges.is_unchanged(self)).map(|rule| (range, rule))
+    }
+
+    pub fn long_rule(&self, index: u32) -> LongRule {
+        bytemuck::cast(self.words::<{ size_of::<LongRule>() / 8 }>(4, index))
     }
 
     fn words<const N: usize>(&self, map: usize, index: u32) -> [u64; N] {
@@ -63,5 +73,9 @@ impl Tables for TableReader {
 
     fn row(&self, index: u32) -> u64 {
         self.words::<1>(3, index)[0]
+    }
+
+    fn guesses(&self, slot: u32) -> [u64; WAYS as usize] {
+        self.words(5, slot)
     }
 }

@@ -59,8 +59,8 @@ fn walkers_that_race_with_a_writer_get_the_right_rule_or_a_miss() {
         while !is_done.load(Relaxed) {
             let (process, page, offset) =
                 (random.u32(..PROCESSES), random.u32(..PAGES), random.u32(..4096));
-            let found = reader.rule(pid(process), Image::default(), (page * 4096 + offset).into());
-            if found != Rule::MISS {
+            let found = reader.find(pid(process), Image::default(), (page * 4096 + offset).into());
+            if let Some((_, found)) = found.filter(|&(_, rule)| rule != Rule::MISS) {
                 let binary = binary(process, page);
                 assert_eq!(found, rule(binary, page, offset / row_bytes(binary, page)));
                 hits.fetch_add(1, Relaxed);

@@ -27,7 +27,7 @@ impl Maps {
 
     fn names(&self, inherited: &[(u32, MapVersion)], wanted: &[(u64, MapVersion)]) -> Vec<String> {
         let inherited = inherited.iter().map(|&(pid, version)| (self.file(pid), version)).collect();
-        let maps = PerfMaps { own: self.file(1), inherited };
+        let maps = PerfMaps { own: self.file(1), inherited, dumps: Vec::new() };
         let names = find(&maps, wanted, &MemoryBudget::new(1 << 16)).into_iter();
         names.map(|name| name.as_deref().unwrap_or("-").to_owned()).collect()
     }
@@ -74,7 +74,7 @@ fn what_an_earlier_process_left_names_nothing() {
     let stale = maps.write(1, "1000 8 dead\n2000 8 dead\n").written;
     let appended =
         MapVersion { stale, ..maps.write(1, "1000 8 dead\n2000 8 dead\n2000 8 alive\n") };
-    let untouched = MapVersion { stale, written: stale, perhaps_written: stale.len };
+    let untouched = MapVersion { stale, written: stale, perhaps_written: stale.len, since: 0 };
     let wanted = [(0x1000, appended), (0x2000, appended), (0x1000, untouched), (0x2000, untouched)];
     assert_eq!(maps.names(&[], &wanted), ["-", "alive", "-", "alive"]);
     let replaced = MapVersion { stale, ..maps.write(1, "1000 8 the next process's own\n") };

@@ -1,0 +1,65 @@
+//! Finding the very file that a process has mapped.
+
+use std::os::fd::OwnedFd;
+use std::ptr;
+
+use rootward_ebpf::PAGE_BYTES;
+use rustix::fs::{self, Mode, OFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+use super::change::MappedFile;
+use super::proc::own_mapping_inode;
+use crate::binary::{Root, reopen_regular};
+
+/// Changes whenever a file's contents do. Device numbers come from `fstat`, since the kernel's
+/// records give one number to all subvolumes of btrfs and to all layers of overlayfs.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Version {
+    device: u64,
+    inode: u64,
+    size: i64,
+    modified: (i64, u64),
+}
+
+pub fn mapped_file(mapped: &MappedFile, tid: u32, root: &Root) -> Option<(OwnedFd, Version)> {
+    let check = |located: OwnedFd| {
+        let status = fs::fstat(&located).ok()?;
+        let version = Version {
+            device: status.st_dev,
+            inode: status.st_ino,
+            size: status.st_size,
+            modified: (status.st_mtime, status.st_mtime_nsec),
+        };
+        // overlayfs may put the number of the layer in the high bits.
+        let is_same = |inode: u64| inode as u32 == mapped.inode as u32;
+        (is_same(status.st_ino) || inode_under_overlay(&located).is_some_and(is_same))
+            .then_some((located, version))
+    };
+    let through = |link: String| fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
+    // The path is as seen from outside a chroot if we read it from /proc, so try its tails too.
+    let mut tails = std::iter::successors(Some(mapped.path_on_disk().components()), |parts| {
+        let mut tail = parts.clone();
+        tail.next().map(|_| tail)
+    });
+    through(format!("/proc/{tid}/map_files/{:x}-{:x}", mapped.start, mapped.end))
+        .and_then(check)
+        .or_else(|| {
+            tails.by_ref().take(16).find_map(|tail| check(root.locate(tail.as_path()).ok()?))
+        })
+        .or_else(|| check(through(format!("/proc/{tid}/exe"))?))
+}
+
+/// Before Linux 6.8, the kernel reports a mapping with the inode of the layer that holds the file,
+/// which differs from overlayfs's own after a copy-up. Mapping the file ourselves tells that inode.
+fn inode_under_overlay(located: &OwnedFd) -> Option<u64> {
+    fs::fstatfs(located).ok().filter(|it| it.f_type == libc::OVERLAYFS_SUPER_MAGIC)?;
+    let (file, len) = (reopen_regular(located).ok()?, PAGE_BYTES as usize);
+    // SAFETY: the kernel picks the address, and the memory is never touched.
+    let start =
+        unsafe { mm::mmap(ptr::null_mut(), len, ProtFlags::empty(), MapFlags::PRIVATE, file, 0) }
+            .ok()?;
+    let inode = own_mapping_inode(start.addr() as u64);
+    // SAFETY: it was mapped just above.
+    let _ = unsafe { mm::munmap(start, len) };
+    inode
+}

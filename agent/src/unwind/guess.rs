@@ -1,0 +1,242 @@
+//! Leaving a frame that has no unwind information.
+//!
+//! A return address on the stack may be left over from an earlier call, and `rbp` may be an outer
+//! frame's. So every guess needs a call before its return address, and one by the frame pointer
+//! also needs evidence that it skips no frame.
+
+use std::ops::Range;
+
+use rootward_ebpf::guess::Fingerprint;
+use rootward_ebpf::record::IpSource;
+use rootward_ebpf::walk::is_plausible_caller;
+
+use super::generated::Site;
+use super::registers::Registers;
+use super::{Memory, Truncation, Walker};
+use crate::arch::{Call, register};
+use crate::process::{Code, Mapping};
+use crate::unwind_info::{Recovery, Row, UnwindPlan};
+
+/// musl's start-up code lies this close above a frame that never returns, and so cannot be scanned.
+const WORDS_SEARCHED_FOR_A_ROOT: u64 = 8;
+/// A frame pointer further than this above the stack pointer is taken for some other value.
+const MAX_FRAME_BYTES: u64 = 1 << 20;
+/// Code this close after the target of a call is taken to be part of what was called.
+const MAX_FUNCTION_BYTES: u64 = 16 << 10;
+/// Beyond so many return addresses in one frame, it is not worth looking for an explanation.
+const MAX_RIVALS: usize = 64;
+
+/// A row that held at one address.
+pub struct Guess {
+    pub ip: u64,
+    pub is_exact: bool,
+    /// Of generated code.
+    pub fingerprint: Option<Fingerprint>,
+    pub row: Row,
+}
+
+/// A word on the stack that a call may have put there.
+pub(super) struct ReturnAddress {
+    place: u64,
+    address: u64,
+    /// None if we cannot read the code, or the kernel made the frame.
+    call: Option<Call>,
+}
+
+impl ReturnAddress {
+    fn target(&self) -> Option<u64> {
+        let Some(Call::Direct(distance)) = self.call else { return None };
+        Some(self.address.wrapping_add_signed(distance.into()))
+    }
+
+    fn calls_code_at(&self, ip: u64) -> bool {
+        self.target().is_some_and(|target| ip.wrapping_sub(target) < MAX_FUNCTION_BYTES)
+    }
+}
+
+impl<M: Memory> Walker<'_, M> {
+    pub(super) fn leave_generated(
+        &mut self,
+        callee: &Registers,
+        mapping: &Mapping,
+    ) -> Result<Registers, Truncation> {
+        let site = Site::new(self.process, callee.ip(), callee.is_exact(), self.time);
+        let remembered = self.cache.generated.row(&site, self.live);
+        if let Some(caller) = remembered.and_then(|row| self.try_row(callee, &row, true).ok()) {
+            return Ok(caller);
+        }
+        // The code may have been replaced since we read it.
+        self.cache.generated.read(&site, self.live);
+        let row = self.cache.generated.row(&site, self.live);
+        self.leave_undescribed(callee, mapping, row.as_ref())
+    }
+
+    /// `known` is the row that the code suggests.
+    pub(super) fn leave_undescribed(
+        &mut self,
+        callee: &Registers,
+        mapping: &Mapping,
+        known: Option<&Row>,
+    ) -> Result<Registers, Truncation> {
+        let mut why = match mapping.module.code {
+            Code::Unreadable => Truncation::UnreadableBinary,
+            _ => Truncation::NoUnwindInfo,
+        };
+        match known.map(|row| self.try_row(callee, row, true)) {
+            Some(Ok(caller)) => return Ok(caller),
+            Some(Err(Truncation::CopyBudget)) => why = Truncation::CopyBudget,
+            Some(Err(Truncation::NotResident)) if self.stack.word(callee.sp()).is_err() => {
+                return Err(Truncation::NotResident);
+            }
+            _ => {}
+        }
+        match self.row_by_stack(callee, mapping) {
+            Ok(Some(row)) => {
+                // What one stack has shown of an address holds for all, unless its code disagrees.
+                if let Ok(caller) = self.try_row(callee, &row, known.is_none()) {
+                    if known.is_none() {
+                        self.remember(callee, mapping, row);
+                    }
+                    return Ok(caller);
+                }
+            }
+            Ok(None) => {}
+            Err(truncation) => why = truncation,
+        }
+        self.root_just_above(callee).ok_or(why)
+    }
+
+    fn try_row(
+        &mut self,
+        callee: &Registers,
+        row: &Row,
+        is_for_kernel: bool,
+    ) -> Result<Registers, Truncation> {
+        let caller = callee.follow_row(row, self.stack)?;
+        if !is_plausible_caller(caller.sp(), callee.sp()) || !self.may_return_to(caller.ip()) {
+            return Err(Truncation::NoUnwindInfo);
+        }
+        let (ip, is_exact) = (callee.ip(), callee.is_exact());
+        if is_for_kernel && self.guesses.last().is_none_or(|last| last.ip != ip) {
+            let site = Site::new(self.process, ip, is_exact, self.time);
+            let fingerprint = self.cache.generated.fingerprint(&site);
+            self.guesses.push(Guess { ip, is_exact, fingerprint, row: row.clone() });
+        }
+        Ok(Registers { ip_source: IpSource::Heuristic, ..caller })
+    }
+
+    fn remember(&mut self, callee: &Registers, mapping: &Mapping, row: Row) {
+        let site = Site::new(self.process, callee.ip(), callee.is_exact(), self.time);
+        match mapping.module.code {
+            Code::Generated => self.cache.generated.remember(&site, row),
+            Code::Elf(_) => {
+                self.cache.remember(mapping, callee.frame().address, callee.is_exact(), row)
+            }
+            Code::Unreadable => {}
+        }
+    }
+
+    /// For code that shows no way out, such as an interpreter's. A frame that `rbp` would skip has
+    /// left its return address below `rbp`, so any such rival must be explained.
+    fn row_by_stack(
+        &mut self,
+        callee: &Registers,
+        mapping: &Mapping,
+    ) -> Result<Option<Row>, Truncation> {
+        let (ip, sp) = (callee.ip(), callee.sp());
+        let on_top = self.return_address_at(sp).ok().flatten().filter(|_| callee.is_exact());
+        let frameless = Ok(Some(Row::ordinary(register::SP, 8)));
+        if on_top.as_ref().is_some_and(|top| top.calls_code_at(ip)) {
+            return frameless;
+        }
+        let is_plausible =
+            |&bp: &u64| bp.is_multiple_of(8) && bp.wrapping_sub(sp) < MAX_FRAME_BYTES;
+        let Some(bp) = callee.get(register::BP).ok().filter(is_plausible) else { return Ok(None) };
+        let Some(caller) = self.return_address_at(bp.wrapping_add(8))? else { return Ok(None) };
+        let (rivals, unread) = self.return_addresses(sp..bp);
+        // A skipped frame's function would be what the caller called, and would end before ours.
+        let are_left_over = caller.calls_code_at(ip)
+            && rivals.len() < MAX_RIVALS
+            && !rivals.iter().any(|it| (caller.target()..=Some(ip)).contains(&Some(it.address)));
+        match &rivals[..] {
+            _ if unread == Some(Truncation::CopyBudget) => Err(Truncation::CopyBudget),
+            _ if rivals.is_empty() || are_left_over => {
+                Ok(self.by_frame_pointer(callee, bp, mapping))
+            }
+            // In a frame, the stack pointer is aligned otherwise than any return address was.
+            [only] if on_top.is_some() && only.call == Some(Call::Indirect) => frameless,
+            _ => Ok(None),
+        }
+    }
+
+    fn by_frame_pointer(&mut self, callee: &Registers, bp: u64, mapping: &Mapping) -> Option<Row> {
+        let is_jvm = |mapping: &Mapping| mapping.module.path.ends_with("libjvm.so");
+        if !matches!(mapping.module.code, Code::Generated)
+            || !self.process.mappings.iter().any(is_jvm)
+        {
+            return Some(Row::by_frame_pointer());
+        }
+        // HotSpot's interpreter widens its caller's frame, and keeps the old end below its own `rbp`.
+        let saved = self.stack.word(bp.wrapping_sub(8)).ok().filter(|_| bp > callee.sp())?;
+        Some(match saved.wrapping_sub(bp.wrapping_add(16)) {
+            ..MAX_FRAME_BYTES => Row::by_frame_pointer().with(register::SP, Recovery::AtCfa(-24)),
+            _ => Row::by_frame_pointer(),
+        })
+    }
+
+    fn root_just_above(&mut self, callee: &Registers) -> Option<Registers> {
+        let above = callee.sp()..callee.sp().saturating_add(8 * WORDS_SEARCHED_FOR_A_ROOT);
+        let nearest = self.return_addresses(above).0.into_iter().next()?;
+        let caller = Registers::returning(nearest.place, self.stack).ok()?;
+        let address = caller.frame().address;
+        let plan = self.cache.plan(self.process.mappings.find(address)?, address, false);
+        (*plan == UnwindPlan::Root).then_some(caller)
+    }
+
+    /// With the reason, if a part of `places` could not be read.
+    pub(super) fn return_addresses(
+        &mut self,
+        places: Range<u64>,
+    ) -> (Vec<ReturnAddress>, Option<Truncation>) {
+        let (mut found, mut unread) = (Vec::new(), None);
+        for place in places.step_by(8) {
+            match self.return_address_at(place) {
+                Ok(address) => found.extend(address),
+                Err(why) => unread = Some(why),
+            }
+            if found.len() == MAX_RIVALS || unread == Some(Truncation::CopyBudget) {
+                break;
+            }
+        }
+        (found, unread)
+    }
+
+    fn return_address_at(&mut self, place: u64) -> Result<Option<ReturnAddress>, Truncation> {
+        let address = self.stack.word(place)?;
+        Ok(self.call_before(address).map(|call| ReturnAddress { place, address, call }))
+    }
+
+    pub(super) fn may_return_to(&mut self, address: u64) -> bool {
+        self.call_before(address).is_some()
+    }
+
+    /// None if nothing returns to `address`. Otherwise, as [`ReturnAddress::call`].
+    fn call_before(&mut self, address: u64) -> Option<Option<Call>> {
+        let mapping = self.process.mappings.find(address.wrapping_sub(1))?;
+        match mapping.module.code {
+            Code::Elf(_) => match self.cache.call_before(mapping, address) {
+                None => (*self.cache.plan(mapping, address - 1, false) == UnwindPlan::Signal)
+                    .then_some(None),
+                call => Some(call),
+            },
+            Code::Generated => {
+                let site = Site::new(self.process, address, false, self.time);
+                self.cache
+                    .generated
+                    .call_before(&site, self.live)
+                    .map_or(Some(None), |it| it.map(Some))
+            }
+            Code::Unreadable => Some(None),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Code that is no plain mapping of its ELF file.
+
+use std::process::Command;
+
+use rootward_tests::{CommandExt as _, Truth, Workload};
+
+use crate::containers::record_script;
+use crate::shipped::{SECONDS, Shipped, layers, record};
+
+fn shipped() -> Shipped {
+    let library = Workload::new("relocated.c").flags(["-DLIBRARY", "-Wl,-e,from_archive"]);
+    let library = library.library("relocated").build();
+    let shipped = Shipped::new(&Workload::new("relocated.c").flags([&library]));
+    shipped.shell(&format!("cp {} library", library.display()));
+    shipped
+}
+
+fn in_payload() -> Truth {
+    Truth::main().then(["payload", "burn"])
+}
+
+#[test]
+fn code_that_is_copied_to_anonymous_memory_keeps_its_names_and_callers() {
+    let app = shipped();
+    for mode in ["copied", "executable"] {
+        let recording = record().command(app.path("app"), &[mode, &SECONDS.to_string()]).run();
+        recording.assert_exact(&in_payload(), SECONDS);
+    }
+}
+
+#[test]
+fn also_if_it_was_copied_before_we_attached() {
+    let app = shipped();
+    let process = Command::new(app.path("app")).args(["copied", "100"]).start();
+    process.wait_for_output("moved");
+    let recording = record().args(["-d", "0.5s"]).pid(process.pid()).run();
+    let exact = recording.profile.count(|sample| in_payload().matches(sample));
+    assert!(exact > 20 && exact == recording.counted("taken"), "{}", recording.describe());
+}
+
+#[test]
+fn a_library_inside_an_archive_or_after_a_program() {
+    let app = shipped();
+    for start in ["echo PK", "cat app"] {
+        app.shell(&format!("{start} > bundle; truncate -s 1M bundle; cat library >> bundle"));
+        let script = format!("exec ./app embedded bundle {} {SECONDS}", 1 << 20);
+        let truth = Truth::main().then(["from_archive", "payload", "burn"]);
+        record_script(record(), &app, &script).assert_exact(&truth, SECONDS);
+    }
+}
+
+#[test]
+fn a_perf_map_names_what_a_mapped_file_does_not() {
+    let app = Shipped::new(&layers().flags(["-static", "-no-pie"]));
+    app.shell("nm -S app | awk '$3 ~ /[Tt]/ { print $1, $2, \"mapped_\" $4 }' > map; strip -N outer -g app");
+    app.shell("mkdir tmp; touch -d tomorrow map; mv map tmp/perf-1.map");
+    let script = format!("exec unshare --pid --fork chroot . /app {SECONDS}");
+    let recording = record_script(record(), &app, &script);
+    let truth = Truth::main().then(["entry", "mapped_outer", "burn"]);
+    let exact = recording.profile.count(|sample| truth.matches(sample));
+    assert!(exact as f64 > 0.9 * recording.due(SECONDS), "{}", recording.describe());
+}

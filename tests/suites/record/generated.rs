@@ -1,0 +1,73 @@
+//! Generated code of every shape gets its true callers or none, wherever it lies.
+
+use rootward_tests::{Record, Recording, Sample, Truth, Workload};
+
+const SECONDS: f64 = 0.5;
+
+/// In a mount namespace, so that its files go with it.
+fn record(function: &str, home: &str) -> Recording {
+    let program = Workload::new("shapes.c").with_source("shapes.S").flags(["-rdynamic"]).build();
+    let script = format!(
+        "exec 3< {}; mount -t tmpfs none /tmp; cat <&3 > /tmp/shapes; chmod +x /tmp/shapes; exec /tmp/shapes {function} {home} {SECONDS}",
+        program.display()
+    );
+    Record::new().command("unshare", &["-m", "sh", "-ec", &script]).run()
+}
+
+/// The share of the samples in `calls`, which call each other, that have their true stack. The
+/// others must admit to being cut.
+#[track_caller]
+fn true_share(recording: &Recording, calls: &[&str]) -> f64 {
+    let is_inside = |sample: &Sample| calls.iter().any(|name| sample.has(name));
+    let is_true = |sample: &Sample| {
+        let depth = calls.iter().rposition(|name| sample.has(name)).map_or(0, |last| last + 1);
+        Truth::main().then(calls[..depth].iter().copied()).matches(sample)
+    };
+    let profile = &recording.profile;
+    let wrong = profile.count(|it| is_inside(it) && !is_true(it) && it.truncation().is_none());
+    let all = profile.count(is_inside) as f64;
+    assert!(wrong == 0 && all > 0.3 * recording.due(SECONDS), "{}", recording.describe());
+    profile.count(|it| is_inside(it) && is_true(it)) as f64 / all
+}
+
+#[track_caller]
+fn assert_whole(home: &str, calls: &[&str]) {
+    let recording = record(calls[0], home);
+    assert!(true_share(&recording, calls) > 0.95, "{}", recording.describe());
+    let in_kernel = recording.counted("finished_in_kernel");
+    assert!(in_kernel > recording.counted("taken") / 2, "{}", recording.describe());
+}
+
+#[test]
+fn code_without_a_frame_pointer_is_followed_to_its_return() {
+    assert_whole("anonymous", &["frameless", "payload", "burn"]);
+}
+
+#[test]
+fn a_sample_in_a_prologue_or_an_epilogue_skips_no_caller() {
+    assert_whole("anonymous", &["short_calls", "short_callee"]);
+}
+
+#[test]
+fn an_interpreters_handler_has_the_interpreter_for_its_caller() {
+    assert_whole("anonymous", &["interpreter", "handler"]);
+}
+
+#[test]
+fn a_frame_pointer_that_is_none_or_is_anothers_is_not_followed() {
+    for calls in [&["false_frame_pointer"][..], &["outer_frame_pointer", "keeps_no_frame"]] {
+        true_share(&record(calls[0], "anonymous"), calls);
+    }
+}
+
+#[test]
+fn host_code_in_a_file_or_in_the_programs_data_is_named_by_the_perf_map() {
+    for home in ["file", "data"] {
+        assert_whole(home, &["frameless", "payload", "burn"]);
+    }
+}
+
+#[test]
+fn host_a_jitdump_gives_the_name_of_each_samples_time() {
+    assert_whole("dump", &["frameless", "payload", "burn"]);
+}
