@@ -54,7 +54,7 @@ impl Callers {
         let before = || self.older.get(&frame).copied().unwrap_or(first);
         let known = self.newer.entry(frame).or_insert_with(before);
         *known = match (*known, caller) {
-            (Caller::Only(old, seen), Some(new)) if old.is_packed_like(new) => {
+            (Caller::Only(old, seen), Some(new)) if old == new => {
                 Caller::Only(old, seen.saturating_add(1))
             }
             (Caller::None, None) => Caller::None,

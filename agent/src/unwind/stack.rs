@@ -11,9 +11,14 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// Past a switch of stacks, the frames that the kernel walked have only this much right.
-    pub fn is_packed_like(self, other: Self) -> bool {
-        PackedFrame::new(self.address, self.sp) == PackedFrame::new(other.address, other.sp)
+    /// Gives the frames the stack pointers that they have when the kernel walks them, which are
+    /// right only in their low bits past a huge frame or a switch of stacks.
+    pub fn pack_like_the_kernel(frames: &mut [Self]) {
+        let mut sp = frames.first().map_or(0, |leaf| leaf.sp);
+        for frame in frames {
+            sp = PackedFrame::new(frame.address, frame.sp).sp_above(sp);
+            frame.sp = sp;
+        }
     }
 }
 

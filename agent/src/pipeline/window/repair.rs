@@ -79,6 +79,7 @@ impl StackRepairer {
                 self.complete(window);
                 self.callers.age();
             }
+            Frame::pack_like_the_kernel(&mut frames);
             self.callers.add(thread, &frames, end == End::Root);
             self.callers.add_check(thread, frames.get(self.max_depth - 1..).unwrap_or_default());
         }

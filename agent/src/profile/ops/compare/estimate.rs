@@ -6,6 +6,8 @@ use super::side::{Moments, Scale, Side};
 
 /// The chance that the interval of any suspect misses, on either side.
 const FALSE_ALARMS: f64 = 0.05;
+/// A cost that spreads more than this is mostly absent, and so is not log-normal.
+const MAX_LOG_MARGIN: f64 = 1.5;
 
 #[derive(Clone, Copy, Debug, Default, serde::Serialize)]
 pub struct Estimate {
@@ -110,7 +112,7 @@ impl<'a> Estimator<'a> {
     }
 
     /// Student's interval. Slower runs tend to spread more, which hides a large slowdown on a linear
-    /// scale, so each end is the higher of that and the one that the relative spread gives.
+    /// scale, so each end is the higher of that and the one on a logarithmic scale.
     fn by_spread(&self, costs: [Moments; 2], [base, new]: [f64; 2]) -> Option<[f64; 2]> {
         let factor = self.spread_factor?;
         let degrees_of_freedom = f64::from(self.sides[0].files + self.sides[1].files) - 2.0;
@@ -125,7 +127,7 @@ impl<'a> Estimator<'a> {
         if base > 0.0 && new > 0.0 {
             let relative = margin(base_scatter / (base * base) + new_scatter / (new * new));
             low = low.max(new * (-relative).exp() - base);
-            high = high.max(new * (1.0 + relative) - base);
+            high = high.max(new * relative.min(MAX_LOG_MARGIN).exp() - base);
         }
         Some([low, high])
     }
