@@ -78,7 +78,9 @@ pub struct Block {
     /// In bytes.
     pub stands_for: u64,
     /// Whether a uprobe on the allocator saw it, rather than a USDT point.
-    pub is_probed: u64,
+    pub is_probed: u32,
+    /// Whether the point is in the library that we gave to a command.
+    pub is_preloaded: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -125,6 +127,9 @@ impl Argument {
     pub const REGISTER: u64 = 1;
     pub const HALF_REGISTER: u64 = 2;
     pub const MEMORY: u64 = 3;
+    /// The number of the attachment to the library that we gave to a command.
+    pub const PRELOADED: u64 = 0;
+    pub const MAX_ATTACHMENT: u64 = 127;
     const BITS: u32 = 19;
 
     /// None if an argument does not fit.

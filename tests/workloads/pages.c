@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -62,8 +63,17 @@ STEP void all_filled_by_kernel(void) {
 
 STEP void all_huge(void) {
     char *start = (char *)(((uintptr_t)map(SIZE + (2 << 20), MAP_PRIVATE) | ((2 << 20) - 1)) + 1);
+    prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0);
     madvise(start, SIZE, MADV_HUGEPAGE);
     touch(start, SIZE);
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+}
+
+// The kernel takes these with no call of ours that says so, as when it swaps.
+STEP void none_reclaimed(void) {
+    char *start = FRESH;
+    madvise(start, SIZE, MADV_FREE);
+    if (madvise(start, SIZE, MADV_PAGEOUT)) abort();
 }
 
 // The child's copy of a page is no new memory of the child's.
@@ -82,6 +92,8 @@ static void pause_for(const char *news) {
 }
 
 int main(int count, char **arguments) {
+    // A huge page could span the memory of two functions.
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     int waits = count > 1 && strcmp(arguments[1], "wait") == 0;
     if (waits) {
         before_profiling();
@@ -106,5 +118,8 @@ int main(int count, char **arguments) {
     none_only_read();
     all_filled_by_kernel();
     all_huge();
-    if (waits) pause_for("done");
+    if (waits) {
+        none_reclaimed();
+        pause_for("done");
+    }
 }

@@ -62,11 +62,14 @@ extern "C" fn on_sampled_alloc(context: *mut c_void) -> u32 {
     let note = Task::current().is_current_in_scope().then(Note::find_or_add).flatten();
     let Some(note) = note else { return 0 };
     let (address, attachment) = (argument(cookie, 0), Argument::attachment(cookie));
+    let is_preloaded = u32::from(attachment == Argument::PRELOADED);
     // On overlayfs, what are several files to us can be one to the kernel.
-    if note.block != address || note.attachment == attachment {
-        (note.block, note.attachment) = (address, attachment);
+    if note.block != address || note.attachment == attachment || is_preloaded != 0 {
+        if is_preloaded == 0 {
+            (note.block, note.attachment) = (address, attachment);
+        }
         let (size, stands_for) = (argument(cookie, 1), argument(cookie, 2));
-        report(context, Block { address, size, stands_for, is_probed: 0 });
+        report(context, Block { address, size, stands_for, is_probed: 0, is_preloaded });
     }
     0
 }
@@ -123,7 +126,10 @@ extern "C" fn on_allocator_return(context: *mut c_void) -> u32 {
     if address != 0
         && let stands_for @ 1.. = state.allocated.draw(note.size, BYTES_PER_PROBED_BLOCK)
     {
-        report(context, Block { address, size: note.size, stands_for, is_probed: 1 });
+        report(
+            context,
+            Block { address, size: note.size, stands_for, is_probed: 1, is_preloaded: 0 },
+        );
     }
     0
 }

@@ -153,9 +153,10 @@ fn plan(options: &Options, scope: Scope) -> Plan {
     let period = options.period_nanos();
     // Room for a few copies of a large stack at least, and for a second of ordinary samples.
     let samples_per_second = options.frequency.saturating_mul(sampler::online_cpus());
-    // Memory is sampled in bursts, whatever the frequency.
-    let least =
-        if options.has(Event::Memory) || options.has(Event::Alloc) { 8 << 20 } else { 2 << 20 };
+    // These come in bursts, whatever the frequency.
+    let has_bursts =
+        options.has(Event::Memory) || options.has(Event::Alloc) || !options.counted.is_empty();
+    let least = if has_bursts { 8 << 20 } else { 2 << 20 };
     let ring_bytes = samples_per_second.saturating_mul(2048).clamp(least, 32 << 20);
     Plan {
         scope,

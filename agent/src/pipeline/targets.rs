@@ -14,6 +14,7 @@ use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
 
 use super::options::Target;
 use super::probes::Probes;
+use crate::binary::Binary;
 use crate::process::{ProcessTable, descendants, members_of_cgroup};
 use crate::sampler::{Scope, TargetPids};
 use crate::sudo_user::SudoUser;
@@ -154,8 +155,10 @@ fn spawn(
 
 /// The child tells its pid, and waits with its exec until it has its probes.
 fn spawn_with_probes(mut command: Command, probes: &mut Probes) -> Result<io::Result<Child>> {
-    command.envs(probes.library().map(|library| ("LD_PRELOAD", preload::variable(library))));
-    let program = locate(command.get_program().as_ref());
+    let program =
+        locate(command.get_program().as_ref()).and_then(|it| Binary::open_on_host(&it).ok());
+    let library = probes.expect_command(program.as_ref())?;
+    command.envs(library.map(|library| ("LD_PRELOAD", preload::variable(library))));
     let (mut ours, mut theirs) = std::os::unix::net::UnixStream::pair()?;
     let our_end = ours.as_raw_fd();
     // SAFETY: these are bare system calls, and the child does not use `our_end` otherwise.
@@ -169,7 +172,7 @@ fn spawn_with_probes(mut command: Command, probes: &mut Probes) -> Result<io::Re
     let prepare = move || {
         let mut pid = [0; 4];
         if ours.read_exact(&mut pid).is_ok() {
-            probes.prepare(u32::from_ne_bytes(pid), program.as_deref())?;
+            probes.attach_to_command(u32::from_ne_bytes(pid), program.as_ref())?;
             ours.write_all(&[0])?;
         }
         anyhow::Ok(())

@@ -64,6 +64,8 @@ pub mod memory_frame {
     pub const UNATTRIBUTED: &str = "[unattributed]";
     /// Many small stacks that hold nothing at the end, in the times of a gauge.
     pub const FREED: &str = "[freed]";
+    /// In a merge, the times of snapshots that gave way to later ones.
+    pub const EARLIER: &str = "[earlier windows]";
 }
 
 /// Starts the comment that names a process which the kernel killed for lack of memory.

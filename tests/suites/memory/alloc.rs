@@ -68,6 +68,15 @@ fn host_a_plugin_keeps_its_own_operator_new() {
 }
 
 #[test]
+fn a_program_with_points_of_its_own_is_taken_at_its_word() {
+    let program = Workload::new("own_points.c").build();
+    let recording = Record::new().args(["-e", "alloc"]).command(program, &[]).run();
+    assert_mib(&recording, "alloc_space", "reported", 8.0, 0.0);
+    assert_mib(&recording, "inuse_space", "reported", 4.0, 0.0);
+    assert_eq!(recording.profile.sum("alloc_objects", |_| true), 2048);
+}
+
+#[test]
 fn host_follows_rust() {
     let recording = record(&Workload::new("boxes.rs"), &[], "");
     assert_kept_as_named(&recording, "inuse_space", "all_leaked none_dropped");

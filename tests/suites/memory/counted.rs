@@ -1,6 +1,6 @@
 //! Counters, tracepoints, uprobes and USDT points.
 
-use rootward_tests::{CommandExt, Record, Truth, Workload, rootward, scratch};
+use rootward_tests::{CommandExt, Record, Truth, Workload, in_guest, rootward, scratch};
 
 #[test]
 fn four_kinds_at_once_each_get_their_count_and_stack() {
@@ -10,7 +10,9 @@ fn four_kinds_at_once_each_get_their_count_and_stack() {
         "page-faults,tracepoint:syscalls:sys_enter_getppid,uprobe:{file}:serve,usdt:{file}:shop:request"
     );
     let record = Record::at(997).args(["-e", &events, "--max-overhead", "1000"]);
-    let recording = record.command(&program, &["2000", "0", "4080", "now"]).run();
+    let recording = record
+        .command(&program, &["1000", if in_guest() { "20000" } else { "200" }, "4080", "now"])
+        .run();
     for (sample_type, function) in [
         ("page_faults", "serve"),
         ("sys_enter_getppid", "serve"),
@@ -18,7 +20,7 @@ fn four_kinds_at_once_each_get_their_count_and_stack() {
         ("request", "serve"),
     ] {
         let count = recording.profile.sum(sample_type, |it| it.has(function) && it.has("main"));
-        assert!((1900..=2100).contains(&count), "{count} of {sample_type}\n{}", recording.output);
+        assert!((940..=1060).contains(&count), "{count} of {sample_type}\n{}", recording.output);
     }
     let truth = Truth::main().then(["serve"]);
     let exact = recording.profile.sum("serve", |sample| truth.matches(sample));

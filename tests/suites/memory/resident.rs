@@ -42,6 +42,7 @@ fn the_total_of_a_running_process_is_the_kernels() {
     let ours = recording.profile.sum("resident", |_: &Sample| true);
     assert!(((ours - kernels * 1024).abs() as f64) < MIB / 4.0, "{ours} bytes, and {kernels} kB");
     assert_mib(&recording, "resident", "[resident before profiling]", 24.0, 3.0);
+    assert_mib(&recording, "resident", "none_reclaimed", 0.0, 1.0);
     assert_kept_as_named(&recording, "resident", WAYS);
 }
 

@@ -53,6 +53,33 @@ fn host_each_window_has_the_level_and_the_history_shows_what_grew() {
 }
 
 #[test]
+fn host_a_process_that_has_exited_does_not_add_to_its_successor() {
+    let (program, deployment) = (Workload::new("serves.c").build(), Deployment::new(CONFIG));
+    let agent = deployment.start();
+    let run = |requests| {
+        let server = serve(deployment.cgroup.command(&program), [requests, 0, 1016]);
+        run_round(&server, 1);
+        (0..3).for_each(|_| agent.wait_for_a_new_window());
+        server
+    };
+    let first = run(49_152);
+    // Without a window between them in which nothing runs.
+    let _bystander = serve(deployment.cgroup.command(&program), [0, 0, 0]);
+    let first_pid = { first }.pid().to_string();
+    let _second = run(16_384);
+    agent.stop();
+
+    let merged = |words: &[&str]| {
+        let mut merge = rootward();
+        merge.current_dir(deployment.path("")).args(["merge", "state", "-o", "out.pb.gz"]);
+        merge.args(words).succeeds();
+        mib(&Profile::read(deployment.path("out.pb.gz")), "resident", "serve")
+    };
+    let found = [merged(&[]), merged(&["--where", &format!("pid={first_pid}")])];
+    assert!((found[0] - 16.0).abs() < 3.0 && (found[1] - 48.0).abs() < 3.0, "{found:?}");
+}
+
+#[test]
 #[ignore = "needs a guest, where cgroup v2 has the memory controller"]
 fn the_last_profile_of_a_process_that_is_killed_for_lack_of_memory_is_kept() {
     let (program, deployment) = (Workload::new("serves.c").build(), Deployment::new(CONFIG));

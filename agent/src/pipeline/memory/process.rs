@@ -1,6 +1,6 @@
 //! What one process holds.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::probe::{BYTES_PER_TOUCH, Block, Release, Touch};
@@ -11,7 +11,7 @@ use super::holdings::Holdings;
 use super::owner::Owner;
 use crate::process::ProcessInfo;
 use crate::profile::Event;
-use crate::sampler::Kernel;
+use crate::sampler::{Kernel, online_cpus};
 
 pub struct ProcessMemory {
     /// None until a record has told it.
@@ -19,6 +19,7 @@ pub struct ProcessMemory {
     pub info: Option<Arc<ProcessInfo>>,
     /// Whether it, or what it was forked from, ran before we came.
     pub is_older: bool,
+    pub has_own_points: bool,
     /// It is kept a little longer, since its other threads may yet send records.
     pub exited_at: Option<u64>,
     pages: Holdings,
@@ -44,6 +45,7 @@ impl ProcessMemory {
             image: None,
             info: None,
             is_older: false,
+            has_own_points: false,
             exited_at: None,
             pages,
             blocks,
@@ -58,8 +60,9 @@ impl ProcessMemory {
 
     pub fn fork(&self, time: u64) -> Self {
         let (pages, blocks) = (self.pages.fork(time), self.blocks.fork(time));
-        let Self { is_older, heap_end, .. } = *self;
-        let mut child = Self { pages, blocks, is_older, heap_end, ..Self::new(time) };
+        let Self { is_older, has_own_points, heap_end, .. } = *self;
+        let mut child =
+            Self { pages, blocks, is_older, has_own_points, heap_end, ..Self::new(time) };
         child.set_resident(self.resident as u64, time);
         child
     }
@@ -70,6 +73,15 @@ impl ProcessMemory {
         self.most_unknown = self.most_unknown.max(unknown);
         self.pages.history.add(Holder::Unknown, time, Amount::of_bytes(unknown - self.unknown));
         self.unknown = unknown;
+    }
+
+    /// For when `/proc` can no longer tell: each CPU may hold back a batch of pages from the count in records.
+    pub fn allow_for_lag(&mut self) {
+        static LAG: LazyLock<u64> = LazyLock::new(|| {
+            let cpus = u64::from(online_cpus());
+            cpus * (2 * cpus).max(64) * PAGE_BYTES
+        });
+        self.resident = self.pages.bytes().clamp(self.resident, self.resident + *LAG as f64);
     }
 
     pub fn touch(&mut self, touch: &Touch, owner: &Arc<Owner>, time: u64) {

@@ -4,14 +4,15 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
-use iced_x86::{Code, Decoder, Instruction};
+use rootward_ebpf::arch::USER_ADDRESS_LIMIT;
 
-use crate::binary::{Binary, ElfAddress, GoTable};
+use super::go_program::GoProgram;
+use crate::binary::{ElfAddress, GoTable};
 use crate::limits::memory::MAX_GO_BUCKETS;
 use crate::pipeline::memory::{Amount, Owner};
 use crate::pipeline::processor::GoSample;
 use crate::pipeline::unwinder::UserStack;
-use crate::process::AddressSpace;
+use crate::process::{AddressSpace, Mapping};
 use crate::unwind::{End, Frame, LiveMemory, Memory, Truncation};
 
 /// Go's own default for `runtime.MemProfileRate`.
@@ -24,58 +25,6 @@ const SIZE: u64 = 4;
 const DEPTH: u64 = 5;
 const STACK: u64 = 6;
 const KIND_MEMORY: u64 = 1;
-
-/// Where a Go program has the runtime's variables.
-pub struct GoProgram {
-    binary: Arc<Binary>,
-    buckets: u64,
-    rate: u64,
-    /// The linker sets it if nothing in the program reads the profile.
-    is_disabled: u64,
-}
-
-impl GoProgram {
-    /// By the code that uses them, since a stripped program has names only for its functions.
-    pub fn of(binary: &Arc<Binary>, table: &GoTable) -> Option<Self> {
-        const USERS: [&str; 4] = [
-            "runtime.mProf_FlushLocked",
-            "runtime.profilealloc",
-            "runtime.nextSample",
-            "runtime.schedinit",
-        ];
-        let mut code: [Vec<Instruction>; 4] = Default::default();
-        // The runtime comes first.
-        for function in table.functions_in(0..u64::MAX / 2).take(8192) {
-            let Some(user) = USERS.iter().position(|&name| name == table.name(&function)) else {
-                continue;
-            };
-            // A wrapper of the same name comes later.
-            if !code[user].is_empty() {
-                continue;
-            }
-            let (start, mut bytes) = (function.addresses.start, [0; 4096]);
-            let length = function.addresses.count().min(bytes.len());
-            let bytes = binary.read(ElfAddress(start), &mut bytes[..length]);
-            let all = Decoder::with_ip(64, bytes, start, 0).into_iter();
-            code[user] = all.filter(Instruction::is_ip_rel_memory_operand).collect();
-        }
-        let [flush, sample, next_sample, start] = &code;
-        let address = Instruction::ip_rel_memory_address;
-        let is_rate = |it: &Instruction| {
-            sample.iter().chain(next_sample).any(|read| address(read) == address(it))
-        };
-        let turns_off = start.windows(2).find(|pair| {
-            (pair[0].code(), pair[1].code()) == (Code::Cmp_rm8_imm8, Code::Mov_rm64_imm32)
-                && is_rate(&pair[1])
-        })?;
-        Some(Self {
-            binary: binary.clone(),
-            buckets: address(flush.iter().find(|it| it.code() == Code::Mov_r64_rm64)?),
-            rate: address(&turns_off[1]),
-            is_disabled: address(&turns_off[0]),
-        })
-    }
-}
 
 struct Bucket {
     address: u64,
@@ -101,13 +50,17 @@ pub struct GoHeap {
 }
 
 impl GoHeap {
+    /// `code` is a mapping of the program.
     pub fn new(
         pid: u32,
         program: Arc<GoProgram>,
-        bias: u64,
+        code: &Mapping,
         may_turn_on: bool,
         is_older: bool,
     ) -> Self {
+        let segment = program.binary.code().next();
+        let shift = segment.map_or(0, |segment| segment.offset.wrapping_sub(segment.address));
+        let bias = code.start.wrapping_sub(code.offset).wrapping_add(shift);
         Self {
             pid,
             program,
@@ -178,7 +131,7 @@ impl GoHeap {
                     std::mem::replace(&mut bucket.allocated, allocated),
                     std::mem::replace(&mut bucket.in_use, in_use),
                 );
-                let each = stands_for(bucket.size, rate);
+                let each = stands_for(bucket.size, if rate == 0 { DEFAULT_RATE } else { rate });
                 let (bucket, owner) = (bucket.address, bucket.owner.clone());
                 (before != (allocated, in_use)).then(|| GoSample {
                     bucket,
@@ -212,7 +165,7 @@ impl GoHeap {
                 stack,
                 space: space.clone(),
             });
-            let counts_at = address + 8 * (STACK + depth);
+            let counts_at = address % USER_ADDRESS_LIMIT + 8 * (STACK + depth);
             new.push(Bucket {
                 address,
                 size: word(SIZE)?,

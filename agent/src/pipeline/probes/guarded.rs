@@ -5,16 +5,19 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
+use super::FileKey;
 use crate::binary::Binary;
-use crate::clock::SECOND;
+use crate::clock::{self, SECOND};
 use crate::limits::memory::MAX_UPROBES;
 use crate::sampler::{PerfLink, Uprobe, Uprobes};
 
 /// A burst may use up the allowance of this long.
 const BURST_NANOS: u64 = 2 * SECOND;
+/// Attaching holds up every fork on the host, so a target that forks all the time gets only this much.
+const ATTACHING_PERCENT: f64 = 10.0;
 
 /// A token bucket, in nanoseconds of CPU time.
-pub struct Allowance {
+struct Allowance {
     /// Of one CPU.
     share: f64,
     left: f64,
@@ -22,7 +25,7 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    pub fn new(percent: f64, now: u64) -> Self {
+    fn new(percent: f64, now: u64) -> Self {
         let share = percent / 100.0;
         Self { share, left: share * BURST_NANOS as f64, as_of: now }
     }
@@ -35,14 +38,17 @@ impl Allowance {
     }
 }
 
-/// A file's device and inode, and the slot of a counted event.
-pub type ProbeSet = ((u64, u64), Option<usize>);
+/// With the slot of a counted event.
+type ProbeSet = (FileKey, Option<usize>);
 
 pub struct GuardedProbes {
     uprobes: Uprobes,
     by_pid: HashMap<u32, HashMap<ProbeSet, Vec<PerfLink>>>,
     links: usize,
     allowance: Allowance,
+    /// For the time that attaching takes, once the first targets have their probes.
+    attaching: Option<Allowance>,
+    postponed: Vec<u32>,
     nanos_per_hit: Option<f64>,
     hits: u64,
     is_detached: bool,
@@ -50,13 +56,15 @@ pub struct GuardedProbes {
 }
 
 impl GuardedProbes {
-    pub fn new(uprobes: Uprobes, allowance: Allowance) -> Self {
-        let (by_pid, removals) = Default::default();
+    pub fn new(uprobes: Uprobes, percent: f64, now: u64) -> Self {
+        let (by_pid, removals, postponed) = Default::default();
         Self {
             uprobes,
             by_pid,
             links: 0,
-            allowance,
+            allowance: Allowance::new(percent, now),
+            attaching: None,
+            postponed,
             nanos_per_hit: None,
             hits: 0,
             is_detached: false,
@@ -80,6 +88,11 @@ impl GuardedProbes {
         if self.is_detached || is_known || probes.is_empty() {
             return Ok(());
         }
+        let start = clock::now();
+        if self.attaching.as_mut().is_some_and(|allowance| allowance.spend(0.0, start).is_some()) {
+            self.postponed.push(pid);
+            return Ok(());
+        }
         ensure!(
             self.links + probes.len() <= MAX_UPROBES,
             "there would be over {MAX_UPROBES} uprobes"
@@ -94,9 +107,17 @@ impl GuardedProbes {
             .iter()
             .filter_map(|probe| self.uprobes.attach(&path, probe, Some(pid)).transpose());
         let links: Vec<_> = links.collect::<Result<_>>()?;
+        let end = clock::now();
+        self.attaching.iter_mut().for_each(|it| _ = it.spend((end - start) as f64, end));
         self.links += links.len();
         self.by_pid.entry(pid).or_default().insert(set, links);
         Ok(())
+    }
+
+    /// The processes that could not be given their probes just now.
+    pub fn take_postponed(&mut self) -> Vec<u32> {
+        self.attaching.get_or_insert_with(|| Allowance::new(ATTACHING_PERCENT, clock::now()));
+        std::mem::take(&mut self.postponed)
     }
 
     pub fn retain(&mut self, keep: impl Fn(u32) -> bool) {

@@ -72,8 +72,11 @@ impl SampleProcessor {
     pub(super) fn retire(&mut self, record: &Record) -> bool {
         let (header, time) = (record.header, record.header.time);
         let is_stale =
-            |probed: u64| probed != 0 && self.memory.probed_until.is_some_and(|end| time > end);
+            |probed: u32| probed != 0 && self.memory.probed_until.is_some_and(|end| time > end);
         match record.payload {
+            Payload::Alloc(block) if block.is_preloaded != 0 => {
+                return self.memory.processes.get(&header.pid).is_some_and(|it| it.has_own_points);
+            }
             Payload::Alloc(block) => return is_stale(block.is_probed),
             Payload::Free(block) if is_stale(block.is_probed) => {}
             Payload::Release(_) | Payload::Free(_) | Payload::Exit(_)
@@ -152,6 +155,7 @@ impl SampleProcessor {
         if has_pages && exit.resident_pages != 0 {
             process.set_resident(u64::from(exit.resident_pages) * PAGE_BYTES, time);
         }
+        process.allow_for_lag();
         self.end_process(pid, time, exit.is_out_of_memory != 0);
     }
 
@@ -233,6 +237,12 @@ impl SampleProcessor {
             });
         }
         self.memory.processes = processes;
+    }
+
+    /// For a process whose allocator reports the same blocks itself.
+    pub fn ignore_preloaded_library(&mut self, pid: u32) {
+        let new = || ProcessMemory::new(self.checkpoint_at);
+        self.memory.processes.entry(pid).or_insert_with(new).has_own_points = true;
     }
 
     /// From now on, uprobes on allocators miss calls.

@@ -14,6 +14,7 @@ mod labels;
 mod loss;
 mod merge;
 mod origin;
+mod past_levels;
 mod paths;
 mod prune;
 mod served;

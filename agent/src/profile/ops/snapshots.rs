@@ -1,14 +1,16 @@
 //! Keeping the latest snapshot of each process.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 use foldhash::HashMap;
 
 use super::frames::Frames;
+use super::origin::AGENT_WINDOW;
+use super::past_levels::PastLevels;
 use super::snapshot_origin::{Origin, SNAPSHOT_COMMENT, SNAPSHOT_LABEL};
 use super::sum::Sum;
-use crate::profile::{Id, LabelsId, Profile};
+use crate::profile::{Id, LabelsId, Profile, label};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum SnapshotsOf {
@@ -18,8 +20,13 @@ pub enum SnapshotsOf {
     SeparateProcesses,
 }
 
+/// One window follows another if it starts this close to the other's end.
+const SEAM_NANOS: i64 = 2_000_000;
+
 struct Snapshot {
     origin: Origin,
+    /// Only if it is of one of the agent's windows.
+    host: Option<String>,
     profile: Profile,
     /// Each function's own part of a running total, if there is one.
     running_totals: HashMap<String, i64>,
@@ -30,6 +37,9 @@ pub struct Snapshots {
     stated: Option<SnapshotsOf>,
     /// By kind and program.
     latest: BTreeMap<(String, String), Vec<Snapshot>>,
+    /// The hosts and starts of the agent's windows that have snapshots.
+    windows: BTreeSet<(String, i64)>,
+    past: PastLevels,
     /// How many gave way to a later one.
     pub superseded: u64,
 }
@@ -44,13 +54,37 @@ impl Snapshots {
         if profile.samples.is_empty() && profile.running_total_columns().next().is_some() {
             return Ok(());
         }
-        let mut parts = by_process(profile).into_iter();
-        parts.try_for_each(|(origin, rows)| self.offer(Snapshot::new(profile, origin, rows)))
+        let parts = by_process(profile).into_iter();
+        let parts: Vec<_> =
+            parts.map(|(origin, rows)| Snapshot::new(profile, origin, rows)).collect();
+        let with_levels = parts.iter().filter(|part| !part.profile.samples.is_empty());
+        self.windows
+            .extend(with_levels.filter_map(|it| Some((it.host.clone()?, profile.time_nanos))));
+        parts.into_iter().try_for_each(|part| self.offer(part))?;
+        self.drop_outlived();
+        Ok(())
+    }
+
+    /// A window has all that its agent's processes hold. So one that the next window lacks has exited,
+    /// and must not add to those that came after it.
+    fn drop_outlived(&mut self) {
+        if self.windows.is_empty() || self.stated == Some(SnapshotsOf::SeparateProcesses) {
+            return;
+        }
+        self.latest.retain(|key, snapshots| {
+            snapshots.retain(|snapshot| {
+                let next = snapshot.next_window(&self.windows);
+                next.inspect(|&start| self.past.add(key.clone(), &snapshot.profile, start));
+                self.superseded += u64::from(next.is_some());
+                next.is_none()
+            });
+            !snapshots.is_empty()
+        });
     }
 
     fn offer(&mut self, new: Snapshot) -> Result<()> {
         let key = (new.origin.kind.clone(), new.origin.program.clone());
-        let others = self.latest.entry(key).or_default();
+        let others = self.latest.entry(key.clone()).or_default();
         for other in others.iter_mut() {
             let is_later = new.origin.time >= other.origin.time;
             let (earlier, later) = if is_later { (&*other, &new) } else { (&new, &*other) };
@@ -60,6 +94,10 @@ impl Snapshots {
             };
             if is_same {
                 self.superseded += 1;
+                let end = earlier.next_window(&self.windows).unwrap_or(earlier.origin.time);
+                if end <= later.profile.time_nanos {
+                    self.past.add(key, &earlier.profile, end);
+                }
                 if is_later {
                     *other = new;
                 }
@@ -96,10 +134,12 @@ impl Snapshots {
 
     /// Each says which it is, so that a merge of them can be taken apart when it is merged again.
     pub(super) fn into_labelled(self) -> impl Iterator<Item = Profile> {
-        self.latest.into_values().flatten().map(|Snapshot { origin, mut profile, .. }| {
-            origin.store_in(&mut profile);
-            profile
-        })
+        let latest =
+            self.latest.into_values().flatten().map(|Snapshot { origin, mut profile, .. }| {
+                origin.store_in(&mut profile);
+                profile
+            });
+        latest.chain(self.past.into_profiles())
     }
 }
 
@@ -118,7 +158,20 @@ impl Snapshot {
             let leaves = frames.names().zip(costs).filter(|(_, cost)| cost.own != 0);
             running_totals.extend(leaves.map(|(name, cost)| (name.into(), cost.own)));
         }
-        Self { origin, profile, running_totals }
+        let is_window = source.has_comment(AGENT_WINDOW) && origin.time == source.end_nanos();
+        let labels = source.samples.first().map(|sample| sample.labels).filter(|_| is_window);
+        let host = labels.map(|labels| source.label_values(labels, label::HOST).collect());
+        Self { origin, host, profile, running_totals }
+    }
+
+    /// Its start.
+    fn next_window(&self, windows: &BTreeSet<(String, i64)>) -> Option<i64> {
+        let (host, end) = (self.host.as_ref()?, self.origin.time);
+        let [from, to] = [-SEAM_NANOS, SEAM_NANOS].map(|it| (host.clone(), end.saturating_add(it)));
+        windows
+            .range(from..=to)
+            .map(|(_, start)| *start)
+            .find(|&start| start > self.profile.time_nanos)
     }
 
     /// Whether `later` is of the same process.

@@ -1,0 +1,59 @@
+//! Finding the variables of Go's runtime that its samples of the heap hang on.
+
+use std::sync::Arc;
+
+use iced_x86::{Code, Decoder, Instruction};
+
+use crate::binary::{Binary, ElfAddress, GoTable};
+
+/// Where a Go program has the runtime's variables.
+pub struct GoProgram {
+    pub binary: Arc<Binary>,
+    pub buckets: u64,
+    pub rate: u64,
+    /// The linker sets it if nothing in the program reads the profile.
+    pub is_disabled: u64,
+}
+
+impl GoProgram {
+    /// By the code that uses them, since a stripped program has names only for its functions.
+    pub fn of(binary: &Arc<Binary>, table: &GoTable) -> Option<Self> {
+        const USERS: [&str; 4] = [
+            "runtime.mProf_FlushLocked",
+            "runtime.profilealloc",
+            "runtime.nextSample",
+            "runtime.schedinit",
+        ];
+        let mut code: [Vec<Instruction>; 4] = Default::default();
+        // The runtime comes first.
+        for function in table.functions_in(0..u64::MAX / 2).take(8192) {
+            let Some(user) = USERS.iter().position(|&name| name == table.name(&function)) else {
+                continue;
+            };
+            // A wrapper of the same name comes later.
+            if !code[user].is_empty() {
+                continue;
+            }
+            let (start, mut bytes) = (function.addresses.start, [0; 4096]);
+            let length = function.addresses.count().min(bytes.len());
+            let bytes = binary.read(ElfAddress(start), &mut bytes[..length]);
+            let all = Decoder::with_ip(64, bytes, start, 0).into_iter();
+            code[user] = all.filter(Instruction::is_ip_rel_memory_operand).collect();
+        }
+        let [flush, sample, next_sample, start] = &code;
+        let address = Instruction::ip_rel_memory_address;
+        let is_rate = |it: &Instruction| {
+            sample.iter().chain(next_sample).any(|read| address(read) == address(it))
+        };
+        let turns_off = start.windows(2).find(|pair| {
+            (pair[0].code(), pair[1].code()) == (Code::Cmp_rm8_imm8, Code::Mov_rm64_imm32)
+                && is_rate(&pair[1])
+        })?;
+        Some(Self {
+            binary: binary.clone(),
+            buckets: address(flush.iter().find(|it| it.code() == Code::Mov_r64_rm64)?),
+            rate: address(&turns_off[1]),
+            is_disabled: address(&turns_off[0]),
+        })
+    }
+}
