@@ -106,7 +106,11 @@ impl Crafted {
         let sample = vec![proto::Sample { location_id, value, label }];
         // Messages that follow each other are read as one.
         let part = proto::Profile { sample, ..Default::default() };
-        self.out.write_all(&part.encode_to_vec()).expect("cannot write the profile");
+        self.append(&part.encode_to_vec());
+    }
+
+    pub(crate) fn append(&mut self, fields: &[u8]) {
+        self.out.write_all(fields).expect("cannot write the profile");
     }
 
     pub fn finish(mut self) -> PathBuf {

@@ -17,6 +17,7 @@ mod profile;
 pub mod proto;
 mod record;
 mod running;
+mod timed;
 mod truth;
 mod workload;
 pub mod xray;
@@ -34,5 +35,6 @@ pub use paths::{
 pub use profile::{Frame, Profile, Sample};
 pub use record::{Record, Recorder, Recording, TOO_FEW_TAKEN};
 pub use running::Running;
+pub use timed::{Thread, TimedProfile};
 pub use truth::Truth;
 pub use workload::Workload;

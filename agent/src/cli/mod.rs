@@ -21,6 +21,7 @@ mod stacks;
 mod summary;
 mod symbolize;
 mod target;
+mod view;
 
 use std::io;
 use std::process::ExitCode;
@@ -47,6 +48,8 @@ enum Command {
     Report(report::Args),
     /// Show a function's cost by source line or instruction
     Annotate(annotate::Args),
+    /// Serve the page of a profile, or of the agent's history, to your browser
+    View(view::Args),
     /// Turn pprof, folded text or an XRay log into another format
     Convert(convert::Args),
     /// Add profiles together
@@ -76,6 +79,7 @@ pub fn run() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Report(args) => report::run(args),
         Command::Annotate(args) => annotate::run(args),
+        Command::View(args) => view::run(args),
         Command::Convert(args) => convert::run(args),
         Command::Merge(args) => merge::run(args),
         Command::Diff(args) => diff::run(args),

@@ -28,12 +28,31 @@ pub struct OutputArgs {
     /// Start each stack of a flame graph or of folded text with this label, such as process or thread (repeatable)
     #[arg(long, value_name = "LABEL", value_delimiter = ',', requires = "paths")]
     root_by: Vec<String>,
+    #[command(flatten)]
+    pub page: PageArgs,
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct PageArgs {
     /// Leave source text and machine code out of an .html page
     #[arg(long)]
     pub no_source: bool,
     /// Look in the folder TO for source files that were built in FROM (repeatable)
     #[arg(long = "source-map", value_name = "FROM=TO")]
     pub source_maps: Vec<SourceMap>,
+}
+
+impl PageArgs {
+    pub fn options(&self, title: String, root_by: &[String]) -> page::Options {
+        let Self { no_source, source_maps } = self.clone();
+        page::Options {
+            title,
+            no_source,
+            source_maps,
+            root_by: root_by.into(),
+            ..Default::default()
+        }
+    }
 }
 
 impl OutputArgs {
@@ -152,9 +171,8 @@ impl Output {
             Format::Folded => Ok(folded::write(&profile.rooted_by(&args.root_by), folded_column(profile, asked)?, out)?),
             Format::Svg => svg::write(&profile.rooted_by(&args.root_by), profile.choose_column(asked)?, &title, out),
             Format::Page => {
-                let OutputArgs { no_source, source_maps, root_by, .. } = args.clone();
-                let column = profile.choose_column(asked)?;
-                let options = page::Options { title, column, no_source, source_maps, root_by, roots: roots.to_vec() };
+                let column = asked.map(|_| profile.choose_column(asked)).transpose()?;
+                let options = page::Options { column, roots: roots.to_vec(), ..args.page.options(title, &args.root_by) };
                 if page::write(profile, &options, out)? {
                     // `record` must not fail because its terminal has hung up.
                     let _ = writeln!(

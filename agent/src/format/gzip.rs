@@ -1,7 +1,9 @@
 //! The gzip around a profile.
 
 use std::borrow::Cow;
+use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
+use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
@@ -17,6 +19,25 @@ const PLAUSIBLE_RATIO: u64 = 32;
 pub fn deflate(plain: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::with_capacity(plain.len() / 4), Compression::new(3));
     encoder.write_all(plain).and_then(|()| encoder.finish()).expect("a vector takes every write")
+}
+
+/// Puts a subfield of RFC 1952 into the header of what [`deflate`] gave, if it fits.
+pub fn with_field(gzipped: &[u8], id: [u8; 2], content: &[u8]) -> Vec<u8> {
+    const FIXED_HEADER_BYTES: usize = 10;
+    const FLAGS: usize = 3;
+    const HAS_EXTRA: u8 = 4;
+    let Ok(length) = u16::try_from(content.len() + 4) else { return gzipped.into() };
+    let (header, rest) = gzipped.split_at(FIXED_HEADER_BYTES);
+    let mut bytes =
+        [header, &length.to_le_bytes(), &id, &(length - 4).to_le_bytes(), content, rest].concat();
+    bytes[FLAGS] |= HAS_EXTRA;
+    bytes
+}
+
+/// Reads no more of the file than its header.
+pub fn read_field(path: &Path, id: [u8; 2]) -> Option<Vec<u8>> {
+    let decoder = MultiGzDecoder::new(BufReader::new(File::open(path).ok()?));
+    Some(decoder.header()?.extra()?.strip_prefix(&id)?.get(2..)?.into())
 }
 
 pub fn inflate_if_gzipped(bytes: &[u8], limit: u64) -> Result<Cow<'_, [u8]>> {

@@ -1,5 +1,7 @@
 //! Limits on what reports read.
 
+use std::time::Duration;
+
 /// The largest source file that is shown. SQLite's amalgamation has 9 MiB.
 pub const SOURCE_FILE_BYTES: u64 = 64 << 20;
 
@@ -27,3 +29,16 @@ pub const SVG_FRAMES: usize = 100_000;
 
 /// The folded text from which an SVG is drawn, likewise. It has a whole stack for each frame.
 pub const SVG_FOLDED_BYTES: usize = 256 << 20;
+
+/// The times that `view` loads from a history, past which the selection has no timeline. A CPU
+/// sample has two, and each takes 32 bytes on the profiled host and 28 in the browser.
+pub const VIEW_TIMES: usize = 1 << 22;
+
+/// How long `view` reads windows before it answers with a chart that is estimated from them.
+pub const VIEW_READING_TIME: Duration = Duration::from_millis(700);
+
+/// Services or processes that a history's chart shows apart. No more colours can be told apart.
+pub const CHART_SERIES: usize = 8;
+
+/// The columns of that chart. The widest screens have room for 2,560.
+pub const CHART_COLUMNS: usize = 4096;

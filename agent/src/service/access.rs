@@ -56,11 +56,15 @@ pub fn carries_token(headers: &HeaderMap, token: &str) -> bool {
 /// The token by which a program shows that it can read the state folder. It lasts across restarts.
 pub fn local_token(path: &Path) -> Result<String> {
     read_token(path).or_else(|_| {
-        let mut random = [0; 24];
-        File::open("/dev/urandom")?.read_exact(&mut random)?;
-        let token = hex::encode(random);
+        let token = random_token()?;
         atomic_file::write(path, format!("{token}\n").as_bytes()).map(|()| token)
     })
+}
+
+pub fn random_token() -> Result<String> {
+    let mut random = [0; 24];
+    File::open("/dev/urandom")?.read_exact(&mut random)?;
+    Ok(hex::encode(random))
 }
 
 fn read_token(path: &Path) -> Result<String> {

@@ -20,8 +20,13 @@ mod schedule;
 mod state;
 mod systemd;
 mod target;
+mod window_totals;
 mod writer;
 
+pub use access::random_token;
 pub use agent::run;
 pub use state::{Status, unstored_windows};
 pub use systemd::is_supervising;
+#[cfg(test)]
+pub use window_totals::ProcessTotals;
+pub use window_totals::{TotalType, WindowTotals};

@@ -13,6 +13,7 @@ use super::journal::{Journal, Journals};
 use super::metrics::{Loss, Metrics};
 use super::out_of_memory;
 use super::pending::PendingWindows;
+use super::window_totals::WindowTotals;
 use crate::format::pprof;
 use crate::pipeline::RawWindow;
 use crate::profile::Profile;
@@ -178,7 +179,8 @@ impl Writer {
         let is_wanted =
             retention.keeps_anything() && !(is_retry && self.history.has(profile.time_nanos));
         let start = Timestamp::UNIX_EPOCH + SignedDuration::from_nanos(profile.time_nanos);
-        let kept = if is_wanted { self.history.add(start, &bytes) } else { Ok(()) };
+        let with_totals = || WindowTotals::of(profile).stored_with(&bytes);
+        let kept = if is_wanted { self.history.add(start, &with_totals()) } else { Ok(()) };
         let removed = self.journals.remove(number);
         let spooled = self.shipper.release(staged);
         self.shipper.prune();

@@ -9,7 +9,7 @@ use crate::limits::shipping::{LABEL_BYTES, USER_LABELS};
 use crate::profile::label::{
     self, BUILD_ID, CONTAINER_ID, HOST, PROCESS, SERVICE_NAME, SYSTEMD_UNIT,
 };
-use crate::profile::{Label, LabelsId, Profile, StringId};
+use crate::profile::{Label, LabelsId, Profile};
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(try_from = "String")]
@@ -118,29 +118,51 @@ impl Labeling {
 /// Leaves each sample the labels called `names`, as text, and a `service_name`.
 pub(super) fn keep_only(profile: &mut Profile, names: &[String]) {
     relabel(profile, |profile, labels| {
-        let text = |name: &str| match profile.label(labels, name) {
-            None => String::new(),
-            Some(label) if label.text == StringId::default() => label.number.to_string(),
-            Some(label) => profile.strings[label.text].to_owned(),
-        };
+        let text = |name: &str| text_of(profile, labels, name);
         let mut kept: BTreeMap<_, _> =
             names.iter().map(|name| (name.as_str(), text(name))).collect();
-        let mut process = text(PROCESS);
-        // Kernel threads have no executable, and names without end, such as `kworker/3:1-events`.
-        if let Some(slash @ 1..) = process.find('/').filter(|_| text(BUILD_ID).is_empty()) {
-            process.truncate(slash);
-            kept.entry(PROCESS).and_modify(|name| name.clone_from(&process));
-        }
-        let service = kept.entry(SERVICE_NAME).or_default();
-        if service.is_empty() {
-            let in_container = !text(CONTAINER_ID).is_empty();
-            *service = service_name(&process, &text(SYSTEMD_UNIT), in_container).to_owned();
-        }
+        let process = process_of(profile, labels);
+        kept.entry(PROCESS).and_modify(|name| name.clone_from(&process));
+        kept.insert(SERVICE_NAME, service_of(profile, labels));
         kept.retain(|_, value| !value.is_empty());
         let fitting = |value: &str| value.floor_char_boundary(LABEL_BYTES);
         kept.iter()
             .map(|(name, value)| profile.text_label(name, &value[..fitting(value)]))
             .collect()
+    });
+}
+
+fn text_of(profile: &Profile, labels: LabelsId, key: &str) -> String {
+    profile.label_values(labels, key).next().unwrap_or_default().into()
+}
+
+fn process_of(profile: &Profile, labels: LabelsId) -> String {
+    let mut process = text_of(profile, labels, PROCESS);
+    // Kernel threads have no executable, and names without end, such as `kworker/3:1-events`.
+    if let Some(slash @ 1..) =
+        process.find('/').filter(|_| profile.label(labels, BUILD_ID).is_none())
+    {
+        process.truncate(slash);
+    }
+    process
+}
+
+/// The `service_name` under which such samples are pushed.
+pub fn service_of(profile: &Profile, labels: LabelsId) -> String {
+    let [given, unit, container] =
+        [SERVICE_NAME, SYSTEMD_UNIT, CONTAINER_ID].map(|key| text_of(profile, labels, key));
+    if !given.is_empty() {
+        return given;
+    }
+    service_name(&process_of(profile, labels), &unit, !container.is_empty()).into()
+}
+
+/// Gives every sample its `service_name`.
+pub fn add_services(profile: &mut Profile) {
+    relabel(profile, |profile, labels| {
+        let service = profile.text_label(SERVICE_NAME, &service_of(profile, labels));
+        let others = profile.labels[labels].iter().filter(|label| label.key != service.key);
+        others.copied().chain([service]).collect()
     });
 }
 

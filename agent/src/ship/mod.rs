@@ -21,7 +21,7 @@ mod tls;
 
 pub use client::{Client, clients};
 pub use destination::Destination;
-pub use labels::{LabelName, LabelValue, Labeling, PushedLabel};
+pub use labels::{LabelName, LabelValue, Labeling, PushedLabel, add_services, service_of};
 pub use metrics::{PushMetrics, add as add_metric};
 pub use once::{probe, push};
 pub use shipper::Shipper;

@@ -1,6 +1,7 @@
 //! `report`, `annotate`, `merge`, `diff` and the page.
 
 mod annotate;
+mod browser;
 mod diff;
 mod go_pprof;
 mod input;
@@ -11,6 +12,7 @@ mod report;
 mod rights;
 mod roots;
 mod snapshots;
+mod view;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

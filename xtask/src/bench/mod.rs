@@ -11,6 +11,7 @@ mod reports;
 mod sampling;
 mod servers;
 mod symbols;
+mod timeline;
 mod waits;
 
 use std::path::Path;
@@ -32,6 +33,7 @@ const SECTIONS: &[(&str, Benchmark)] = &[
     ("symbols", symbols::run),
     ("formats", formats::run),
     ("reports", reports::run),
+    ("timeline", timeline::run),
 ];
 
 #[derive(clap::Args)]

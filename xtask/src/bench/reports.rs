@@ -102,7 +102,7 @@ fn pages(rootward: &Path, profiles: [(usize, &Path); 2]) -> Result<String> {
         let writing =
             measure(Command::new(rootward).arg("merge").arg(profile).arg("-o").arg(&page))?;
         let times: Milliseconds =
-            serde_json::from_str(&cmd!(shell, "node {script} {page}").read()?)?;
+            serde_json::from_str(&cmd!(shell, "node {script} flame {page}").read()?)?;
         rows.push(vec![
             stacks.to_string(),
             format!(

@@ -33,9 +33,9 @@ pub fn program_or_package(program: &str, package: &str) -> Result<()> {
     if which::which(program).is_ok() { Ok(()) } else { debian_packages(&[package]) }
 }
 
-/// Chromium, and the packages that drive it, for the HTML page.
+/// Chromium, Firefox and the packages that drive them, for the HTML page.
 pub fn browser() -> Result<()> {
-    debian_packages(&["chromium", "fonts-dejavu-core"])?;
+    debian_packages(&["chromium", "firefox-esr", "fonts-dejavu-core"])?;
     program_or_package("npm", "npm")?;
     let shell = shell()?;
     shell.change_dir("tests/browser");

@@ -1,5 +1,6 @@
 //! The agent's windows as an INPUT: those in a span of time, with the gaps between them.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -42,6 +43,22 @@ impl History {
         is_history.then(|| Self { folder: input.to_owned(), files, status })
     }
 
+    /// The stored windows that may lie between these times, oldest first.
+    pub fn between(
+        &self,
+        since: Option<Timestamp>,
+        until: Option<Timestamp>,
+    ) -> &[(Timestamp, PathBuf)] {
+        &self.files[self.places_between(since, until)]
+    }
+
+    fn places_between(&self, since: Option<Timestamp>, until: Option<Timestamp>) -> Range<usize> {
+        let count_before = |time| self.files.partition_point(|&(start, _)| start < time);
+        // A window ends no later than the next one starts.
+        let first = since.map_or(0, |since| count_before(since).saturating_sub(1));
+        first..until.map_or(self.files.len(), count_before).max(first)
+    }
+
     /// Gives `visit` the windows that lie between these times, and a few beside them. Each has the
     /// gap before it, and the last has the one after it too. Returns the starts of the others.
     pub fn each(
@@ -49,10 +66,7 @@ impl History {
         (since, until): (Option<Timestamp>, Option<Timestamp>),
         mut visit: impl FnMut(&Path, Profile) -> Result<()>,
     ) -> Result<Vec<Timestamp>> {
-        let count_before = |time| self.files.partition_point(|&(start, _)| start < time);
-        // A window ends no later than the next one starts.
-        let first = since.map_or(0, |since| count_before(since).saturating_sub(1));
-        let end = until.map_or(self.files.len(), count_before).max(first);
+        let Range { start: first, end } = self.places_between(since, until);
         let stored =
             self.files[first..end].iter().map(|(_, path)| (&**path, format::read_file(path)));
 
@@ -123,7 +137,7 @@ fn window_start(name: &str) -> Option<Timestamp> {
 }
 
 /// One damaged window must not hide days of others, and the agent expires windows as we read.
-fn report_skipped(error: &anyhow::Error) {
+pub fn report_skipped(error: &anyhow::Error) {
     let cause = error.downcast_ref::<io::Error>();
     if cause.is_none_or(|cause| cause.kind() != io::ErrorKind::NotFound) {
         eprintln!("rootward: skipping a window: {error:#}");

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 
 use self::folder::Listing;
-use self::history::History;
+pub use self::history::{History, report_skipped};
 pub use self::time::parse_time;
 use crate::format;
 use crate::profile::Profile;

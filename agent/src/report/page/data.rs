@@ -2,69 +2,50 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use anyhow::Result;
+use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
+use super::numbers::Numbers;
+use super::samples::{Samples, most_telling_column};
 use super::stacks::Stacks;
-use crate::binary::Root;
+use super::{Options, text};
 use crate::limits::reports::{PAGE_CODE_BYTES, PAGE_LISTING_BYTES};
-use crate::profile::FrameKind;
 use crate::profile::ops::{Frames, Keys, NameId, SourceLines, is_lost_frame, process_labels};
-use crate::profile::{Id, LocationId, Profile, label};
+use crate::profile::{FrameKind, Id, LocationId, Profile, label};
 use crate::report::listing::{CostKey, Lister, Listing};
 use crate::report::loss::describe_gaps;
 use crate::report::machine_code::MachineCode;
 use crate::report::provenance::Provenance;
 use crate::report::short_name::short_name;
-use crate::report::source::{Audience, SourceMap, Sources};
-use crate::text::printable;
+use crate::report::source::{Audience, Sources};
 
 /// With more processes than this, those of one name share a root in the graph.
 const MOST_ROOT_PIDS: usize = 16;
 
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub title: String,
-    /// The sample type that is shown first.
-    pub column: usize,
-    /// Leaves out source text and machine code.
-    pub no_source: bool,
-    pub source_maps: Vec<SourceMap>,
-    /// Those of a recording that has just ended, whose processes may have gone.
-    pub roots: Vec<Arc<Root>>,
-    /// The labels that the graph starts with. Without any, those that tell its processes apart.
-    pub root_by: Vec<String>,
-}
-
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Samples {
+pub struct Data {
     title: String,
+    start_seconds: f64,
+    span_nanos: i64,
     duration_nanos: i64,
+    is_difference: bool,
     pub has_source: bool,
-    types: Vec<SampleType>,
     first_type: usize,
     names: Vec<String>,
     short_names: Vec<String>,
-    kernel_names: Vec<NameId>,
     lost_names: Vec<NameId>,
-    gaps: Option<String>,
+    notes: Vec<String>,
     process_labels: Vec<&'static str>,
     root_by: Vec<String>,
+    frame_kinds: Vec<String>,
     frames: LocationFrames,
     stacks: Stacks,
     label_sets: Vec<Vec<[String; 2]>>,
-    sample_stacks: Vec<u32>,
-    sample_labels: Vec<u32>,
-}
-
-#[derive(Serialize)]
-struct SampleType {
-    name: String,
-    unit: String,
-    values: Vec<i64>,
+    #[serde(flatten)]
+    samples: Samples,
 }
 
 /// The frames of all locations, end to end and outermost first, with the keys of their costs.
@@ -73,6 +54,8 @@ struct SampleType {
 struct LocationFrames {
     location_ends: Vec<usize>,
     names: Vec<NameId>,
+    kinds: Vec<usize>,
+    line_numbers: Vec<i64>,
     lines: Vec<u32>,
     instructions: Vec<u32>,
 }
@@ -85,10 +68,11 @@ pub struct Keyed {
 
 pub type Listings = BTreeMap<NameId, Listing<Keyed>>;
 
-pub fn of(profile: &Profile, options: &Options) -> Result<(Samples, Listings)> {
+pub fn of(profile: &Profile, options: &Options, numbers: &mut Numbers) -> Result<(Data, Listings)> {
     let frames = Frames::new(profile);
     let lines = SourceLines::new(profile, &frames);
-    let locations = costliest_locations(profile, options.column);
+    let column = options.column.unwrap_or_else(|| most_telling_column(profile));
+    let locations = costliest_locations(profile, column);
     let provenance = Provenance::new(profile, &options.roots);
     let (mut code, mut audience) = (MachineCode::default(), Audience::Nobody);
     if !options.no_source {
@@ -102,38 +86,36 @@ pub fn of(profile: &Profile, options: &Options) -> Result<(Samples, Listings)> {
         let mut rows = listing.files.iter().flat_map(|excerpt| &excerpt.lines);
         !listing.code.is_empty() || rows.any(|row| !row.text.is_empty())
     };
-    let (stacks, places) = Stacks::of(profile, &frames);
-    let samples = Samples {
+    let (stacks, places) = Stacks::of(profile, &frames, numbers);
+    let kinds: IndexSet<_> = locations.iter().map(|&id| profile.frame_kind(id)).collect();
+    let data = Data {
         title: text(&options.title),
+        start_seconds: profile.time_nanos as f64 / 1e9,
+        span_nanos: profile.end_nanos().saturating_sub(profile.time_nanos),
         duration_nanos: profile.duration_nanos,
+        is_difference: profile.is_difference(),
         has_source: listings.values().any(has_text),
-        types: (0..profile.sample_types.len()).map(|column| sample_type(profile, column)).collect(),
-        first_type: options.column,
+        first_type: column,
         names: frames.names().map(text).collect(),
         short_names: frames.names().map(|name| text(&short_name(name))).collect(),
-        kernel_names: frames.names_of_kind(profile, FrameKind::Kernel).collect(),
         lost_names: (0..)
             .zip(frames.names())
             .filter(|it| is_lost_frame(it.1))
             .map(|it| it.0)
             .collect(),
-        gaps: describe_gaps(&profile.gaps()),
+        notes: describe_gaps(&profile.gaps()).into_iter().chain(options.notes.clone()).collect(),
         process_labels: process_labels().collect(),
         root_by: match &options.root_by[..] {
             [] => labels_of_processes(profile),
             asked => asked.iter().map(|key| text(key)).collect(),
         },
-        frames: location_frames(profile, [&frames.keys, &lines.keys, &code.keys(profile)]),
+        frame_kinds: kinds.iter().map(|kind| format!("{kind:?}").to_lowercase()).collect(),
+        frames: location_frames(profile, &kinds, [&frames.keys, &lines.keys, &code.keys(profile)]),
         stacks,
         label_sets: label_sets(profile),
-        sample_stacks: profile.samples.iter().map(|sample| places[sample.stack.index()]).collect(),
-        sample_labels: profile.samples.iter().map(|sample| sample.labels.0).collect(),
+        samples: Samples::of(profile, &places, options, numbers),
     };
-    Ok((samples, listings))
-}
-
-fn text(text: &str) -> String {
-    printable(text).into_owned()
+    Ok((data, listings))
 }
 
 /// Those that tell the profile's processes apart. The sides of a difference, and the runs of a
@@ -154,12 +136,6 @@ fn labels_of_processes(profile: &Profile) -> Vec<String> {
     keys.into_iter().filter(|&(_, is_used)| is_used).map(|(key, _)| key.into()).collect()
 }
 
-fn sample_type(profile: &Profile, column: usize) -> SampleType {
-    let (name, unit) = profile.type_of(column);
-    let values = profile.column_rows(column).map(|(_, value)| value).collect();
-    SampleType { name: text(name), unit: text(unit), values }
-}
-
 fn label_sets(profile: &Profile) -> Vec<Vec<[String; 2]>> {
     let sets = profile.labels.iter().map(|(_, labels)| {
         let pairs =
@@ -169,20 +145,30 @@ fn label_sets(profile: &Profile) -> Vec<Vec<[String; 2]>> {
     sets.collect()
 }
 
-fn location_frames(profile: &Profile, [names, lines, instructions]: [&Keys; 3]) -> LocationFrames {
+fn location_frames(
+    profile: &Profile,
+    kinds: &IndexSet<FrameKind>,
+    [names, lines, instructions]: [&Keys; 3],
+) -> LocationFrames {
     let mut location_frames = LocationFrames::default();
     for (location, _) in profile.locations.iter() {
         location_frames.names.extend(names.of(location).iter().rev());
         location_frames.lines.extend(lines.of(location).iter().rev());
+        let end = location_frames.names.len();
         location_frames
-            .instructions
-            .resize(location_frames.names.len(), instructions.of(location)[0]);
-        location_frames.location_ends.push(location_frames.names.len());
+            .line_numbers
+            .extend(profile.lines_of(location).iter().rev().map(|it| it.line));
+        location_frames.line_numbers.resize(end, 0);
+        location_frames
+            .kinds
+            .resize(end, kinds.get_index_of(&profile.frame_kind(location)).unwrap_or(0));
+        location_frames.instructions.resize(end, instructions.of(location)[0]);
+        location_frames.location_ends.push(end);
     }
     location_frames
 }
 
-/// Those that samples of any type have. The ones in which most were taken come first.
+/// Those that samples of any type, or their wakers, have. The ones in which most were taken come first.
 fn costliest_locations(profile: &Profile, column: usize) -> Vec<LocationId> {
     let (mut weights, mut is_sampled) =
         (vec![0i64; profile.stacks.len()], vec![0; profile.stacks.len()]);
@@ -190,6 +176,7 @@ fn costliest_locations(profile: &Profile, column: usize) -> Vec<LocationId> {
         let weight = &mut weights[sample.stack.index()];
         *weight = weight.saturating_add(value.saturating_abs());
         is_sampled[sample.stack.index()] = 1;
+        sample.waker.iter().for_each(|waker| is_sampled[waker.stack.index()] = 1);
     }
     let costs = Keys::new(profile, |location, keys| keys.push(location.0)).costs(profile, &weights);
     let mut locations = profile.used_locations(&is_sampled);
@@ -199,7 +186,7 @@ fn costliest_locations(profile: &Profile, column: usize) -> Vec<LocationId> {
 
 /// For the functions of `locations`, in their order, as long as there is room.
 fn listings(mut lister: Lister, locations: &[LocationId]) -> Result<Listings> {
-    let mut by_function = indexmap::IndexMap::<_, Vec<_>>::new();
+    let mut by_function = IndexMap::<_, Vec<_>>::new();
     for &location in locations {
         for &function in lister.frames.keys.of(location) {
             by_function.entry(function).or_default().push(location);

@@ -1,71 +1,81 @@
-// The flame graph: a canvas as large as its window, redrawn as that scrolls.
+// The flame graph.
 
-import { ROOT } from "./model.js";
-import { byId, percent, quantity } from "./text.js";
+import { address } from "./address.js";
+import { palette } from "./palette.js";
+import { ROOT } from "./profile.js";
+import { ROW, Surface } from "./surface.js";
+import { describeCost, percent } from "./text.js";
 
-/** @import { CallNode } from "./model.js" */
+/** @import { CallNode } from "./call_tree.js" */
 /** @typedef {{node: CallNode, x: number, width: number}} Box */
 
-const ROW = 18;
 /** In pixels. */
 const NARROWEST = 0.5;
 const CALLERS_IN_SIGHT = 2;
+/** The share of the width that a frame needs for its name to be read. */
+const LEGIBLE = 0.1;
 
 export class Flame {
-  #pane = byId("flame");
-  #canvas = /** @type {HTMLCanvasElement} */ (byId("canvas"));
-  #context = /** @type {CanvasRenderingContext2D} */ (this.#canvas.getContext("2d"));
+  #surface = new Surface("flame", () => this.draw());
   #repaired = this.#stripes("#0a7d52", true);
   #truncated = this.#stripes("#555", false);
   /** @type {Box[][]} */
   #rows = [];
+  #laidOutWidth = 0;
+  /** The node that has the whole width. @type {CallNode | undefined} */
+  #zoomed;
+  /** @type {CallNode | undefined} */
+  #cursor;
   /** For each name, whether the search finds it. @type {boolean[] | null} */
-  matches = null;
-  isDark = false;
+  #matches = null;
 
-  /**
-   * @param {CallNode} root
-   * @param {(name: number) => void} open
-   */
-  constructor(root, open) {
-    /** The node that has the whole width. */
-    this.zoomed = root;
-    this.cursor = root;
-    this.open = open;
-    this.#pane.addEventListener("scroll", () => this.draw());
-    this.#pane.addEventListener("keydown", (event) => this.#press(event));
-    this.#canvas.addEventListener("mousemove", (event) => this.#describe(this.#nodeAt(event)));
-    this.#canvas.addEventListener("mouseleave", () => this.#describe(this.cursor));
-    this.#canvas.addEventListener("click", (event) => this.#choose(this.#nodeAt(event)));
-    new ResizeObserver(() => this.#layOut()).observe(this.#pane);
+  constructor() {
+    const { pane, canvas } = this.#surface;
+    pane.addEventListener("keydown", (event) => this.#press(event));
+    canvas.addEventListener("mousemove", (event) => this.#describe(this.#nodeAt(event)));
+    canvas.addEventListener("mouseleave", () => this.#describe(this.#cursor));
+    canvas.addEventListener("click", (event) => this.#choose(this.#nodeAt(event)));
   }
 
-  /** @param {CallNode} node */
-  zoom(node) {
-    this.zoomed = node;
-    byId("reset").toggleAttribute("disabled", node.name === ROOT);
+  /**
+   * @param {CallNode} zoomed
+   * @param {boolean[] | null} matches
+   */
+  show(zoomed, matches) {
+    this.#matches = matches;
+    if (zoomed === this.#zoomed) return this.draw();
+    this.#zoomed = zoomed;
     this.#layOut();
+    // Its callees are what the user came for, and may be out of sight.
+    const { pane } = this.#surface;
+    if (zoomed.depth * ROW > pane.scrollTop + pane.clientHeight / 2) {
+      pane.scrollTop = (zoomed.depth - CALLERS_IN_SIGHT) * ROW;
+    }
+    this.#moveTo(zoomed);
+  }
+
+  /**
+   * Puts the cursor on a node, and zooms no further than it takes to read its name.
+   * @param {CallNode} node
+   */
+  reveal(node) {
+    const around = node.path().find(({ weight }) => node.weight >= LEGIBLE * weight) ?? node;
+    address.change({ graph: null, zoom: around.place, function: node.text }, "match");
     this.#moveTo(node);
   }
 
   /** @param {CallNode | undefined} node */
   #choose(node) {
     if (!node) return;
-    this.zoom(node);
-    // Its callees are what the user came for, and would be out of sight.
-    const { scrollTop, clientHeight } = this.#pane;
-    if (node.depth * ROW > scrollTop + clientHeight / 2) {
-      this.#pane.scrollTop = (node.depth - CALLERS_IN_SIGHT) * ROW;
-      this.draw();
-    }
-    if (node.isFunction) this.open(node.name);
+    address.change({ zoom: node.place, ...(node.isFunction && { function: node.text }) });
   }
 
   #layOut() {
-    const width = this.#pane.clientWidth;
-    const scale = width / this.zoomed.weight;
-    this.#rows = this.zoomed.path().map((node) => [{ node, x: 0, width }]);
-    for (let row = this.#rows[this.zoomed.depth]; row.length > 0; this.#rows.push(row)) {
+    const [zoomed, { width }] = [this.#zoomed, this.#surface];
+    if (!zoomed) return;
+    const scale = width / zoomed.weight;
+    this.#rows = zoomed.path().map((node) => [{ node, x: 0, width }]);
+    for (let row = this.#rows[zoomed.depth]; row.length > 0; this.#rows.push(row)) {
       const above = row;
       row = [];
       for (let { node, x } of above) {
@@ -76,79 +86,57 @@ export class Flame {
         }
       }
     }
-    byId("flame-extent").style.height = `${this.#rows.length * ROW}px`;
-    this.draw();
+    this.#laidOutWidth = width;
+    this.#surface.setHeight(this.#rows.length * ROW);
   }
 
   draw() {
-    const { clientWidth: width, clientHeight: height, scrollTop } = this.#pane;
-    const context = this.#context;
-    this.#canvas.width = width * devicePixelRatio;
-    this.#canvas.height = height * devicePixelRatio;
-    this.#canvas.style.width = `${width}px`;
-    context.scale(devicePixelRatio, devicePixelRatio);
-    context.font = "11px ui-monospace, monospace";
-    const letter = context.measureText("m").width;
+    if (this.#surface.width !== this.#laidOutWidth) this.#layOut();
+    const { height, scrollTop } = this.#surface.begin();
     const first = Math.floor(scrollTop / ROW);
     for (const row of this.#rows.slice(first, first + Math.ceil(height / ROW) + 1)) {
-      for (const box of row) this.#drawBox(box, box.node.depth * ROW - scrollTop, letter);
+      for (const box of row) this.#drawBox(box, box.node.depth * ROW - scrollTop);
     }
   }
 
   /**
    * @param {Box} box
    * @param {number} y
-   * @param {number} letter its width
    */
-  #drawBox({ node, x, width: room }, y, letter) {
-    const context = this.#context;
+  #drawBox({ node, x, width: room }, y) {
+    const { context } = this.#surface;
     const width = room > 3 ? room - 1 : room;
     /** @type {(style: string | CanvasPattern, from: number, part: number) => void} */
     const fill = (style, from, part) => {
       context.fillStyle = style;
       context.fillRect(x + from * width, y, part * width, ROW - 1);
     };
-    const isFound = this.matches?.[node.name];
-    context.globalAlpha = node.depth < this.zoomed.depth || (this.matches && !isFound) ? 0.55 : 1;
-    fill(isFound ? this.#shade(290, 75) : this.#colour(node), 0, 1);
+    const isFound = this.#matches?.[node.name];
+    const isCaller = node.depth < (this.#zoomed?.depth ?? 0);
+    context.globalAlpha = !isFound && (isCaller || this.#matches) ? 0.55 : 1;
+    fill(isFound ? palette.found : this.#colour(node), 0, 1);
     // The stripes cover as much of a frame as such stacks have of its cost.
     const [truncated, repaired] = [node.truncated / node.weight, node.repaired / node.weight];
     if (repaired > 0) fill(this.#repaired, 1 - truncated - repaired, repaired);
     if (truncated > 0) {
-      if (!isFound) fill(this.#shade(0, 0), 1 - truncated, truncated);
+      if (!isFound) fill(palette.shade(0, 0), 1 - truncated, truncated);
       fill(this.#truncated, 1 - truncated, truncated);
     }
     context.globalAlpha = 1;
-    context.fillStyle = context.strokeStyle = this.isDark ? "#f4f4f0" : "#16171a";
-    const letters = Math.floor((width - 6) / letter);
-    if (letters >= 3)
-      context.fillText(shorten(node.shortText, letters), x + 3, y + ROW - 6, width - 6);
-    if (node === this.cursor && node.name !== ROOT) {
+    this.#surface.label(node.shortText, x, y, width);
+    if (node === this.#cursor && node.name !== ROOT) {
+      context.strokeStyle = palette.ink;
       context.strokeRect(x + 0.5, y + 0.5, width - 1, ROW - 2);
     }
   }
 
   /** @param {CallNode} node */
-  #colour({ name, text, isFunction, weight, base, selection }) {
-    if (selection.profile.lostNames.has(name)) return this.#shade(0, 0);
-    if (selection.isDifference) {
-      const change = (weight - base) / Math.max(weight, base);
-      return this.#shade(change > 0 ? 4 : 215, Math.min(95, 300 * Math.abs(change)));
+  #colour({ name, frame, isFunction, weight, base, selection: { profile, isDifference } }) {
+    if (isDifference && !profile.lostNames.has(name)) {
+      const change = (weight - base) / Math.max(weight, base) || 0;
+      return palette.shade(change > 0 ? 4 : 215, Math.min(95, 300 * Math.abs(change)));
     }
-    if (!isFunction) return this.#shade(40, 10);
-    if (selection.profile.kernelNames.has(name)) return this.#shade(210, 55);
-    let hash = 0;
-    for (let at = Math.min(text.length, 48); at-- > 0; )
-      hash = (hash * 31 + text.charCodeAt(at)) % 997;
-    return this.#shade(12 + (hash % 36), 85);
-  }
-
-  /**
-   * @param {number} hue
-   * @param {number} saturation
-   */
-  #shade(hue, saturation) {
-    return this.isDark ? `hsl(${hue} ${saturation * 0.75}% 34%)` : `hsl(${hue} ${saturation}% 74%)`;
+    return isFunction ? palette.frame(profile, frame) : palette.shade(40, 10);
   }
 
   /**
@@ -162,18 +150,19 @@ export class Flame {
     pen.fillStyle = colour;
     pen.globalAlpha = 0.7;
     for (let x = 0; x < size; x++) pen.fillRect(x, rises ? size - 1 - x : x, 1, 1);
-    return /** @type {CanvasPattern} */ (this.#context.createPattern(tile, "repeat"));
+    return /** @type {CanvasPattern} */ (this.#surface.context.createPattern(tile, "repeat"));
   }
 
   /** @param {MouseEvent} event */
   #nodeAt({ offsetX, offsetY }) {
-    const row = this.#rows[Math.floor((offsetY + this.#pane.scrollTop) / ROW)];
+    const row = this.#rows[Math.floor((offsetY + this.#surface.pane.scrollTop) / ROW)];
     return row?.find(({ x, width }) => offsetX >= x && offsetX < x + width)?.node;
   }
 
   /** @param {KeyboardEvent} event */
   #press(event) {
-    const { cursor } = this;
+    const cursor = this.#cursor;
+    if (!cursor) return;
     const row = this.#rows[cursor.depth] ?? [];
     const at = row.findIndex(({ node }) => node === cursor);
     /** @type {Record<string, CallNode | null | undefined>} */
@@ -191,34 +180,20 @@ export class Flame {
 
   /** @param {CallNode} node */
   #moveTo(node) {
-    this.cursor = node;
-    const { scrollTop, clientHeight } = this.#pane;
+    this.#cursor = node;
+    const { pane } = this.#surface;
     const top = node.depth * ROW;
-    this.#pane.scrollTop = Math.min(top, Math.max(scrollTop, top + 2 * ROW - clientHeight));
+    pane.scrollTop = Math.min(top, Math.max(pane.scrollTop, top + 2 * ROW - pane.clientHeight));
     this.#describe(node);
     this.draw();
   }
 
   /** @param {CallNode | undefined} node */
-  #describe(node = this.cursor) {
-    const { unit, whole, isDifference } = node.selection;
-    const change = `${node.weight > node.base ? "+" : ""}${percent(node.weight - node.base, whole)}`;
-    const parts = isDifference
-      ? [`${quantity(node.base, unit)} → ${quantity(node.weight, unit)} (${change})`]
-      : [`${quantity(node.weight, unit)} (${percent(node.weight, whole)})`];
+  #describe(node = this.#cursor) {
+    if (!node) return;
+    const parts = [describeCost(node.selection, node.weight, node.base)];
     if (node.repaired > 0) parts.push(`${percent(node.repaired, node.weight)} repaired`);
     if (node.truncated > 0) parts.push(`${percent(node.truncated, node.weight)} truncated`);
-    byId("status").textContent = this.#canvas.title = `${parts.join(", ")} · ${node.text}`;
+    this.#surface.describe(`${parts.join(", ")} · ${node.text}`);
   }
-}
-
-/**
- * A name that is too long loses its outer scopes first, which its neighbours mostly share.
- * @param {string} name
- * @param {number} letters
- */
-function shorten(name, letters) {
-  if (name.length <= letters) return name;
-  const inner = name.replace(/(?:[\w.-]+\/)+|\b(?:[a-z_][a-z_0-9]*::)+(?=[A-Za-z_])/g, "");
-  return inner.length <= letters ? inner : `${inner.slice(0, letters - 1)}…`;
 }

@@ -1,59 +1,57 @@
 // One function's source or assembly, with the costs of the samples that are selected.
 
-import { byId, costRow, element, unpack } from "./text.js";
+import { costCells, costHeading, element } from "./text.js";
 
-/** @import { Selection } from "./model.js" */
+/** @import { Selection } from "./selection.js" */
 /** @typedef {(key: number | undefined, place: string, text: string) => HTMLElement} MakeRow */
+/** @typedef {(place: string, text: string) => HTMLElement} MakeTable */
 
-export class ListingView {
-  /** @type {Promise<Record<number, Listing | undefined>> | undefined} */
-  #listings;
-  name = -1;
-  isAssembly = false;
-
-  /** @param {Selection} selection */
-  async show(selection) {
-    byId("show-source").ariaPressed = String(!this.isAssembly);
-    byId("show-assembly").ariaPressed = String(this.isAssembly);
-    if (this.name < 0) return;
-    this.#listings ??= unpack("listings-data");
-    const listing = (await this.#listings)[this.name];
-    const { names, shortNames, frames } = selection.profile.data;
-    const { own, total } = selection.costs(this.isAssembly ? frames.instructions : frames.lines);
-    /** @type {[HTMLElement, number][]} */
-    const costly = [];
-    /** @type {MakeRow} */
-    const makeRow = (key, place, text) => {
-      const costs = key === undefined ? [0, 0] : [own[key], total[key]];
-      const row = costRow(selection, costs, place, text);
-      row.children[4].className = "place";
-      if (costs[1] !== 0) costly.push([row, Math.abs(costs[1])]);
-      return row;
-    };
-    const parts = !listing
-      ? [element("p", "The page had no room for it. `rootward annotate` lists any function.")]
-      : (this.isAssembly ? assemblyParts : sourceParts)(listing, makeRow);
-    byId("listing-name").textContent = shortNames[this.name];
-    byId("listing-name").title = names[this.name];
-    byId("listing-body").replaceChildren(...parts);
-
-    costly.sort((a, b) => b[1] - a[1]);
-    for (const [row, cost] of costly) {
-      row.className = "costly";
-      row.style.setProperty("--share", `${8 + (42 * cost) / costly[0][1]}%`);
-    }
-    byId("listing-body").scrollTo(0, 0);
-    costly[0]?.[0].firstElementChild?.scrollIntoView({ block: "center" });
+/**
+ * The costliest row has the id `costliest`.
+ * @param {Selection} selection
+ * @param {number} name
+ * @param {boolean} isAssembly
+ */
+export async function listingParts(selection, name, isAssembly) {
+  const listing = await selection.profile.listing(name);
+  if (!listing) {
+    return [element("p", "The page had no room for it. `rootward annotate` lists any function.")];
   }
+  const { frames } = selection.profile.data;
+  const { now, base } = selection.costs(isAssembly ? frames.instructions : frames.lines);
+  /** @type {[HTMLElement, number][]} */
+  const costly = [];
+  /** @type {MakeRow} */
+  const makeRow = (key = -1, place, text) => {
+    const cells = /** @type {const} */ (["own", "total"]).flatMap((part) =>
+      costCells(selection, now[part][key] ?? 0, base[part][key] ?? 0),
+    );
+    const row = element("tr", ...cells, element("td.faint", place), element("td", text));
+    const size = Math.abs(now.total[key] - base.total[key]);
+    if (size > 0) costly.push([row, size]);
+    return row;
+  };
+  /** @type {MakeTable} */
+  const makeTable = (place, text) =>
+    element("table", element("thead", costHeading(selection, ["Self", "Total"], place, text)));
+  const parts = (isAssembly ? assemblyParts : sourceParts)(listing, makeTable, makeRow);
+  costly.sort((a, b) => b[1] - a[1]);
+  for (const [row, cost] of costly) {
+    row.className = "costly";
+    row.style.setProperty("--share", `${8 + (42 * cost) / costly[0][1]}%`);
+  }
+  if (costly.length > 0) costly[0][0].id = "costliest";
+  return parts;
 }
 
 /**
  * @param {Listing} listing
+ * @param {MakeTable} makeTable
  * @param {MakeRow} makeRow
  */
-function sourceParts({ files }, makeRow) {
+function sourceParts({ files }, makeTable, makeRow) {
   return files.flatMap(({ file, problem, lines }) => {
-    const table = element("table");
+    const table = makeTable("Line", "Source");
     for (const [at, { line, text, key }] of lines.entries()) {
       const follows = at === 0 || lines[at - 1].line === line - 1;
       if (!follows && text) table.append(makeRow(undefined, "…", ""));
@@ -65,11 +63,12 @@ function sourceParts({ files }, makeRow) {
 
 /**
  * @param {Listing} listing
+ * @param {MakeTable} makeTable
  * @param {MakeRow} makeRow
  */
-function assemblyParts({ code, code_problems: problems }, makeRow) {
+function assemblyParts({ code, code_problems: problems }, makeTable, makeRow) {
   const parts = code.flatMap(({ binary, inside, blocks }) => {
-    const table = element("table");
+    const table = makeTable("Address", "Instruction");
     for (const { file, line, text, instructions } of blocks) {
       const heading = makeRow(undefined, "", `${file.split("/").pop()}:${line}  ${text}`);
       heading.className = "heading";

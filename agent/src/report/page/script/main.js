@@ -1,196 +1,197 @@
-// The controls and the keys, and what they change.
+// Draws every view from the address, whenever that changes.
 
+import { address } from "./address.js";
+import { CallNode } from "./call_tree.js";
+import { Detail } from "./detail.js";
 import { Flame } from "./flame.js";
-import { ListingView } from "./listing.js";
-import { BASE_LABEL, Profile, Selection } from "./model.js";
+import { HistoryView } from "./history.js";
+import { bindKeys } from "./keys.js";
+import { Menus } from "./menus.js";
+import { palette } from "./palette.js";
+import { NOTE, Profile } from "./profile.js";
+import { baseText, parseRange, queryOf, rangeText, summaryOf } from "./query.js";
+import { Search } from "./search.js";
+import { Selection } from "./selection.js";
+import { StackChart } from "./stack_chart.js";
 import { FunctionTable } from "./table.js";
-import { byId, element, percent, quantity, unpack } from "./text.js";
+import { afterPaint, byId, inputById, legendEntry } from "./text.js";
+import { Timeline } from "./timeline.js";
+import { Tracks } from "./tracks.js";
 
-/** These labels get the first menus. */
-const USUAL_LABELS = ["process", "thread", "stack"];
-/** A longer menu, of request ids say, is filled only if it is used. */
-const SHORT_MENU = 200;
-
-const typeMenu = /** @type {HTMLSelectElement} */ (byId("type"));
-const rootMenu = /** @type {HTMLSelectElement} */ (byId("root"));
-const invertBox = /** @type {HTMLInputElement} */ (byId("invert"));
-const searchBox = /** @type {HTMLInputElement} */ (byId("search"));
-const help = /** @type {HTMLDialogElement} */ (byId("help"));
 const darkSystem = matchMedia("(prefers-color-scheme: dark)");
+const flame = new Flame();
+const search = new Search((node) => flame.reveal(node));
+const timeline = new Timeline();
+const stackChart = new StackChart();
+const table = new FunctionTable();
+const detail = new Detail();
+const menus = new Menus();
+/** A page without data asks `rootward view` for it. */
+const historyView = document.getElementById("samples-data") ? null : new HistoryView(setProfile);
 
-const profile = new Profile(await unpack("samples-data"));
-const { data } = profile;
-/** @type {Map<string, string>} */
-const filters = new Map();
-/** The labels that each entry of the menu roots the graph by. @type {string[][]} */
-const rootChoices = [[]];
-let selection = new Selection(profile, data.firstType, filters, data.rootBy);
-let root = selection.root(false);
-const flame = new Flame(root, openFunction);
-const table = new FunctionTable(selection, openFunction);
-const listing = new ListingView();
+/** @type {Profile | null} */
+let profile = null;
+/** @type {Tracks | null} */
+let tracks = null;
+/** @type {{root: CallNode, query: string} | null} */
+let graph = null;
+let renderings = 0;
 
-/** @param {number} name */
-function openFunction(name) {
-  listing.name = name;
-  table.mark(name);
-  afterPaint(() => listing.show(selection));
-}
-
-/** @param {() => void} work */
-function afterPaint(work) {
-  requestAnimationFrame(() => setTimeout(work));
-}
-
-function select() {
-  const rootBy = rootChoices[rootMenu.selectedIndex];
-  selection = new Selection(profile, typeMenu.selectedIndex, filters, rootBy);
-  root = selection.root(invertBox.checked);
-  flame.zoom(root.follow(flame.zoomed));
-  summarize();
-  search();
-  listing.show(selection);
-}
-
-function summarize() {
-  const { unit, isDifference, lost } = selection;
-  const { weight, base, repaired, truncated } = root;
-  let text = `${data.types[typeMenu.selectedIndex].name}: `;
-  if (isDifference) text += `${quantity(base, unit)} before, ${quantity(weight, unit)} after`;
-  else text += weight > 0 ? quantity(weight, unit) : "no samples";
-  if (data.durationNanos > 0) text += ` in ${quantity(data.durationNanos, "nanoseconds")}`;
-  if (repaired > 0) text += `, ${percent(repaired, weight)} repaired`;
-  if (truncated > 0) text += `, ${percent(truncated, weight)} truncated`;
-  if (lost.base > 0) text += `, ${percent(lost.base, base)} lost before`;
-  if (lost.weight > 0) text += `, ${percent(lost.weight, weight)} lost`;
-  if (lost.weight > 0 && isDifference) text += " after";
-  if (data.gaps) text += `, ${data.gaps}`;
-  byId("summary").textContent = text;
-  for (const key of byId("legend").querySelectorAll("[data-kind]")) {
-    const isForDifference = key.getAttribute("data-kind") === "difference";
-    key.toggleAttribute("hidden", isForDifference !== isDifference);
+/** @param {Profile | string} outcome the profile, or why there is none */
+function setProfile(outcome) {
+  const isFirst = !profile;
+  profile = outcome instanceof Profile && outcome.data.types.length > 0 ? outcome : null;
+  tracks = profile?.times ? new Tracks(profile, profile.times) : null;
+  graph = null;
+  document.body.classList.toggle("empty", !profile);
+  if (!profile) {
+    document.body.ariaBusy = "false";
+    byId("summary").textContent = typeof outcome === "string" ? outcome : "The profile is empty.";
+    return;
   }
+  document.title = `${profile.data.title} · Rootward`;
+  byId("title").textContent = profile.data.title;
+  byId("holds-source").hidden = !profile.data.hasSource;
+  render();
+  if (isFirst && document.activeElement === document.body)
+    byId("flame").focus({ preventScroll: true, focusVisible: false });
 }
 
-function search() {
-  const typed = searchBox.value.trim().toLowerCase();
-  let pattern = /(?!)/;
-  try {
-    pattern = new RegExp(searchBox.value.trim(), "i");
-  } catch {
-    // A name such as `operator(` is still found as text.
+/**
+ * Adding samples up is most of the work, so it is done only when the query has changed.
+ * @param {Profile} profile
+ */
+function rootOf(profile) {
+  const [query, isInverted] = [queryOf(profile), address.has("invert")];
+  const text = JSON.stringify(query, (_, value) => (value instanceof Map ? [...value] : value));
+  const selection = graph?.query === text ? graph.root.selection : new Selection(profile, query);
+  if (selection !== graph?.root.selection || isInverted !== graph.root.isInverted) {
+    graph = { root: CallNode.root(selection, isInverted), query: text };
   }
-  const isMatch = (/** @type {string} */ name) =>
-    name.toLowerCase().includes(typed) || pattern.test(name);
-  const matches = typed ? data.names.map(isMatch) : null;
-  const share = matches && percent(selection.costWith(matches), selection.whole);
-  byId("matched").textContent = share && `${share} matched`;
-  flame.matches = matches;
-  flame.draw();
-  table.show(selection, matches);
+  return graph.root;
 }
 
-function invert() {
-  root = selection.root(invertBox.checked);
-  flame.zoom(root);
+function render() {
+  const rendering = ++renderings;
+  document.body.ariaBusy = "true";
+  historyView?.show();
+  if (!profile) return;
+  const root = rootOf(profile);
+  const { selection } = root;
+  const isChart = tracks !== null && address.get("graph") === "chart";
+  showControls(root, isChart);
+  search.show(root);
+  if (tracks) timeline.show(tracks);
+  if (tracks && isChart) stackChart.show(tracks, selection, search.matches);
+  else flame.show(root.follow(address.get("zoom")), search.matches);
+  // The eye is on the graph, so that is painted before the lists are made.
+  afterPaint(async () => {
+    if (rendering !== renderings) return;
+    const chosen = selection.profile.data.names.indexOf(address.get("function") ?? "\0");
+    table.show(selection, search.matches, chosen);
+    menus.show(selection);
+    await detail.show(selection, chosen);
+    if (rendering === renderings) document.body.ariaBusy = "false";
+  });
 }
 
+/**
+ * @param {CallNode} root
+ * @param {boolean} isChart
+ */
+function showControls(root, isChart) {
+  const { profile, query, isDifference } = root.selection;
+  byId("summary").textContent = summaryOf(root);
+  byId("timeline-part").hidden = byId("graph-tabs").hidden = !tracks;
+  byId("flame").hidden = byId("flame-controls").hidden = isChart;
+  byId("stack-chart").hidden = byId("graph-note").hidden = !isChart;
+  byId("show-flame").ariaPressed = String(!isChart);
+  byId("show-chart").ariaPressed = String(isChart);
+  inputById("invert").checked = root.isInverted;
+  byId("reset").toggleAttribute("disabled", !address.has("zoom"));
+  byId("compare").hidden = profile.data.isDifference && !query.base;
+  byId("compare").ariaPressed = String(query.base !== null);
+  byId("base").textContent = baseText(profile, query);
+  inputById("range").value = query.range ? rangeText(query.range, profile.times?.origin ?? 0) : "";
+  inputById("range").setCustomValidity("");
+  byId("clear-range").toggleAttribute("disabled", !query.range);
+  const kinds = profile.data.frameKinds.filter((kind) => kind !== NOTE);
+  const entries =
+    isDifference && !isChart
+      ? [legendEntry(palette.shade(4, 95), "grew"), legendEntry(palette.shade(215, 95), "shrank")]
+      : kinds.map((kind) => legendEntry(palette.kind(kind), kind));
+  byId("colours").replaceChildren(...entries);
+}
+
+/** Makes what is selected the base, against which whatever is selected next is shown. */
+function toggleComparison() {
+  if (byId("compare").hidden) return;
+  const starts = !address.has("compare");
+  address.change({
+    compare: starts,
+    "base-range": starts && (address.span("range") ?? historyView?.time ?? null),
+    ...address.replacing("base", starts ? address.filters("where") : []),
+  });
+}
+
+function enterRange() {
+  const box = inputById("range");
+  const range = box.value.trim() ? parseRange(box.value, profile?.times?.span ?? [0, 0]) : null;
+  if (range !== undefined) return address.change({ range });
+  box.setCustomValidity("Expected FROM..TO within the profile, such as 1.5s..3s");
+  box.reportValidity();
+}
+
+/** Undoes one choice, the narrowest first. */
 function backOut() {
-  if (!searchBox.value) return flame.zoom(root);
-  searchBox.value = "";
-  search();
+  const keys = /** @type {const} */ (["search", "zoom", "range", "shown", "function"]);
+  const key = keys.find((key) => address.has(key));
+  if (key) address.change({ [key]: null });
 }
 
 /** @param {boolean} isDark */
 function setTheme(isDark) {
   document.documentElement.style.colorScheme = isDark ? "dark" : "light";
-  flame.isDark = isDark;
-  flame.draw();
+  palette.isDark = isDark;
+  render();
 }
 
-/** @param {boolean} isAssembly */
-function setListing(isAssembly) {
-  listing.isAssembly = isAssembly;
-  listing.show(selection);
-}
-
-function addFilterMenus() {
-  const rank = (/** @type {string} */ key) => `${USUAL_LABELS.includes(key) ? 0 : 1}${key}`;
-  const { compare } = new Intl.Collator("en", { numeric: true });
-  const labels = [...profile.labelValues()].sort(([a], [b]) => compare(rank(a), rank(b)));
-  const usedSets = [...new Set(data.sampleLabels)].map((set) => data.labelSets[set]);
-  for (const [key, values] of labels) {
-    const isOnAll = usedSets.every((set) => set.some((label) => label[0] === key));
-    if (key === BASE_LABEL || (values.size === 1 && isOnAll)) continue;
-    const menu = document.createElement("select");
-    menu.name = key;
-    menu.add(new Option("all"));
-    const fill = () => {
-      for (const value of [...values].sort(compare)) menu.add(new Option(value, value));
-    };
-    if (values.size <= SHORT_MENU) fill();
-    else menu.addEventListener("focus", fill, { once: true });
-    menu.addEventListener("change", () => {
-      if (menu.selectedIndex > 0) filters.set(key, menu.value);
-      else filters.delete(key);
-      select();
-    });
-    byId("filters").append(element("label", `${key} `, menu));
-    rootChoices.push([key]);
-  }
-}
-
-function fillRootMenu() {
-  const isFirst = (/** @type {string[]} */ keys) => keys.join() === data.rootBy.join();
-  if (!rootChoices.some(isFirst)) rootChoices.push(data.rootBy);
-  rootMenu.append(...rootChoices.map((keys) => new Option(keys.join(", ") || "nothing")));
-  rootMenu.selectedIndex = rootChoices.findIndex(isFirst);
-  byId("root-by").hidden = rootChoices.length === 1;
-}
-
-/** @type {Record<string, (() => void) | undefined>} */
-const KEYS = {
-  "/": () => searchBox.select(),
-  "?": () => help.showModal(),
-  a: () => setListing(true),
+const invert = () => address.change({ invert: !address.has("invert"), zoom: null });
+const toggleTheme = () => setTheme(!palette.isDark);
+bindKeys({
+  a: () => address.change({ detail: "assembly" }),
+  b: toggleComparison,
+  c: () => address.change({ detail: "calls" }),
   f: () => table.focus(),
-  g: () => byId("flame").focus(),
-  i: () => invertBox.click(),
-  s: () => setListing(false),
-  t: () => setTheme(!flame.isDark),
+  i: invert,
+  n: () => search.step(1),
+  N: () => search.step(-1),
+  s: () => address.change({ detail: "source" }),
+  t: toggleTheme,
+  v: () => {
+    address.change({ graph: !address.has("graph") && "chart" });
+    byId(byId("flame").hidden ? "stack-chart" : "flame").focus();
+  },
+  w: () => address.change({ detail: "waits" }),
   Escape: backOut,
-};
-
-document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || help.open) return;
-  const { key, target } = event;
-  const endsSearch = target === searchBox && (key === "Enter" || key === "Escape");
-  if (endsSearch) byId("flame").focus();
-  else if (target === searchBox || target instanceof HTMLSelectElement) return;
-  if (!KEYS[key]) return;
-  event.preventDefault();
-  KEYS[key]();
 });
-typeMenu.addEventListener("change", select);
-rootMenu.addEventListener("change", select);
-invertBox.addEventListener("change", invert);
-searchBox.addEventListener("input", search);
+byId("invert").addEventListener("change", invert);
+byId("range").addEventListener("change", enterRange);
+byId("clear-range").addEventListener("click", () => address.change({ range: null }));
+byId("compare").addEventListener("click", toggleComparison);
+byId("reset").addEventListener("click", () => address.change({ zoom: null }));
+byId("show-flame").addEventListener("click", () => address.change({ graph: null }));
+byId("show-chart").addEventListener("click", () => address.change({ graph: "chart" }));
+byId("theme").addEventListener("click", toggleTheme);
 darkSystem.addEventListener("change", () => setTheme(darkSystem.matches));
-byId("reset").addEventListener("click", () => flame.zoom(root));
-byId("theme").addEventListener("click", () => setTheme(!flame.isDark));
-byId("show-help").addEventListener("click", () => help.showModal());
-byId("show-source").addEventListener("click", () => setListing(false));
-byId("show-assembly").addEventListener("click", () => setListing(true));
-
-document.title = `${data.title} · Rootward`;
-byId("title").textContent = data.title;
-byId("holds-source").hidden = !data.hasSource;
-typeMenu.append(...data.types.map(({ name }) => new Option(name)));
-typeMenu.selectedIndex = data.firstType;
-addFilterMenus();
-fillRootMenu();
-summarize();
+address.onChange = render;
 setTheme(darkSystem.matches);
-flame.zoom(root);
-byId("flame").focus({ focusVisible: false });
-afterPaint(() => performance.mark("drawn"));
+
+if (!historyView) {
+  const [samples, numbers, listings] = ["samples-data", "numbers", "listings-data"].map(
+    (id) => byId(id).textContent ?? "",
+  );
+  const damaged = () => "This file is damaged. Write or copy it again.";
+  setProfile(await Profile.unpack({ samples, numbers, listings }, false).catch(damaged));
+  afterPaint(() => performance.mark("drawn"));
+}

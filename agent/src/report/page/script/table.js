@@ -1,59 +1,59 @@
 // The table of functions.
 
-import { byId, costRow } from "./text.js";
+import { address } from "./address.js";
+import { button, byId, costCells, costHeading, element } from "./text.js";
 
-/** @import { Selection } from "./model.js" */
+/** @import { Selection } from "./selection.js" */
 
 const ROWS_AT_A_TIME = 100;
 
 export class FunctionTable {
   #body = byId("function-rows");
-  /** @type {"own" | "total"} */
-  #order = "own";
+  #sortByOwn = button("Self", () => address.change({ sort: null }));
+  #sortByTotal = button("Total", () => address.change({ sort: "total" }));
   /** @type {number[]} */
   #names = [];
   #chosen = -1;
-  /** @type {boolean[] | null} */
-  #matches = null;
+  /** What it was filled from. @type {unknown[]} */
+  #inputs = [];
+  /** @type {Selection | undefined} */
   #selection;
-  #costs;
 
-  /**
-   * @param {Selection} selection
-   * @param {(name: number) => void} open
-   */
-  constructor(selection, open) {
-    this.open = open;
-    this.#selection = selection;
-    this.#costs = selection.costs(selection.profile.frameNames);
-    for (const order of /** @type {const} */ (["own", "total"])) {
-      byId(`sort-${order}`).addEventListener("click", () => {
-        this.#order = order;
-        this.#fill();
-      });
-    }
+  constructor() {
+    this.#sortByOwn.id = "sort-own";
+    this.#sortByTotal.id = "sort-total";
     byId("more").addEventListener("click", () => this.#addRows());
     this.#body.addEventListener("keydown", (event) => this.#press(event));
-    this.#fill();
   }
 
   /**
    * @param {Selection} selection
    * @param {boolean[] | null} matches
+   * @param {number} chosen
    */
-  show(selection, matches) {
-    if (selection !== this.#selection) this.#costs = selection.costs(selection.profile.frameNames);
-    this.#selection = selection;
-    this.#matches = matches;
-    this.#fill();
-  }
-
-  /** @param {number} name */
-  mark(name) {
-    this.#chosen = name;
-    for (const [at, row] of [...this.#body.children].entries()) {
-      row.ariaSelected = String(this.#names[at] === name);
-    }
+  show(selection, matches, chosen) {
+    const isByTotal = address.get("sort") === "total";
+    const inputs = [selection, matches, isByTotal];
+    this.#chosen = chosen;
+    if (inputs.every((input, at) => input === this.#inputs[at])) return this.#mark();
+    [this.#inputs, this.#selection] = [inputs, selection];
+    const { now, base } = selection.functionCosts;
+    const [own, total] = /** @type {const} */ (["own", "total"]).map((part) =>
+      now[part].map((cost, name) => Math.abs(cost - base[part][name])),
+    );
+    const [first, second] = isByTotal ? [total, own] : [own, total];
+    this.#names = Array.from(total.keys())
+      .filter((name) => now.total[name] + base.total[name] > 0 && matches?.[name] !== false)
+      .sort((a, b) => first[b] - first[a] || second[b] - second[a]);
+    this.#sortByOwn.ariaPressed = String(!isByTotal);
+    this.#sortByTotal.ariaPressed = String(isByTotal);
+    const sorters = [this.#sortByOwn, this.#sortByTotal];
+    const focused = sorters.find((sorter) => sorter === document.activeElement);
+    byId("function-heading").replaceChildren(costHeading(selection, sorters, "Function"));
+    focused?.focus();
+    this.#body.replaceChildren();
+    byId("functions").scrollTo(0, 0);
+    this.#addRows();
   }
 
   focus() {
@@ -61,34 +61,34 @@ export class FunctionTable {
     if (row instanceof HTMLElement) row.focus();
   }
 
-  #fill() {
-    const { own, total } = this.#costs;
-    const [first, second] = this.#order === "own" ? [own, total] : [total, own];
-    const size = Math.abs;
-    this.#names = Array.from(total.keys())
-      .filter((name) => (total[name] !== 0 || own[name] !== 0) && this.#matches?.[name] !== false)
-      .sort((a, b) => size(first[b]) - size(first[a]) || size(second[b]) - size(second[a]));
-    byId("sort-own").ariaPressed = String(this.#order === "own");
-    byId("sort-total").ariaPressed = String(this.#order === "total");
-    this.#body.replaceChildren();
-    this.#addRows();
+  #mark() {
+    for (const [at, row] of [...this.#body.children].entries()) {
+      row.ariaSelected = String(this.#names[at] === this.#chosen);
+    }
   }
 
   #addRows() {
-    const { own, total } = this.#costs;
+    const selection = this.#selection;
+    if (!selection) return;
+    const { now, base } = selection.functionCosts;
+    const { names, shortNames } = selection.profile.data;
     const shown = this.#body.childElementCount;
     for (const name of this.#names.slice(shown, shown + ROWS_AT_A_TIME)) {
-      const { names, shortNames } = this.#selection.profile.data;
-      const row = costRow(this.#selection, [own[name], total[name]], shortNames[name]);
+      const row = element(
+        "tr",
+        ...costCells(selection, now.own[name], base.own[name]),
+        ...costCells(selection, now.total[name], base.total[name]),
+        element("td.name", shortNames[name]),
+      );
       row.title = names[name];
       row.tabIndex = this.#body.hasChildNodes() ? -1 : 0;
-      row.addEventListener("click", () => this.open(name));
+      row.addEventListener("click", () => address.change({ function: names[name] }, "table"));
       this.#body.append(row);
     }
     const left = this.#names.length - this.#body.childElementCount;
     byId("more").hidden = left === 0;
     byId("more").textContent = `${left} more`;
-    this.mark(this.#chosen);
+    this.#mark();
   }
 
   /** @param {KeyboardEvent} event */
