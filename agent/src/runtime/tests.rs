@@ -45,7 +45,7 @@ fn merge(native: &str, end: End, chain: &str, chain_end: ChainEnd) -> (String, E
     let frame =
         |(position, letter): (usize, u8)| Frame { address: letter.into(), sp: sp_of(position) };
     let frames: Vec<_> = native.bytes().enumerate().map(frame).collect();
-    let (merged, end) = chain.merge(&frames, end, |address| address == b'J'.into());
+    let (merged, end) = chain.merge(&frames, end, |address| address == u64::from(b'J'));
     let name = |frame: &MergedFrame| match frame {
         MergedFrame::Native(frame) => char::from(frame.address as u8).to_string(),
         MergedFrame::Runtime(frame) => frame.function.name.to_string(),
