@@ -161,6 +161,18 @@ impl Recording {
         self.folder.path().join(PROFILE)
     }
 
+    /// What the fields that pprof does not define, mostly times, add to the gzipped file.
+    pub fn bytes_of_our_fields(&self) -> i64 {
+        use flate2::read::{GzDecoder, GzEncoder};
+        let gzipped = |plain: &mut dyn std::io::Read| {
+            let mut encoder = GzEncoder::new(plain, flate2::Compression::default());
+            std::io::copy(&mut encoder, &mut std::io::sink()).unwrap() as i64
+        };
+        let standard = prost::Message::encode_to_vec(&self.profile.raw);
+        gzipped(&mut GzDecoder::new(std::fs::File::open(self.path()).unwrap()))
+            - gzipped(&mut &standard[..])
+    }
+
     /// A count from the summary. One that is kept by reason, such as `lost`, is added up.
     #[track_caller]
     pub fn counted(&self, key: &str) -> i64 {

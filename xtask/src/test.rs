@@ -39,6 +39,7 @@ const PACKAGES: &[&str] = &[
     "openssl",
     "python3",
     "squid",
+    "tmux",
     "xz-utils",
 ];
 
@@ -61,6 +62,7 @@ pub fn run_in(shell: &Shell, args: Args) -> Result<()> {
     setup::debian_packages(PACKAGES)?;
     setup::program_or_package("go", "golang-go")?;
     setup::browser()?;
+    setup::node_packages("tests/viewers")?;
     setup::program_or_package("node", "nodejs")?;
     // Go builds this tool on its first use, which takes longer than a test may.
     cmd!(shell, "go tool -n pprof").quiet().ignore_stdout().run()?;

@@ -20,7 +20,8 @@ pub struct Args {
     selection: InputArgs,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+    args.selection.sums_without_times = true;
     let annotation = Annotation::new(&args.selection.read(&args.input)?, &args.request)?;
     print(&annotation, args.json, |out| annotation.write(out))?;
     Ok(ExitCode::SUCCESS)

@@ -62,10 +62,9 @@ fn is_xray_log(path: &Path) -> bool {
 fn read_xray_log(args: &Args) -> Result<Profile> {
     let path = args.input.display();
     ensure!(!args.input.is_dir(), "--binary goes with one XRay log, and {path} is a folder");
-    let is_timed = args.selection.since.or(args.selection.until).is_some();
     ensure!(
-        !is_timed,
-        "an XRay log does not say when it was taken, which --since and --until need"
+        !args.selection.selects_time(),
+        "an XRay log does not say when it was taken, which --range, --since and --until need"
     );
     let binary = args.binary.as_deref().map(Binary::open_on_host).transpose()?;
     let program = binary.as_ref().map(Program::new).transpose()?;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
-use super::input::{InputArgs, parse_time};
+use super::input::{InputArgs, TimeRange, parse_time};
 use super::list::ListArgs;
 use super::output::{Output, OutputArgs, print};
 use crate::profile::Profile;
@@ -49,6 +49,9 @@ pub struct Args {
     /// See --base-since
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     base_until: Option<Timestamp>,
+    /// Takes the place of --range for BASE
+    #[arg(long, value_name = "FROM..TO", conflicts_with_all = ["base_since", "base_until"])]
+    base_range: Option<TimeRange>,
     /// Takes the place of any --where with the same KEY for BASE (repeatable)
     #[arg(long = "base-where", value_name = "KEY=VALUE")]
     base_conditions: Vec<Condition>,
@@ -115,7 +118,8 @@ fn read_sides(args: &Args, left_out: Option<i64>) -> Result<[Side; 2]> {
         });
         selection.conditions =
             selection.conditions.into_iter().map(Condition::sparing_loss).collect();
-        selection.each(&[input], |profile| {
+        selection.each(&[input], |mut profile| {
+            profile.times.clear();
             let is_left_out =
                 Some(profile.time_nanos) == left_out && profile.has_comment(AGENT_WINDOW);
             if is_left_out { Ok(()) } else { runs.add(profile) }
@@ -166,7 +170,8 @@ fn write_all(outputs: Vec<Output>, delta: &Profile) -> Result<()> {
 impl Args {
     fn base_selection(&self) -> InputArgs {
         let mut selection = self.selection.clone();
-        if self.base_since.is_some() || self.base_until.is_some() {
+        if self.base_since.is_some() || self.base_until.is_some() || self.base_range.is_some() {
+            selection.range = self.base_range;
             (selection.since, selection.until) = (self.base_since, self.base_until);
         }
         let own = &self.base_conditions;

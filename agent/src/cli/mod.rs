@@ -21,6 +21,7 @@ mod stacks;
 mod summary;
 mod symbolize;
 mod target;
+mod top;
 mod view;
 
 use std::io;
@@ -40,6 +41,8 @@ enum Command {
     Record(record::Args),
     /// Profile for ever, keep a history and push it to collectors
     Agent(agent::Args),
+    /// Show the costliest functions, processes and threads, live
+    Top(top::Args),
     /// Show where every thread of a process is now, and what it waits on
     Stacks(stacks::Args),
     /// Say whether this host can be profiled, and if not, what to change
@@ -75,6 +78,7 @@ pub fn run() -> ExitCode {
             crate::rights::set_agent();
             agent::run(args)
         }
+        Command::Top(args) => top::run(args),
         Command::Stacks(args) => stacks::run(args),
         Command::Check(args) => check::run(args),
         Command::Report(args) => report::run(args),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::destination::{Destination, Destinations, Earlier, STDOUT};
 use crate::binary::Root;
-use crate::format::{folded, pprof};
+use crate::format::{firefox, folded, gzip, pprof, speedscope};
 use crate::profile::Profile;
 use crate::profile::contract::sample_type::{CPU, SAMPLES};
 use crate::profile::ops::check_labels_exist;
@@ -16,7 +16,7 @@ use crate::report::{SourceMap, page, svg};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct OutputArgs {
-    /// Write a file; the extension picks the format: .pb.gz, .folded, .svg or .html. `-` is standard output (repeatable)
+    /// Write a file; the extension picks the format: .pb.gz, .folded, .svg, .html, .firefox.json[.gz] or .speedscope.json. `-` is standard output (repeatable)
     #[arg(short = 'o', long = "output", value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     pub paths: Vec<PathBuf>,
     /// The format of `-o -`, and of a file whose extension names none [default for `-`: pprof]
@@ -62,7 +62,7 @@ impl OutputArgs {
         // A profile may be this run's input, or the only copy of a recording.
         let earlier = |format| match format {
             Format::Pprof | Format::Folded => Earlier::Keep,
-            Format::Svg | Format::Page => Earlier::Replace,
+            _ => Earlier::Replace,
         };
         self.create_among(&mut Destinations::default(), earlier)
     }
@@ -93,8 +93,8 @@ impl OutputArgs {
         let for_stdout = (path == STDOUT).then_some(Format::Pprof);
         Format::of(path).or(self.format).or(for_stdout).with_context(|| {
             format!(
-                "cannot tell which format to write to {}: end its name in .pb.gz, .folded, .svg or \
-                 .html, or give --format",
+                "cannot tell which format to write to {}: end its name in .pb.gz, .folded, .svg, \
+                 .html, .firefox.json or .speedscope.json, or give --format",
                 path.display()
             )
         })
@@ -108,16 +108,22 @@ pub enum Format {
     Svg,
     #[value(name = "html")]
     Page,
+    Firefox,
+    Speedscope,
 }
 
 impl Format {
-    const EXTENSIONS: [(&str, Self); 6] = [
+    const EXTENSIONS: [(&str, Self); 10] = [
         (".pb.gz", Self::Pprof),
         (".pprof", Self::Pprof),
         (".prof", Self::Pprof),
         (".folded", Self::Folded),
         (".svg", Self::Svg),
         (".html", Self::Page),
+        (".firefox.json", Self::Firefox),
+        (".firefox.json.gz", Self::Firefox),
+        (".speedscope.json", Self::Speedscope),
+        (".speedscope.json.gz", Self::Speedscope),
     ];
 
     fn of(path: &Path) -> Option<Self> {
@@ -170,6 +176,17 @@ impl Output {
             }
             Format::Folded => Ok(folded::write(&profile.rooted_by(&args.root_by), folded_column(profile, asked)?, out)?),
             Format::Svg => svg::write(&profile.rooted_by(&args.root_by), profile.choose_column(asked)?, &title, out),
+            Format::Firefox | Format::Speedscope => {
+                let export = if *format == Format::Firefox { firefox::write } else { speedscope::write };
+                let profile = profile.rooted_by(&args.root_by);
+                let title = title.split('.').next().unwrap_or_default();
+                if !path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gz")) {
+                    return export(&profile, asked, title, out);
+                }
+                let mut plain = Vec::new();
+                export(&profile, asked, title, &mut plain)?;
+                Ok(out.write_all(&gzip::deflate(&plain))?)
+            }
             Format::Page => {
                 let column = asked.map(|_| profile.choose_column(asked)).transpose()?;
                 let options = page::Options { column, roots: roots.to_vec(), ..args.page.options(title, &args.root_by) };

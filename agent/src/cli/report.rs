@@ -7,7 +7,7 @@ use super::input::InputArgs;
 use super::list::ListArgs;
 use super::output::print;
 use crate::profile::label;
-use crate::report::{Builds, Query, Summary};
+use crate::report::{Axis, Builds, Detail, Query, Summary};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,21 +16,43 @@ pub struct Args {
     input: PathBuf,
     #[command(flatten)]
     query: Query,
+    /// Chart the cost over time, with each step's costliest function, or value of --by
+    #[arg(long, conflicts_with_all = ["callers", "callees"])]
+    timeline: bool,
     #[command(flatten)]
     list: ListArgs,
     #[command(flatten)]
     selection: InputArgs,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let (grouping, mut builds) = (args.list.grouping(), Builds::default());
     let is_by_build = grouping.keys.iter().any(|key| key == label::BUILD_ID);
+    let detail = match &grouping.keys[..] {
+        _ if !args.timeline => Detail::None,
+        [] => Detail::Functions,
+        keys => Detail::Labels(keys.to_vec()),
+    };
+    let InputArgs { since, until, range, .. } = args.selection;
+    let axis = match args.input.is_dir() || since.or(until).is_some() {
+        true => Axis::Clock,
+        false => Axis::FromStart(range.map_or(0, |range| range.from)),
+    };
+    let mut chart = (args.timeline || !args.list.json).then(|| args.query.chart(axis, detail));
+    args.selection.sums_without_times = true;
     let profile = args.selection.read_inspecting(&args.input, |part| {
+        chart.iter_mut().for_each(|chart| chart.add(part));
         if is_by_build {
             builds.add(part);
         }
     })?;
-    let summary = Summary::new(&profile, &args.query, args.list.rows(), &grouping, &builds)?;
+    let mut summary = Summary::new(&profile, &args.query, args.list.rows(), &grouping, &builds)?;
+    summary.timeline = chart.and_then(|chart| chart.finish());
+    anyhow::ensure!(
+        !args.timeline || summary.timeline.is_some(),
+        "--timeline needs times, and {} has none",
+        args.input.display()
+    );
     print(&summary, args.list.json, |out| summary.write(out))?;
     Ok(ExitCode::SUCCESS)
 }

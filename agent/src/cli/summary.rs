@@ -37,6 +37,12 @@ pub fn of(
                 "\nWrote {path}. Read it with `rootward report {path}` or `go tool pprof -http=: {path}`."
             ),
             Format::Folded => write!(text, "\nWrote {path}."),
+            Format::Firefox => {
+                write!(text, "\nWrote {path}. Open it at https://profiler.firefox.com.")
+            }
+            Format::Speedscope => {
+                write!(text, "\nWrote {path}. Open it at https://www.speedscope.app.")
+            }
             Format::Svg | Format::Page => write!(text, "\nWrote {path}. Open it in a browser."),
         }?;
     }
@@ -118,6 +124,13 @@ fn write_counts(
     }
     for warning in &crate::report::warnings(profile) {
         writeln!(text, "Warning: {}.", printable(warning))?;
+    }
+    if let Some(nanos) = profile.time_holding_up().filter(|&nanos| nanos > 0) {
+        writeln!(
+            text,
+            "Waits held work up for {}; `rootward report --type off_cpu` shows them.",
+            time(nanos)
+        )?;
     }
     if stats.filtered > 0 {
         writeln!(text, "Samples of other threads, left out: {}.", stats.filtered)?;

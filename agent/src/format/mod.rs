@@ -2,10 +2,13 @@
 
 #[cfg(test)]
 pub mod allocations;
+pub mod firefox;
 pub mod folded;
 pub mod gzip;
 pub mod otlp;
 pub mod pprof;
+pub mod speedscope;
+mod tracks;
 pub mod xray;
 
 use std::fs::File;

@@ -7,8 +7,14 @@ use opentelemetry_proto::tonic::profiles::v1development as otlp;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use prost::Message;
 
+use crate::profile::contract::sample_type::SAMPLES;
 use crate::profile::label::{self, Source};
-use crate::profile::{Id, Label, LabelsId, Profile, ValueType};
+use crate::profile::{Id, Label, LabelsId, Profile, Timed, ValueType};
+
+/// A time that counts for more than this, as that of a sampled wait may, is not worth repeating.
+const MAX_REPEATS: i64 = 100;
+/// One sample cannot be split between requests, and each of its times takes 8 bytes.
+const MAX_TIMES_OF_SAMPLE: i64 = 50_000;
 
 const MAPPING_BUILD_ID: &str = "process.executable.build_id.gnu";
 
@@ -116,13 +122,33 @@ impl<'a> Encoder<'a> {
 
     fn column(&mut self, column: usize, rows: &[usize]) -> otlp::Profile {
         let profile = self.profile;
+        // Pyroscope refuses a sample with several values, so times can only be given where they
+        // stand for the value too.
+        let is_counted =
+            |timed: &Timed| timed.length == 0 && (1..=MAX_REPEATS).contains(&timed.amount);
+        let has_times = profile.type_of(column).1 == SAMPLES.1
+            && profile.times.of(column).is_some()
+            && rows.iter().all(|&row| {
+                let times = profile.times.of_row(column, row);
+                times.iter().all(is_counted)
+                    && times.iter().map(|timed| timed.amount).sum::<i64>() <= MAX_TIMES_OF_SAMPLE
+            });
+        let last = profile.time_nanos.saturating_add(profile.duration_nanos.max(1) - 1);
+        let timestamps = |row| {
+            let times = profile.times.of_row(column, row).iter().filter(|_| has_times);
+            let time = |timed: &Timed| timed.start.clamp(profile.time_nanos, last) as u64;
+            times
+                .flat_map(|timed| std::iter::repeat_n(time(timed), timed.amount as usize))
+                .collect()
+        };
         let sample = |&row: &usize| {
             let value = profile.values[row * profile.sample_types.len() + column];
             let labels = labels_of(profile, profile.samples[row].labels, true);
             (value != 0).then(|| otlp::Sample {
                 stack_index: profile.samples[row].stack.index() as i32,
                 attribute_indices: labels.iter().map(|l| self.attribute(self.convert(l))).collect(),
-                values: vec![value],
+                values: if has_times { Vec::new() } else { vec![value] },
+                timestamps_unix_nano: timestamps(row),
                 ..otlp::Sample::default()
             })
         };

@@ -48,7 +48,7 @@ pub struct Options {
     pub allow_unsafe_kernel: bool,
     /// The frames that one window's distinct stacks may have. Later ones are counted as lost.
     pub max_window_frames: usize,
-    /// The exact times that one window may have. Later ones are coarser.
+    /// The exact times that one window may have. Later ones are coarser. With 0 it has none.
     pub max_window_times: usize,
     /// Notes where each thread was last seen, for [`super::Window::threads`].
     pub tracks_threads: bool,

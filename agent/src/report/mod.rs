@@ -2,6 +2,7 @@
 
 mod annotation;
 mod builds;
+mod chart;
 mod comparison;
 mod groups;
 mod listing;
@@ -15,13 +16,16 @@ mod source;
 mod summary;
 pub mod svg;
 mod top;
+mod waits;
 
 pub use annotation::{Annotation, Request};
 pub use builds::Builds;
+pub use chart::{Axis, Detail};
 pub use comparison::ComparisonReport;
 pub use groups::Grouping;
 pub use loss::describe_loss;
 pub use loss::{describe_kill, warnings};
+pub use short_name::short_name;
 pub use source::SourceMap;
 pub use summary::{Query, Summary};
 pub use text::{percent, printable, quantity};

@@ -7,11 +7,14 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::builds::{Build, Builds};
+use super::chart::{Axis, Chart, ChartBuilder, Detail};
 use super::groups::{GroupList, Grouping};
 use super::lookup::find_function;
 use super::loss::{describe_loss, warnings};
 use super::short_name::short_name;
 use super::top::{FunctionCost, Order, ranked};
+use super::waits::Waits;
+use crate::profile::contract::sample_type::OFF_CPU;
 use crate::profile::contract::stack;
 use crate::profile::ops::{
     Cost, Frames, Loss, Neighbour, Outcome, StackFilter, check_labels_exist, costs_by_group,
@@ -41,6 +44,11 @@ impl Query {
     pub fn new(sample_type: Option<String>, stacks: StackFilter) -> Self {
         Self { sample_type, stacks, ..Self::default() }
     }
+
+    /// For the same sample type and stacks.
+    pub fn chart(&self, axis: Axis, detail: Detail) -> ChartBuilder<'_> {
+        ChartBuilder::new(self.sample_type.clone(), &self.stacks, axis, detail)
+    }
 }
 
 #[derive(Serialize)]
@@ -66,8 +74,15 @@ pub struct Summary {
     callers: Option<Calls>,
     #[serde(skip_serializing_if = "Option::is_none")]
     callees: Option<Calls>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waits: Option<Waits>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Chart>,
     #[serde(skip)]
     functions_left_out: usize,
+    /// Of waits that hold work up, where the user may not know that there are any.
+    #[serde(skip)]
+    unseen_waits: Option<i64>,
 }
 
 #[derive(Serialize)]
@@ -130,6 +145,11 @@ impl Summary {
         let functions_left_out = functions.len().saturating_sub(limit);
         functions.truncate(limit);
         let (sample_type, unit) = profile.type_of(column);
+        let is_of_waits = profile.type_of(column) == OFF_CPU;
+        let waits =
+            || Waits::new(profile, &selection.frames, &selection.is_kept, grouping.max_rows);
+        let may_overlook_waits =
+            !is_of_waits && query.sample_type.is_none() && query.stacks.is_empty();
         Ok(Self {
             sample_type: sample_type.into(),
             unit: unit.into(),
@@ -142,6 +162,9 @@ impl Summary {
             warnings: warnings(profile),
             functions,
             functions_left_out,
+            waits: is_of_waits.then(waits).flatten(),
+            timeline: None,
+            unseen_waits: may_overlook_waits.then(|| profile.time_holding_up()).flatten(),
             by: selection.groups(grouping, builds, query.sort)?,
             callers: calls(&query.callers, Neighbour::Caller)?,
             callees: calls(&query.callees, Neighbour::Callee)?,
@@ -153,8 +176,10 @@ impl Summary {
         if self.duration_nanos > 0 {
             write!(out, " in {}", quantity(self.duration_nanos as f64, "nanoseconds"))?;
         }
+        let idle = self.waits.as_ref().map_or(0, |waits| waits.idle);
         for (cost, is_shown, what) in [
             (self.selected, self.selected != self.total, "shown"),
+            (idle, idle != 0, "waiting for work"),
             (self.truncated, self.truncated != 0, "in truncated stacks"),
             (self.repaired, self.repaired != 0, "in repaired stacks"),
         ] {
@@ -167,6 +192,9 @@ impl Summary {
         }
         writeln!(out)?;
         self.warnings.iter().try_for_each(|it| writeln!(out, "Warning: {}.", printable(it)))?;
+        if let Some(chart) = self.timeline.as_ref().filter(|chart| chart.is_detailed()) {
+            return chart.write(out);
+        }
         if let Some(groups) = &self.by {
             groups.write(out, |GroupCosts { total, build, functions }, out| {
                 writeln!(out, "{}", self.with_share(*total))?;
@@ -185,9 +213,15 @@ impl Summary {
             write_left_out(*left_out, out)?;
         }
         if self.by.is_none() && self.callers.is_none() && self.callees.is_none() {
-            writeln!(out)?;
+            self.waits.iter().try_for_each(|waits| waits.write(out))?;
+            writeln!(out, "{}", if self.waits.is_some() { "\nAll waits:" } else { "" })?;
             self.write_functions(&self.functions, out)?;
             write_left_out(self.functions_left_out, out)?;
+            self.timeline.iter().try_for_each(|chart| chart.write(out))?;
+            if let Some(nanos) = self.unseen_waits.filter(|&nanos| nanos > 0) {
+                let time = quantity(nanos as f64, OFF_CPU.1);
+                writeln!(out, "\nWaits held work up for {time}; --type off_cpu shows them.")?;
+            }
         }
         Ok(())
     }

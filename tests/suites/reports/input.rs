@@ -43,6 +43,31 @@ fn a_history_is_narrowed_by_time_and_label() {
 }
 
 #[test]
+fn what_has_no_times_is_taken_whole_aloud_and_charted_by_its_windows() {
+    let (state, recording) = (state_folder(), data("promises/record.pb.gz"));
+    let output = run("report", &[state.path()], &["--type=samples", "--range=90s..2m"]).succeeds();
+    assert!(
+        output.stdout.starts_with("samples: 102 in") && output.stderr.contains("taken whole"),
+        "{output}"
+    );
+    assert_eq!(run("report", &[state.path()], &["--range=1m..2m"]).succeeds().stderr, "");
+    assert!(
+        run("report", &[&recording], &["--since=2000-01-01", "--until=now"])
+            .succeeds()
+            .stderr
+            .is_empty()
+    );
+    assert!(
+        run("report", &[&recording], &["--range=1s.."]).succeeds().stderr.contains("taken whole")
+    );
+    assert!(run("report", &[&recording], &["--range=1h.."]).fails(1).contains("after the end"));
+    assert!(run("report", &[&recording], &["--timeline"]).fails(1).contains("has none"));
+    let chart = json("report", &[&data("promises/state")], &["--timeline"]);
+    let steps = chart["timeline"]["steps"].as_array().unwrap().iter();
+    assert_eq!(chart["total"], steps.filter_map(|step| step["total"].as_i64()).sum::<i64>());
+}
+
+#[test]
 fn every_command_takes_a_history() {
     let state = state_folder();
     let late = ["--since=2026-03-04T12:02:00Z", "--where=process=web", "--type=samples"];

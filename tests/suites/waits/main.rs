@@ -1,8 +1,12 @@
-//! Time off the CPU: `--events wait,sched` and `rootward stacks`.
+//! Time off the CPU: `--events wait,sched` and `rootward stacks`. Also what shows time: `--range`,
+//! the exports and `rootward top`.
 
 mod accounts;
+mod exports;
 mod kinds;
 mod stacks;
+mod timeline;
+mod top;
 
 use rootward_tests::{Recording, in_guest};
 

@@ -12,6 +12,7 @@ mod sampling;
 mod servers;
 mod symbols;
 mod timeline;
+mod times;
 mod waits;
 
 use std::path::Path;
@@ -28,6 +29,7 @@ const SECTIONS: &[(&str, Benchmark)] = &[
     ("sampling", sampling::run),
     ("oracle", oracle::run),
     ("waits", waits::run),
+    ("times", times::run),
     ("memory", memory::run),
     ("agent", agent::run),
     ("symbols", symbols::run),

@@ -36,9 +36,14 @@ pub fn program_or_package(program: &str, package: &str) -> Result<()> {
 /// Chromium, Firefox and the packages that drive them, for the HTML page.
 pub fn browser() -> Result<()> {
     debian_packages(&["chromium", "firefox-esr", "fonts-dejavu-core"])?;
+    node_packages("tests/browser")
+}
+
+/// Those that the folder's lock file lists.
+pub fn node_packages(folder: &str) -> Result<()> {
     program_or_package("npm", "npm")?;
     let shell = shell()?;
-    shell.change_dir("tests/browser");
+    shell.change_dir(folder);
     Ok(cmd!(shell, "npm ci --ignore-scripts --no-audit --no-fund").run()?)
 }
 

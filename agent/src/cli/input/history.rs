@@ -59,6 +59,11 @@ impl History {
         first..until.map_or(self.files.len(), count_before).max(first)
     }
 
+    /// That of the first window, to the millisecond.
+    pub fn start(&self) -> Option<i64> {
+        self.files.first().map(|&(start, _)| nanos(start))
+    }
+
     /// Gives `visit` the windows that lie between these times, and a few beside them. Each has the
     /// gap before it, and the last has the one after it too. Returns the starts of the others.
     pub fn each(
@@ -127,7 +132,7 @@ impl History {
     }
 }
 
-fn nanos(time: Timestamp) -> i64 {
+pub(super) fn nanos(time: Timestamp) -> i64 {
     time.as_nanosecond().clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }
 

@@ -3,37 +3,49 @@
 
 mod folder;
 mod history;
+mod range;
 mod time;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use self::folder::Listing;
+use self::history::nanos;
 pub use self::history::{History, report_skipped};
+use self::range::Cutter;
+pub use self::range::TimeRange;
 pub use self::time::parse_time;
 use crate::format;
+use crate::limits::profiles::MAX_TIMES;
 use crate::profile::Profile;
 use crate::profile::ops::{Condition, CountedWindows, LabelFilter, Merger, SnapshotsOf, timestamp};
 use crate::report::describe_loss;
-use crate::text::printable;
+use crate::text::{printable, quantity};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct InputArgs {
-    /// Only profiles that end after this time: 10m (ago), 14:30, "2026-03-04 14:30" or RFC 3339
+    /// Only what happened after this time: 10m (ago), 14:30, "2026-03-04 14:30" or RFC 3339
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub since: Option<Timestamp>,
-    /// Only profiles that start before this time
+    /// Only what happened before this time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub until: Option<Timestamp>,
+    /// Only what happened in this time from the profile's start, such as 1.5s..3s or 2m..
+    #[arg(long, value_name = "FROM..TO", conflicts_with_all = ["since", "until"])]
+    pub range: Option<TimeRange>,
     /// Only samples with this label, such as process=nginx, thread='io-*' or stack!=whole (repeatable)
     #[arg(long = "where", value_name = "KEY=VALUE")]
     pub conditions: Vec<Condition>,
     /// Whose several snapshots are, such as Go's heap profiles [default: as the files show]
     #[arg(long = "snapshots", value_name = "OF", ignore_case = true)]
     pub snapshots_of: Option<SnapshotsOf>,
+    /// For a command that has no use for the times of a sum, which can take much memory.
+    #[arg(skip)]
+    pub sums_without_times: bool,
 }
 
 impl InputArgs {
@@ -57,8 +69,9 @@ impl InputArgs {
             only = profile;
             Ok(())
         })?;
-        // The tables must not give away what `--where` left out.
-        Ok(if self.conditions.is_empty() { only } else { only.select(0..only.samples.len()) })
+        // The tables must not give away what was left out.
+        let is_whole = self.conditions.is_empty() && !self.selects_time();
+        Ok(if is_whole { only } else { only.select(0..only.samples.len()) })
     }
 
     pub fn merge(
@@ -68,8 +81,13 @@ impl InputArgs {
     ) -> Result<Profile> {
         let mut merger = Merger::new(self.snapshots_of);
         let (mut parts, mut by_type) = (0, BTreeMap::<String, usize>::new());
-        self.each(inputs, |profile| {
+        let mut times = 0;
+        self.each(inputs, |mut profile| {
             inspect(&profile);
+            if self.sums_without_times {
+                profile.times.clear();
+            }
+            times += profile.times.count();
             parts += 1;
             profile.type_names().for_each(|name| *by_type.entry(name.into()).or_default() += 1);
             merger.add(&profile)
@@ -85,7 +103,15 @@ impl InputArgs {
                 "rootward: {all} snapshots of {kept} {processes}; only a process's latest counts"
             );
         }
-        Ok(merger.finish())
+        let sum = merger.finish();
+        if times > MAX_TIMES {
+            eprintln!(
+                "rootward: the sum keeps no times, since the limit is {MAX_TIMES}; select less time"
+            );
+        } else if times > 0 && sum.times.is_empty() {
+            eprintln!("rootward: the sum keeps no times, since some of its parts have none");
+        }
+        Ok(sum)
     }
 
     /// Gives each profile to `visit`, one in memory at a time. Fails if nothing is selected.
@@ -100,24 +126,34 @@ impl InputArgs {
         let mut filter = LabelFilter::new(&self.conditions);
         let (mut visited, mut starts) = (0, Vec::new());
         let mut counted = CountedWindows::default();
+        let (mut cutter, mut longest) = (Cutter::new(self.range.is_some()), 0);
         for input in inputs {
+            let history = History::at(input.as_ref());
+            let history_start = history.as_ref().and_then(History::start);
             let mut take = |path: &Path, mut profile: Profile| {
                 let context = || format!("cannot use {}", path.display());
-                if !self.is_in_time(&profile).with_context(context)? {
+                let start = history_start.unwrap_or(profile.time_nanos);
+                let span = self.span(start);
+                if self.selects_time() && !self.is_in_time(&profile, &span).with_context(context)? {
+                    longest = profile.end_nanos().saturating_sub(start).max(longest);
                     starts.push(timestamp(profile.time_nanos));
                 } else if counted.admit(&profile).with_context(context)? {
                     if let Err(error) = profile.frames_to_drop() {
                         eprintln!("rootward: dropping no frames of {}: {error}", path.display());
                     }
-                    self.clip_gaps(&mut profile);
+                    if self.selects_time() {
+                        cutter.cut(path, &mut profile, span);
+                    }
                     filter.apply(&mut profile);
                     visit(profile).with_context(context)?;
                     visited += 1;
                 }
                 Ok(())
             };
-            if let Some(history) = History::at(input.as_ref()) {
-                let others = history.each((self.since, self.until), take)?;
+            if let Some(history) = history {
+                let range = self.range.zip(history_start).map(|(range, start)| range.after(start));
+                let range = range.map(|it| (Some(timestamp(it.start)), Some(timestamp(it.end))));
+                let others = history.each(range.unwrap_or((self.since, self.until)), take)?;
                 starts.extend(others);
                 continue;
             }
@@ -125,37 +161,40 @@ impl InputArgs {
                 take(&path, format::read_file(&path)?)?;
             }
         }
+        cutter.report();
         match (visited, starts.iter().min().zip(starts.iter().max())) {
             (1.., _) => filter.finish(),
             (_, None) => bail!("none of the history's windows can be read"),
+            _ if self.range.is_some() => {
+                bail!(
+                    "--range starts after the end, at {}",
+                    quantity(longest as f64, "nanoseconds")
+                )
+            }
             (_, Some((first, last))) => bail!(
                 "no profile lies in that time: the first starts at {first:.0}, the last at {last:.0}"
             ),
         }
     }
 
-    fn is_in_time(&self, profile: &Profile) -> Result<bool> {
-        if self.since.is_none() && self.until.is_none() {
-            return Ok(true);
-        }
-        ensure!(
-            profile.time_nanos != 0,
-            "it does not say when it was taken, which --since and --until need"
-        );
-        let start = timestamp(profile.time_nanos);
-        let end = timestamp(profile.end_nanos()).max(start + SignedDuration::from_nanos(1));
-        Ok(self.since.is_none_or(|since| end > since)
-            && self.until.is_none_or(|until| start < until))
+    pub fn selects_time(&self) -> bool {
+        self.since.is_some() || self.until.is_some() || self.range.is_some()
     }
 
-    fn clip_gaps(&self, profile: &mut Profile) {
-        let nanos = |time: Option<Timestamp>| time?.as_nanosecond().try_into().ok();
-        if self.since.is_some() || self.until.is_some() {
-            profile.clip_gaps(
-                nanos(self.since).unwrap_or(i64::MIN),
-                nanos(self.until).unwrap_or(i64::MAX),
-            );
-        }
+    /// The time that is asked for, of an input that has this `start`.
+    fn span(&self, start: i64) -> Range<i64> {
+        let dated = self.since.map_or(i64::MIN, nanos)..self.until.map_or(i64::MAX, nanos);
+        self.range.map_or(dated, |range| range.after(start))
+    }
+
+    fn is_in_time(&self, profile: &Profile, span: &Range<i64>) -> Result<bool> {
+        ensure!(
+            profile.time_nanos != 0 || self.since.or(self.until).is_none(),
+            "it does not say when it was taken, which --since and --until need"
+        );
+        let (start, end) = (profile.time_nanos, profile.end_nanos());
+        let has_no_length = self.range.is_some() && end <= start;
+        Ok(has_no_length || end.max(start.saturating_add(1)) > span.start && start < span.end)
     }
 }
 

@@ -1,8 +1,8 @@
 //! `rootward record`: one window of the pipeline, written to files.
 
-mod command;
+pub(super) mod command;
 mod files;
-mod signals;
+pub(super) mod signals;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -22,7 +22,7 @@ use super::runtimes::RuntimeArgs;
 use super::summary;
 use super::symbolize::SymbolArgs;
 use super::target::TargetArgs;
-use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
+use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY, MAX_RECORDING_TIMES};
 use crate::pipeline::{Options, Overhead, Pipeline, Target, Tuning};
 use crate::profile::counted::{EventChoice, EventParser};
 use crate::profile::ops::COMMAND_RUN;
@@ -85,6 +85,8 @@ pub struct Args {
     ring_size: Option<u32>,
     #[arg(long, hide = true)]
     no_kernel_walk: bool,
+    #[arg(long, hide = true)]
+    no_times: bool,
     /// The program to run and profile, with its arguments
     #[arg(trailing_var_arg = true, required_unless_present = "target", conflicts_with = "target",
           value_hint = clap::ValueHint::CommandWithArguments)]
@@ -95,7 +97,7 @@ pub struct Args {
     labels: LabelArgs,
 }
 
-fn duration(text: &str) -> Result<Duration> {
+pub(super) fn duration(text: &str) -> Result<Duration> {
     let duration = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds)?,
         Err(_) => humantime::parse_duration(text)?,
@@ -120,7 +122,7 @@ impl Args {
             debug_dirs: self.symbols.options().folders(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
             max_window_frames: usize::MAX,
-            max_window_times: crate::limits::sampling::MAX_RECORDING_TIMES,
+            max_window_times: if self.no_times { 0 } else { MAX_RECORDING_TIMES },
             has_priority: true,
             tuning: Tuning {
                 rule_blocks: self.rule_blocks,

@@ -41,7 +41,7 @@ impl Entries {
         let Some(excess) = self.all.len().checked_sub(self.limit) else {
             return self.all.push(new);
         };
-        let steps = u32::try_from(excess / self.limit.div_ceil(8)).unwrap_or(u32::MAX);
+        let steps = u32::try_from(excess / (self.limit / 8).max(1)).unwrap_or(u32::MAX);
         let longest = (10 * MILLISECOND).saturating_mul(4u64.saturating_pow(steps));
         let latest = self.latest.entry((new.row, new.event, new.index)).or_insert(usize::MAX);
         match self.all.get_mut(*latest) {
@@ -85,6 +85,9 @@ impl TimeLog {
     }
 
     pub fn add(&mut self, row: usize, weight: &Weight) {
+        if self.whole.limit == 0 {
+            return;
+        }
         for event in Event::all().map(Some).chain([None]) {
             let values = event.map_or(weight.values.counts(), |event| weight.values.of(event));
             for (index, &amount) in (0..).zip(values) {

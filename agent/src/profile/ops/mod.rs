@@ -23,6 +23,7 @@ mod snapshots;
 mod source_lines;
 mod stable_name;
 mod sum;
+mod waits;
 mod wall;
 
 pub use aggregation::is_foreign_snapshot_type;

@@ -44,7 +44,14 @@ pub fn rows(message: &[u8]) -> Result<Vec<Row>> {
             ensure!(profile.samples.len() <= 16_000, "more than 16,000 samples");
             for sample in profile.samples {
                 converted_bytes += bytes_in_pyroscope(&tables, &sample)?;
-                let [value] = sample.values[..] else { bail!("a sample needs just one value") };
+                let times = &sample.timestamps_unix_nano;
+                let value = match sample.values[..] {
+                    [value] if times.is_empty() => value,
+                    [] if !times.is_empty() => times.len() as i64,
+                    _ => bail!("a sample needs just one value, or else times"),
+                };
+                let window = profile.time_unix_nano..profile.time_unix_nano + profile.duration_nano;
+                ensure!(times.iter().all(|time| window.contains(time)), "a time is out of bounds");
                 let mut labels = shared.clone();
                 for &index in &sample.attribute_indices {
                     let attribute = at(&tables.attribute_table, index)?;
