@@ -11,6 +11,8 @@ use crate::workspace::shell;
 /// A `t` marks a free-threaded build.
 const PYTHONS: &[&str] =
     &["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15", "3.15t"];
+/// conda-forge has no such build, so it has a row in the table and none in the matrix.
+const UNTESTED_PYTHON: &str = "3.15t";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,9 +24,12 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let shell = shell()?;
     let row = |version: &&str| {
-        let headers = python_prefix(version)?.join(format!("include/python{version}"));
+        // The two builds have the same headers, but for one macro.
+        let number = version.trim_end_matches('t');
+        let flags = (number != *version).then_some("-DPy_GIL_DISABLED=1");
+        let headers = python_prefix(number)?.join(format!("include/python{number}"));
         let folders = ["", "internal", "internal/mimalloc"].map(|folder| headers.join(folder));
-        table_row(&shell, "python", &folders)
+        table_row(&shell, "python", &folders, flags.as_slice())
     };
     let table = PYTHONS.iter().map(row).collect::<Result<String>>()?;
     let path = "agent/src/runtime/python/offsets.txt";
@@ -40,7 +45,7 @@ pub fn run(args: Args) -> Result<()> {
 
 pub fn pythons() -> Result<Vec<PathBuf>> {
     let program = |version: &&str| Ok(python_prefix(version)?.join(format!("bin/python{version}")));
-    PYTHONS.iter().map(program).collect()
+    PYTHONS.iter().filter(|&&version| version != UNTESTED_PYTHON).map(program).collect()
 }
 
 fn python_prefix(version: &str) -> Result<PathBuf> {
@@ -51,11 +56,16 @@ fn python_prefix(version: &str) -> Result<PathBuf> {
 }
 
 /// What `xtask/offsets/RUNTIME.c` prints when it is compiled with these headers.
-fn table_row(shell: &Shell, runtime: &str, headers: &[impl AsRef<Path>]) -> Result<String> {
+fn table_row(
+    shell: &Shell,
+    runtime: &str,
+    headers: &[impl AsRef<Path>],
+    flags: &[&str],
+) -> Result<String> {
     let folder = shell.create_temp_dir()?;
     let program = folder.path().join("offsets");
     let mut compile =
-        cmd!(shell, "gcc -Wall -Wextra -Werror xtask/offsets/{runtime}.c -o {program}");
+        cmd!(shell, "gcc -Wall -Wextra -Werror {flags...} xtask/offsets/{runtime}.c -o {program}");
     for folder in headers {
         compile = compile.arg("-isystem").arg(folder.as_ref());
     }

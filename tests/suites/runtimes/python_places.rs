@@ -14,7 +14,8 @@ fn ask(python: &Path, expression: &str) -> String {
 
 #[test]
 fn embedded_through_libpython() {
-    for python in pythons() {
+    // conda-forge's 3.15 comes without the library.
+    for python in pythons().filter(|python| !python.ends_with("python3.15")) {
         let (home, version) = (
             ask(&python, "sys.base_prefix"),
             ask(&python, "sysconfig.get_config_var('LDVERSION')"),

@@ -7,6 +7,7 @@ mod memory;
 mod oracle;
 mod page;
 mod profilers;
+mod python;
 mod reports;
 mod sampling;
 mod servers;
@@ -28,6 +29,7 @@ type Benchmark = fn(&Path) -> Result<String>;
 const SECTIONS: &[(&str, Benchmark)] = &[
     ("sampling", sampling::run),
     ("oracle", oracle::run),
+    ("python", python::run),
     ("waits", waits::run),
     ("times", times::run),
     ("memory", memory::run),

@@ -91,8 +91,14 @@ impl Drop for Profilers {
     }
 }
 
+pub fn own_cost(process: &Running) -> Result<Outcome> {
+    let outcome = cost_until_exit(process)?;
+    process.wait().expect_code(0);
+    Ok(outcome)
+}
+
 /// Leaves out the process's children, which `wait4` would not.
-fn own_cost(process: &Running) -> Result<Outcome> {
+pub fn cost_until_exit(process: &Running) -> Result<Outcome> {
     let (start, mut peak_kib) = (std::time::Instant::now(), 0.0);
     while process.status().is_none() {
         let status = fs::read_to_string(format!("/proc/{}/status", process.pid()))?;
@@ -107,7 +113,6 @@ fn own_cost(process: &Running) -> Result<Outcome> {
             || libc::clock_gettime(clock, &mut time) != 0
     };
     ensure!(!failed, "cannot read the profiler's CPU time");
-    process.wait().expect_code(0);
     Ok(Outcome {
         cpu_seconds: time.tv_sec as f64 + time.tv_nsec as f64 / 1e9,
         peak_mib: peak_kib / 1024.0,
@@ -116,7 +121,7 @@ fn own_cost(process: &Running) -> Result<Outcome> {
     })
 }
 
-fn read_rootward(folder: &Path, outcome: &mut Outcome) -> Result<()> {
+pub fn read_rootward(folder: &Path, outcome: &mut Outcome) -> Result<()> {
     let summary: Value = serde_json::from_slice(&fs::read(folder.join("summary.json"))?)?;
     let number =
         |path: &str| summary.pointer(path).and_then(Value::as_f64).context(path.to_owned());
