@@ -34,7 +34,7 @@ const SELECTION: &[(&str, &[&str])] = &[
     ),
     ("waits", &["--skip", "host_"]),
     ("memory", &["--include-ignored", "--skip", "host_"]),
-    ("runtimes", &["pretender::"]),
+    ("runtimes", &["pretender::", "--skip", "host_"]),
     ("service", &["guest::", "--include-ignored"]),
 ];
 

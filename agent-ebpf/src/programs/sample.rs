@@ -74,7 +74,7 @@ impl Scratch {
     #[inline(always)]
     #[must_use]
     pub fn send_with_stack(&mut self, task: Task, hook: Hook, kernel: KernelFrames) -> bool {
-        self.send_runtime_frames(hook);
+        self.send_runtime_frames(task, hook);
         let size = (MAX_KERNEL_FRAMES * 8) as u32;
         let bytes = match kernel {
             KernelFrames::LeftOut => 0,

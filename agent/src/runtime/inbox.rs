@@ -54,7 +54,6 @@ impl Inbox {
     ) {
         let new = || Received { runtime, entries: Vec::new(), end };
         let received = self.0.entry((tid, time)).or_insert_with(new);
-        // A walker that has lost a part tries again with its last, which is then empty.
         received.entries.extend_from_slice(entries);
         received.end = end;
     }

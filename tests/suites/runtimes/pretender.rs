@@ -78,3 +78,15 @@ fn an_unknown_version_gets_native_frames_and_an_incident() {
     );
     assert!(recording.output.stderr.contains("python 3.99"), "{}", recording.output);
 }
+
+#[test]
+fn host_a_library_is_found_under_musl() {
+    let library = Workload::new("pretender.c").compiler("musl-gcc").library("python3").build();
+    let program = Workload::new("call_back.c").compiler("musl-gcc").flags([library]).build();
+    let script = format!("for i in $(seq 20); do {} honest 0.025; done", program.display());
+    let recording = Record::new().command("sh", &["-c", &script]).run();
+    let is_true = |it: &Sample| it.is_whole() && describe(&oracle().frames(it)) == TRUE_FRAMES;
+    let (read, all) =
+        (recording.profile.count(is_true), recording.profile.count(|it| it.has("burn")));
+    assert!(read > 0 && read * 10 >= all * 9, "{}", recording.describe());
+}

@@ -60,8 +60,10 @@ static RUNTIME_CACHE: Array<[u64; 4], { CACHE_BUCKETS as usize }, SHARED> = Arra
 static WALK_REQUEST: PerCpuArray<Request, 1> = PerCpuArray::new();
 
 #[derive(Clone, Copy)]
-#[repr(C, align(8))]
+#[repr(C)]
 struct Request {
+    /// A uprobe can be preempted, and then find the request of another task.
+    task: u64,
     scratch: u32,
     description: u32,
 }
@@ -96,7 +98,7 @@ impl Hook {
 impl Scratch {
     /// Sends the thread's chain, if it has one. This uses the room for frames, and so comes first.
     #[inline(always)]
-    pub fn send_runtime_frames(&mut self, Hook { context, walkers }: Hook) {
+    pub fn send_runtime_frames(&mut self, task: Task, Hook { context, walkers }: Hook) {
         // Descriptions are given out in order, so a host without any runtime stops at the first.
         let is_any_known =
             || maps::value(&DESCRIPTIONS, 0).is_some_and(|it| it.signature.address != 0);
@@ -113,7 +115,11 @@ impl Scratch {
         // SAFETY: the value belongs to this CPU.
         unsafe {
             let before = request.read_volatile();
-            request.write_volatile(Request { scratch: self.slot, description });
+            request.write_volatile(Request {
+                task: task.address(),
+                scratch: self.slot,
+                description,
+            });
             call(context, maps::raw(walkers), found.runtime as u32);
             request.write_volatile(before);
         }

@@ -14,6 +14,7 @@ use super::output::Output;
 use super::{DESCRIPTIONS, WALK_REQUEST};
 use crate::maps::{self, SCRATCH, fresh, setting};
 use crate::sample::Scratch;
+use crate::task::Task;
 use crate::walker::{GO_ON, STOP};
 
 /// It lies where the sample's native frames will be, and so takes no memory of its own.
@@ -34,6 +35,9 @@ struct Walk<'a, W: ChainWalker> {
 #[inline(always)]
 pub fn run<W: ChainWalker>() -> Option<()> {
     let request = fresh(WALK_REQUEST.get(0)?);
+    if request.task != Task::current().address() {
+        return None;
+    }
     let description = maps::value(&DESCRIPTIONS, request.description)?;
     let Scratch { header, frames, .. } = maps::value(&SCRATCH, request.scratch)?;
     let workspace: &mut Workspace<W> = overlay(frames);

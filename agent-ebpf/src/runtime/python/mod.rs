@@ -10,10 +10,13 @@ pub use self::code::{FILE, LINES, NAME};
 pub use self::layout::Layout;
 use super::message::{ChainEnd, Entry};
 use super::{ChainWalker, CycleCheck, Fields, Target, Thread, mix};
+use crate::PAGE_BYTES;
 
 /// From 3.12, this owner and the next mark the frame that a native call of the interpreter keeps on
 /// the C stack.
 const FIRST_NATIVE_OWNER: u8 = 3;
+/// How much is read below a frame.
+const WINDOW_BYTES: u64 = Fields::<128>::BYTES - Layout::MAX_STRUCTURE_BYTES;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -33,8 +36,11 @@ pub struct Walker {
     /// Not zero if a frame has been pushed since the last anchor.
     lacks_anchor: u64,
     cycle: CycleCheck,
-    /// The thread state or the frame that is being visited.
-    fields: Fields<32>,
+    /// What was last read: a thread state, or memory from `window` on that holds frames.
+    fields: Fields<128>,
+    window: u64,
+    /// The frame that is being visited, or was last.
+    visited: u64,
     code: CodeReader,
 }
 
@@ -98,6 +104,7 @@ impl Walker {
         let (state, is_guess) = (self.state, self.is_guess != 0);
         (self.state, self.is_guess) = (0, 0);
         self.cycle.visit(state)?;
+        (self.window, self.visited) = (0, 0);
         if !target.read(state, &mut self.fields.0, layout.thread_bytes) {
             return if is_guess { Ok(()) } else { Err(ChainEnd::NotResident) };
         }
@@ -127,11 +134,10 @@ impl Walker {
     ) -> Result<(), ChainEnd> {
         let frame = self.frame;
         self.cycle.visit(frame)?;
-        if !target.read(frame, &mut self.fields.0, layout.frame_bytes) {
-            return Err(ChainEnd::NotResident);
-        }
-        self.frame = self.fields.word(layout.frame_previous);
-        if layout.minor >= 12 && self.fields.byte(layout.frame_owner) >= FIRST_NATIVE_OWNER {
+        self.read_frame(layout, target)?;
+        self.frame = self.fields.word(self.at(layout.frame_previous));
+        if layout.minor >= 12 && self.fields.byte(self.at(layout.frame_owner)) >= FIRST_NATIVE_OWNER
+        {
             // From 3.15 the last one is part of the thread state, and stands for no call.
             if layout.minor < 15 || self.frame | self.lacks_anchor != 0 {
                 target.push(Entry {
@@ -143,7 +149,7 @@ impl Walker {
             return Ok(());
         }
         // From 3.14 the low bits tell how the reference is counted.
-        let code = self.fields.word(layout.frame_code) & !7;
+        let code = self.fields.word(self.at(layout.frame_code)) & !7;
         let Some(function) = self.code.identify(code, layout, thread, target)? else {
             return Ok(());
         };
@@ -155,10 +161,31 @@ impl Walker {
         let ends_call = if layout.minor <= 10 { Entry::ENDS_CALL } else { 0 };
         target.push(Entry::frame(function, position, self.take_flags() | ends_call));
         self.lacks_anchor = (ends_call == 0).into();
-        if layout.minor == 11 && self.fields.byte(layout.frame_is_entry) != 0 {
+        if layout.minor == 11 && self.fields.byte(self.at(layout.frame_is_entry)) != 0 {
             self.leave_cframe(layout, target)?;
         }
         Ok(())
+    }
+
+    /// From 3.11 a caller's frame mostly lies just below its callee's, so one read serves several.
+    #[inline(always)]
+    fn read_frame(&mut self, layout: &Layout, target: &mut impl Target) -> Result<(), ChainEnd> {
+        let (frame, callee) = (self.frame, core::mem::replace(&mut self.visited, self.frame));
+        if self.window <= frame && frame < callee {
+            return Ok(());
+        }
+        let is_stacked = layout.minor >= 11 && callee.wrapping_sub(frame) < WINDOW_BYTES;
+        let below = if is_stacked { (frame % PAGE_BYTES).min(WINDOW_BYTES) } else { 0 };
+        self.window = frame.wrapping_sub(below);
+        let is_read =
+            target.read(self.window, &mut self.fields.0, below.wrapping_add(layout.frame_bytes));
+        if is_read { Ok(()) } else { Err(ChainEnd::NotResident) }
+    }
+
+    /// Where in `fields` the visited frame has the field at `offset`.
+    #[inline(always)]
+    fn at(&self, offset: u64) -> u64 {
+        self.visited.wrapping_sub(self.window).wrapping_add(offset)
     }
 
     #[inline(always)]
@@ -185,18 +212,18 @@ impl Walker {
         target: &mut impl Target,
     ) -> Result<u32, ChainEnd> {
         if layout.minor <= 10 {
-            let index = self.fields.int(layout.frame_position);
+            let index = self.fields.int(self.at(layout.frame_position));
             let offset = (index as u32) << u32::from(layout.minor == 10);
             return Ok(if index < 0 { Entry::NOT_STARTED } else { offset });
         }
         let mut start = code.wrapping_add(layout.code_instructions);
         // Without the GIL, each thread specializes a copy of its own.
-        if layout.frame_copy != Layout::ABSENT && self.fields.int(layout.frame_copy) != 0 {
+        if layout.frame_copy != Layout::ABSENT && self.fields.int(self.at(layout.frame_copy)) != 0 {
             let copies = word(target, code.wrapping_add(layout.code_copies))?;
-            let index = u64::from(self.fields.int(layout.frame_copy) as u32);
+            let index = u64::from(self.fields.int(self.at(layout.frame_copy)) as u32);
             start = word(target, copies.wrapping_add(8 + 8 * index))?;
         }
-        let offset = self.fields.word(layout.frame_position).wrapping_sub(start);
+        let offset = self.fields.word(self.at(layout.frame_position)).wrapping_sub(start);
         // Just before the first instruction, -2 comes out as `NOT_STARTED`.
         if offset.wrapping_add(2) <= self.code.instruction_bytes(layout).wrapping_add(2) {
             Ok(offset as u32 | (offset >> 63) as u32)
