@@ -120,7 +120,7 @@ impl Scratch {
                 scratch: self.slot,
                 description,
             });
-            call(context, maps::raw(walkers), found.runtime as u32);
+            fresh(&call(context, maps::raw(walkers), found.runtime as u32));
             request.write_volatile(before);
         }
     }
@@ -143,9 +143,11 @@ fn known_instance(process_key: u64) -> Option<Instance> {
     Instance::in_entry(fresh(maps::value(&INSTANCES, Instance::slot(process_key))?), process_key)
 }
 
-/// A tail call replaces only the function that makes it, so the walker returns to our caller.
+/// A tail call replaces only the function that makes it, so the walker returns to our caller. Older
+/// verifiers want that function to return a number.
 #[inline(never)]
-fn call(context: *mut c_void, walkers: *mut c_void, runtime: u32) {
+fn call(context: *mut c_void, walkers: *mut c_void, runtime: u32) -> i32 {
     // SAFETY: the context is the program's own, and the map is one of programs.
     unsafe { bpf_tail_call(context, walkers, runtime) };
+    fresh(&0)
 }
