@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use crate::binary::{Binary, DebugFiles, ElfAddress, GoTable, Root};
+use crate::binary::{Binary, DebugFiles, ElfAddress, GoLines, Root};
 use crate::format::{self, folded, pprof, xray};
 use crate::process::{MapVersion, PerfMapFile, PerfMaps};
-use crate::profile::{LocationId, Profile};
+use crate::profile::{Location, LocationId, Mapping, Profile};
 use crate::repair::repair;
 use crate::ship::SpoolFile;
-use crate::symbolize::{Options, Symbolizer};
+use crate::symbolize::{Options, Source, Symbolizer};
 use crate::unwind_info::UnwindInfo;
 
 /// Says whether the parser made anything of the input.
@@ -25,6 +25,7 @@ fn target(name: &str) -> Target {
         "xray" => |input| xray::read(input, None).map(|(profile, _)| exercise(profile)).is_ok(),
         "perf-map" => perf_map,
         "pclntab" => |input| elf(input).is_some_and(|file| go_names(&file) & frame_rules(file)),
+        "dwarf" => |input| elf(input).is_some_and(names),
         "spool" => spool,
         "cfi" => |input| elf(input).is_some_and(frame_rules),
         _ => panic!("there is no fuzz target {name}"),
@@ -103,8 +104,21 @@ fn code(binary: &Binary) -> std::ops::Range<u64> {
 }
 
 fn go_names(binary: &Binary) -> bool {
-    let Some(table) = GoTable::of(binary) else { return false };
+    let Some(table) = GoLines::of(binary) else { return false };
     code(binary).skip(252).take(20).flat_map(|at| table.frames_at(ElfAddress(at))).count() > 0
+}
+
+/// Says whether any address got a line.
+fn names(binary: Binary) -> bool {
+    let mut profile = Profile::default();
+    let mapping = Some(profile.mappings.push(Mapping::default()));
+    for address in code(&binary).step_by(3) {
+        profile.locations.push(Location { mapping, address, ..Location::default() });
+    }
+    let sources = [Source::DebugFile { file: Arc::new(binary), start: 0 }];
+    Symbolizer::new(Options::default()).name_locations(&mut profile, &sources, &|_, _| {});
+    assert!(profile.locations.iter().all(|(id, _)| !profile.lines_of(id).is_empty()));
+    profile.lines.iter().flat_map(|(_, lines)| lines).any(|line| line.line != 0)
 }
 
 fn frame_rules(binary: Binary) -> bool {
@@ -126,6 +140,7 @@ fn targets_tell_real_input_from_noise() {
     let mut log = [0; 64];
     (log[0], log[36]) = (3, 1);
     let program = fs::read("/bin/sh").unwrap();
+    let with_dwarf = crate::binary::Fixture::from_c("int main(void) { return 0; }", "-g").bytes();
     for (name, input) in [
         ("pprof", &profile[..]),
         ("folded", text),
@@ -133,6 +148,7 @@ fn targets_tell_real_input_from_noise() {
         ("perf-map", b"1000 20 f\n"),
         ("spool", &profile),
         ("cfi", &program),
+        ("dwarf", &with_dwarf),
     ] {
         assert!(target(name)(input) && !target(name)(b"noise"), "{name}");
     }

@@ -40,7 +40,7 @@ inline_tree: .long 0, inlined_name - names, 0, 3
 
     .section .go.module, "a"
     .quad table, names
-    .fill 20, 8
-    .quad _start
+    .fill 18, 8
+    .quad _start, end, _start
     .fill 17, 8
     .quad inline_tree

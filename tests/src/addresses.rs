@@ -1,4 +1,4 @@
-//! Random addresses in a binary, as a profile without names, and llvm-symbolizer's word on them.
+//! Random addresses in a binary, as a profile without names, and other symbolizers' word on them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
@@ -11,7 +11,7 @@ use prost::Message as _;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Frame, Profile, proto, rootward, scratch};
+use crate::{CommandExt, Frame, Profile, proto, rootward, scratch};
 
 pub struct Addresses {
     addresses: Vec<u64>,
@@ -98,22 +98,48 @@ impl Addresses {
         let answers: Vec<Value> =
             serde_json::from_slice(&output.expect("cannot run llvm-symbolizer-22").stdout)
                 .expect("llvm-symbolizer gave no JSON");
+        let frames = |answer: &Value| {
+            answer["Symbol"].as_array().expect("no frames").iter().map(their_frame).collect()
+        };
+        self.compare(answers.iter().map(frames).collect())
+    }
+
+    /// The same for addr2line of GNU binutils.
+    pub fn disagreements_with_addr2line(&self) -> Vec<String> {
+        let mut command = Command::new("addr2line");
+        command.args(["--addresses", "--functions", "--inlines", "--exe"]).arg(&self.debug);
+        command.args(self.addresses.iter().map(|address| format!("{address:#x}")));
+        let output = format!("\n{}", command.succeeds().stdout);
+        let frame = |pair: &[&str]| {
+            let (file, line) = pair[1].split(" (disc").next()?.rsplit_once(':')?;
+            let line = line.parse().ok().filter(|&line| line != 0);
+            Some((pair[0].to_owned(), line.map(|line| (file.into(), line))))
+        };
+        let frames = |answer: &str| {
+            answer.lines().skip(1).collect::<Vec<_>>().chunks_exact(2).filter_map(frame).collect()
+        };
+        self.compare(output.split("\n0x").skip(1).map(frames).collect())
+    }
+
+    fn compare(&self, answers: Vec<Vec<(String, Place)>>) -> Vec<String> {
         let named = self.named();
         assert_eq!((named.samples.len(), answers.len()), (self.count(), self.count()));
-        let differences = named.samples.iter().zip(&answers).filter_map(|(sample, answer)| {
+        let all = named.samples.iter().zip(answers).zip(&self.addresses);
+        let differences = all.filter_map(|((sample, theirs), address)| {
             let ours: Vec<_> = sample.frames.iter().rev().map(|frame| our_frame(frame)).collect();
-            let theirs = answer["Symbol"].as_array().expect("no frames");
-            let theirs: Vec<_> = theirs.iter().map(their_frame).collect();
             let is_same = ours.len() == theirs.len()
                 && ours.iter().zip(&theirs).all(|(a, b)| self.is_alias(&a.0, &b.0) && a.1 == b.1);
-            (!is_same).then(|| format!("{}\n  ours {ours:?}\n  llvm {theirs:?}", answer["Address"]))
+            (!is_same).then(|| format!("{address:#x}\n  ours   {ours:?}\n  theirs {theirs:?}"))
         });
         differences.collect()
     }
 
-    fn is_alias(&self, one: &str, other: &str) -> bool {
-        let starts = self.starts.get(one).zip(self.starts.get(other));
-        one == other || starts.is_some_and(|(one, other)| one.iter().any(|at| other.contains(at)))
+    fn is_alias(&self, ours: &str, theirs: &str) -> bool {
+        let starts = self.starts.get(ours).zip(self.starts.get(theirs));
+        // They leave a C++ function that has no linkage name without its scopes and parameters.
+        ours == theirs
+            || format!("::{ours}").contains(&format!("::{theirs}("))
+            || starts.is_some_and(|(one, other)| one.iter().any(|at| other.contains(at)))
     }
 }
 

@@ -21,3 +21,6 @@ pub fn interpreters(runtime: &str, usual: &str) -> impl Iterator<Item = PathBuf>
     let others: Vec<_> = others.iter().flat_map(std::env::split_paths).collect();
     std::iter::once(usual.into()).chain(others)
 }
+
+/// The folders of the versions of Go to try beside the machine's own, listed as in `PATH`.
+pub const GO_ROOTS_VARIABLE: &str = "ROOTWARD_GO_ROOTS";

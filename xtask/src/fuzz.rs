@@ -27,6 +27,7 @@ const TARGETS: &[(&str, Seed)] = &[
     ("pclntab", pclntab),
     ("spool", spool),
     ("cfi", cfi),
+    ("dwarf", dwarf),
 ];
 
 /// They reach only our own crate, so the dependencies of a debug build serve as they are.
@@ -141,6 +142,20 @@ fn cfi(corpus: &Path) -> Result<()> {
     ] {
         let program = Workload::new("handler.c").flags(["-Wl,-z,noseparate-code,-z,norelro"]);
         fs::copy(program.flags(flags).build(), corpus.join(name))?;
+    }
+    Ok(())
+}
+
+fn dwarf(corpus: &Path) -> Result<()> {
+    for (name, compiler, flag) in [
+        ("gcc-4", "g++", "-gdwarf-4"),
+        ("gcc-lto", "g++", "-flto"),
+        ("gcc-zlib", "g++", "-gz"),
+        ("clang", "clang++-22", "-gdwarf-5"),
+    ] {
+        let program = Workload::new("local_names.cc").compiler(compiler);
+        let small = ["-nostdlib", "-static", "-Wl,-n,--entry=main,--build-id=none", flag];
+        fs::copy(program.flags(small).build(), corpus.join(name))?;
     }
     Ok(())
 }

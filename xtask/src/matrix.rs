@@ -16,6 +16,7 @@ type Row = fn() -> Result<()>;
 const ROWS: &[(&str, Row)] = &[
     ("toolchains", || all_variants(&[], "names", "toolchains::")),
     ("python", || all_interpreters("python", &runtimes::pythons()?)),
+    ("go", || all_variants(&[], "names", "go::other_versions")),
     ("kernels", || vm::run(vm::Args::default())),
 ];
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use rootward_tests::{BINARY_VARIABLE, TOO_FEW_TAKEN};
+use rootward_tests::{BINARY_VARIABLE, GO_ROOTS_VARIABLE, TOO_FEW_TAKEN};
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
@@ -31,6 +31,7 @@ const PACKAGES: &[&str] = &[
     "libpython3.11",
     "libssl-dev",
     "libtcmalloc-minimal4",
+    "linux-perf",
     "lld-22",
     "llvm-22",
     "mold",
@@ -61,6 +62,7 @@ pub fn run(args: Args) -> Result<()> {
 pub fn run_in(shell: &Shell, args: Args) -> Result<()> {
     setup::debian_packages(PACKAGES)?;
     setup::program_or_package("go", "golang-go")?;
+    shell.set_var(GO_ROOTS_VARIABLE, setup::go_roots(shell)?);
     setup::browser()?;
     setup::node_packages("tests/viewers")?;
     setup::program_or_package("node", "nodejs")?;

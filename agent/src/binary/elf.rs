@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use object::read::elf::{FileHeader, NoteIterator};
 use object::{LittleEndian as LE, Pod, elf, pod};
 
+use super::headerless::{self, Dynamic};
 use super::section::FilePart;
 use super::section_table::SectionTable;
 use super::{Root, Section, reopen_regular};
@@ -124,6 +125,10 @@ impl Binary {
             names_checksum: OnceLock::new(),
         };
         binary.build_id = binary.read_build_id(&sections);
+        if binary.sections.is_empty() {
+            let found = headerless::sections(&binary);
+            binary.sections.extend(found);
+        }
         Ok(binary)
     }
 
@@ -221,6 +226,24 @@ impl Binary {
         self.loaded().filter_map(|(segment, is_code)| is_code.then_some(segment))
     }
 
+    pub(super) fn data(&self) -> impl Iterator<Item = Segment> {
+        self.loaded().filter_map(|(segment, is_code)| (!is_code).then_some(segment))
+    }
+
+    pub(super) fn segment_address(&self, kind: elf::ProgramType) -> Option<ElfAddress> {
+        let header = self.segments.iter().find(|header| header.p_type.get(LE) == kind)?;
+        Some(ElfAddress(header.p_vaddr.get(LE)))
+    }
+
+    /// Whether this is a dynamic loader that was run with `other` as its argument.
+    pub fn loads(&self, other: &Self) -> bool {
+        let has_interpreter = |file: &Self| file.segment_address(elf::PT_INTERP).is_some();
+        // The C library has an interpreter too.
+        !has_interpreter(self)
+            && has_interpreter(other)
+            && Dynamic::of(other).get(elf::DT_SONAME).is_none()
+    }
+
     /// The address of the first segment.
     pub fn base(&self) -> u64 {
         self.loaded().next().map_or(0, |(segment, _)| segment.address)
@@ -241,7 +264,7 @@ impl Binary {
     }
 
     /// The part of the file that is loaded from `address` to the end of its segment.
-    fn loaded_from(&self, ElfAddress(address): ElfAddress) -> Option<Range<u64>> {
+    pub(super) fn loaded_from(&self, ElfAddress(address): ElfAddress) -> Option<Range<u64>> {
         let (segment, _) = self.loaded().find(|(s, _)| address.wrapping_sub(s.address) < s.size)?;
         Some(segment.offset + (address - segment.address)..segment.offset + segment.size)
     }
@@ -257,10 +280,12 @@ impl Binary {
 
     /// Reads as much of what is loaded at `address` as there is, and returns that.
     pub fn read<'b>(&self, address: ElfAddress, buffer: &'b mut [u8]) -> &'b [u8] {
-        let part =
-            self.loaded_from(address).map(|range| FilePart { file: self.file.clone(), range });
-        let count = part.and_then(|mut part| part.read(buffer).ok());
+        let count = self.stream_at(address).and_then(|mut part| part.read(buffer).ok());
         &buffer[..count.unwrap_or(0)]
+    }
+
+    pub(super) fn stream_at(&self, address: ElfAddress) -> Option<impl Read + use<>> {
+        self.loaded_from(address).map(|range| FilePart { file: self.file.clone(), range })
     }
 
     /// What is loaded from `address` on, for tables that are found without section headers.

@@ -8,8 +8,10 @@ mod elf;
 mod file_id;
 #[cfg(test)]
 mod fixture;
+mod go_lines;
 mod go_module;
 mod go_table;
+mod headerless;
 mod inflate;
 mod probe_points;
 mod reader;
@@ -24,6 +26,7 @@ pub use elf::{Binary, BuildId, ElfAddress, FileOffset, Segment};
 pub use file_id::{FileId, version_of};
 #[cfg(test)]
 pub use fixture::Fixture;
+pub use go_lines::GoLines;
 pub use go_table::{GoFunction, GoTable};
 pub use probe_points::{SymbolKind, UsdtPoint};
 pub use reader::Bytes;

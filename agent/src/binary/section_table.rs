@@ -51,6 +51,14 @@ impl SectionTable {
         Self { headers: named.take(MAX_KEPT_HEADERS).collect(), code_start }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.headers.is_empty()
+    }
+
+    pub fn extend(&mut self, more: Vec<(&str, SectionHeader64<LE>)>) {
+        self.headers.extend(more.into_iter().map(|(name, header)| (name.into(), header)));
+    }
+
     pub fn find(&self, name: &str) -> Option<&SectionHeader64<LE>> {
         debug_assert!(is_read(name), "{name} is not among the sections that are kept");
         self.headers.iter().find(|(known, _)| **known == *name).map(|(_, header)| header)

@@ -1,12 +1,12 @@
 //! Files that go past a limit.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::sync::Arc;
 
 use gimli::Reader;
 use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD};
 
-use super::{DebugFiles, ElfAddress, Fixture, GoTable};
+use super::{DebugFiles, ElfAddress, Fixture, GoLines};
 use crate::budget::MemoryBudget;
 use crate::limits::binaries::*;
 
@@ -92,23 +92,61 @@ fn mini_debug_info_is_inflated_only_up_to_the_limit() {
     );
 }
 
-/// The names at the inlined call of a tiny Go program, once `old` in its source has become `new`.
+/// The frames at the inlined call of a tiny Go program, once `old` in its source has become `new`.
 fn go_names(old: &str, new: &str) -> Vec<String> {
     let fixture = Fixture::like_go(&[(old, new)]);
-    let frames = GoTable::of(&fixture.open())
-        .unwrap()
-        .frames_at(ElfAddress(fixture.address_of("second") + 4));
-    frames.into_iter().map(|frame| frame.function).collect()
+    let (binary, address) = (fixture.open(), ElfAddress(fixture.address_of("second") + 4));
+    let frames = GoLines::of(&binary).map(|lines| lines.frames_at(address)).unwrap_or_default();
+    frames.into_iter().map(|frame| format!("{}:{}", frame.function, frame.line)).collect()
 }
 
 #[test]
 fn gos_table_is_found_without_a_section_of_its_own() {
     let names = go_names(".section .gopclntab", ".section .data.rel.ro");
-    assert_eq!(names, ["main.inlined", "main.second"]);
+    assert_eq!(names, ["main.inlined:8", "main.second:7"]);
 }
 
 #[test]
-fn a_go_function_that_is_inlined_into_itself_ends_at_the_limit() {
-    let names = go_names("inlined_name - names, 0, 3", "inlined_name - names, 4, 3");
-    assert_eq!(names.len(), MAX_INLINE_DEPTH + 1);
+fn gos_module_data_may_gain_fields_anywhere() {
+    for (old, new) in [(".fill 17, 8", ".fill 20, 8, 1"), (".fill 18, 8", ".fill 21, 8")] {
+        assert_eq!(go_names(old, new), ["main.inlined:8", "main.second:7"]);
+    }
+}
+
+#[test]
+fn an_unknown_layout_of_gos_costs_lines_or_names_and_gives_no_false_ones() {
+    let call = "0, inlined_name - names, 0, 3";
+    for (old, new) in [
+        (".quad inline_tree", ".quad 0"),
+        (call, "0, 0, inlined_name - names, 0, 3"),
+        (call, "0, inlined_name - names + 1, 0, 3"),
+        // It is inlined into itself.
+        (call, "0, inlined_name - names, 4, 3"),
+    ] {
+        assert_eq!(go_names(old, new), ["main.second:0"], "{new}");
+    }
+    assert!(go_names(".long \\entry - _start,", ".long 1, \\entry - _start,").is_empty());
+}
+
+#[test]
+fn program_headers_alone_lead_to_symbols_and_unwind_information() {
+    let source = "int one(void) { return 1; } int main(void) { return 0; }";
+    let stream = |fixture: &Fixture, name| {
+        let mut bytes = Vec::new();
+        fixture.open().stream(name).expect(name).read_to_end(&mut bytes).unwrap();
+        bytes
+    };
+    for (flags, section) in [
+        ("-rdynamic -Wl,--hash-style=gnu", ".dynsym"),
+        ("-rdynamic -Wl,--hash-style=sysv", ".dynsym"),
+        ("-shared", ".dynstr"),
+        ("-static -Wl,--no-eh-frame-hdr", ".eh_frame"),
+    ] {
+        let fixture = Fixture::from_c(source, flags);
+        let whole = stream(&fixture, section);
+        fixture.shell("dd if=/dev/zero of=app bs=1 seek=60 count=4 conv=notrunc status=none");
+        let found = stream(&fixture, section);
+        // `.eh_frame` ends in an entry of no length.
+        assert!(whole.starts_with(&found) && whole.len() - found.len() <= 4, "{flags}");
+    }
 }

@@ -29,7 +29,8 @@ pub fn demangle(symbol: &str) -> Cow<'_, str> {
     } else if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
         write!(name, "{rust:#}")
     } else if let Ok(cpp) = cpp_demangle::Symbol::new(symbol) {
-        cpp.structured_demangle(&mut name, &cpp_demangle::DemangleOptions::new().no_return_type())
+        let options = cpp_demangle::DemangleOptions::new().no_return_type();
+        cpp.structured_demangle(&mut name, &options).map(|()| name.0 = without_empty_packs(&name.0))
     } else {
         return symbol.into();
     };
@@ -38,6 +39,40 @@ pub fn demangle(symbol: &str) -> Cow<'_, str> {
         Err(_) if name.is_full() => (name.0 + "…").into(),
         Err(_) => symbol.into(),
     }
+}
+
+/// For a pack of no arguments, the demangler leaves its comma, and the `&&` of `Args&&...`.
+fn without_empty_packs(name: &str) -> String {
+    let (mut tidy, mut rest) = (String::with_capacity(name.len()), name);
+    while let Some(at) = rest.find(['<', '(', ',']) {
+        let (head, opener) = (&rest[..at], rest.as_bytes()[at]);
+        tidy.push_str(&rest[..=at]);
+        rest = &rest[at + 1..];
+        if opener != b'(' && (head.ends_with("operator") || tidy.ends_with("operator<<")) {
+            continue;
+        }
+        while let Some(next) = after_qualifiers(rest).strip_prefix(',') {
+            rest = if opener == b',' { next } else { next.trim_start() };
+        }
+        let end = after_qualifiers(rest);
+        // As in `void (*)(int)` and `char (&) [4]`.
+        let is_declarator = opener == b'(' && (end.starts_with(")(") || end.starts_with(") ["));
+        if end.starts_with(['>', ')']) && !is_declarator {
+            rest = end;
+            if opener == b',' {
+                tidy.pop();
+                tidy.extend((tidy.ends_with('>') && end.starts_with('>')).then_some(' '));
+            }
+        }
+    }
+    tidy + rest
+}
+
+fn after_qualifiers(text: &str) -> &str {
+    let rest = |text| {
+        [" const", " volatile", " ", "&", "*"].iter().find_map(|it| str::strip_prefix(text, it))
+    };
+    std::iter::successors(Some(text), |&text| rest(text)).last().unwrap_or(text)
 }
 
 fn without_suffixes(symbol: &str) -> &str {
@@ -88,6 +123,13 @@ mod tests {
             ("_ZN13a..part..Wing3fly17h0123456789abcdefE", "a::part::Wing::fly"),
             ("_RNvCs15kBYyAo9fc_7mycrate7example", "mycrate::example"),
             ("_RNvCs15kBYyAo9fc_7mycrate7example.llvm.1", "mycrate::example"),
+            ("_Z1fIiJEEvT_DpOT0_", "f<int>(int)"),
+            ("_Z1fIJEiEvDpRKT_T0_", "f<int>(int)"),
+            ("_Z1fIJEEvDpOT_", "f<>()"),
+            ("_Z1fI1AIiEJEJEEvv", "f<A<int> >()"),
+            ("_Z1fPFviERA4_c", "f(void (*)(int), char (&) [4])"),
+            ("_Zcm1AS_", "operator,(A, A)"),
+            ("_ZlsIJEEv1AS0_", "operator<< <>(A, A)"),
             ("_Znonsense", "_Znonsense"),
         ] {
             assert_eq!(demangle(symbol), name);

@@ -10,7 +10,7 @@ use super::demangle::demangle;
 use super::symbol_cache::{Detail, Frame, Mangling, SymbolCache};
 use super::symbols::{self, Table};
 use super::{dwarf, plt};
-use crate::binary::{Binary, BuildId, DebugFiles, ElfAddress, GoTable};
+use crate::binary::{Binary, BuildId, DebugFiles, ElfAddress, GoLines};
 use crate::budget::MemoryBudget;
 use crate::limits::binaries::MAX_NAME_BYTES;
 use crate::unwind_info::FunctionBounds;
@@ -177,10 +177,10 @@ fn from_go(
     budgets: &Budgets,
     cache: &mut SymbolCache,
 ) -> Option<()> {
-    let mut table = GoTable::of(binary)?;
+    let mut lines = GoLines::of(binary)?;
     for &address in addresses {
         budgets.check()?;
-        let found = table.frames_at(ElfAddress(address));
+        let found = lines.frames_at(ElfAddress(address));
         let frames = found.iter().map(|frame| Frame {
             function: &frame.function,
             file: &frame.file,
@@ -193,8 +193,8 @@ fn from_go(
         if !frames.is_empty() {
             add_lines(cache, address, &frames, Mangling::Plain, budgets);
         }
-        if table.releasable_bytes() > KEPT_GO_BYTES {
-            table.release();
+        if lines.table.releasable_bytes() > KEPT_GO_BYTES {
+            lines.table.release();
         }
     }
     Some(())

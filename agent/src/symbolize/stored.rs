@@ -94,7 +94,7 @@ impl Symbolizer {
             .flat_map(|root| Binary::open(root, &path))
             .find(|file| file.build_id() == Some(id));
         let file = Arc::new(here.or_else(|| self.files.as_ref()?.find_by_id(id, None))?);
-        if file.has_section(".text") {
+        if file.has_section(".text") || file.section_addresses(".text").is_none() {
             return Some(Source::Binary(file));
         }
         Some(Source::DebugFile { start: start_in(&file, mapping)?, file })

@@ -30,6 +30,7 @@ impl CodeSource for &Binary {
     }
 }
 
+#[allow(clippy::large_enum_variant, reason = "nearly all are the large one")]
 enum Source {
     Go(GoTable),
     Cfi(Cfi),

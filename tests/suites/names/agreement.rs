@@ -1,5 +1,6 @@
-//! Functions, files and lines of real code, against llvm-symbolizer.
+//! Functions, files and lines of real code, against llvm-symbolizer and addr2line.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
@@ -9,12 +10,21 @@ use crate::shipped::build_id;
 
 #[track_caller]
 fn assert_agrees(binary: &Path, debug: &Path) {
+    assert_none(&named(binary, debug).disagreements());
+}
+
+#[track_caller]
+fn named(binary: &Path, debug: &Path) -> Addresses {
     let addresses = Addresses::pick(binary, debug, 4000);
     assert_eq!(addresses.count(), 4000);
     addresses.rootward().succeeds();
     let inlined = addresses.named().count(|sample| sample.frames.len() > 1);
     assert!(inlined > 400, "only {inlined} addresses have inlined frames");
-    let differences = addresses.disagreements();
+    addresses
+}
+
+#[track_caller]
+fn assert_none(differences: &[String]) {
     let shown = differences[..differences.len().min(10)].join("\n");
     assert!(differences.is_empty(), "{} differ:\n{shown}", differences.len());
 }
@@ -42,5 +52,36 @@ fn the_cpp_library_as_gcc_and_clang_inline_it() {
         let library =
             Workload::new("containers.cc").compiler(compiler).library("containers").build();
         assert_agrees(&library, &library);
+    }
+}
+
+#[test]
+fn addr2line_agrees_on_cpp_and_rust() {
+    // addr2line gives the symbol's name to an inlined function that GCC left without a linkage name.
+    let cpp = Workload::new("containers.cc").compiler("clang++-22").library("containers");
+    for file in [cpp.build(), Workload::new("generics.rs").build()] {
+        assert_none(&named(&file, &file).disagreements_with_addr2line());
+    }
+}
+
+#[test]
+fn inlined_functions_without_a_linkage_name_are_qualified() {
+    let expected = [
+        "(anonymous namespace)::Reader::run(unsigned long, char const*) const",
+        "(anonymous namespace)::Writer::run((anonymous namespace)::Reader&)",
+        "app::load(int)::{lambda at 19:7}::operator()() const",
+        "app::load(int)::{lambda at 20:7}::operator()() const",
+        "plain",
+        "scale(double)",
+        "scale(int)",
+    ];
+    for flag in ["-gdwarf-4", "-gz", "-flto", "-gsplit-dwarf"] {
+        let program = Workload::new("local_names.cc").flags([flag]).build();
+        let addresses = Addresses::pick(&program, &program, 1000);
+        addresses.rootward().succeeds();
+        let profile = addresses.named();
+        let frames = profile.samples.iter().flat_map(|sample| &sample.frames);
+        let inlined: BTreeSet<_> = frames.filter(|it| it.inlined).map(|it| &*it.name).collect();
+        assert_eq!(Vec::from_iter(inlined), expected, "{flag}");
     }
 }

@@ -1,6 +1,10 @@
 //! Stripped Go programs, alone and with C.
 
-use rootward_tests::{Recording, Truth, Workload};
+use std::process::Command;
+
+use rootward_tests::{
+    CommandExt, GO_ROOTS_VARIABLE, Recording, Truth, Workload, repository, scratch,
+};
 
 use crate::shipped::{SECONDS, record};
 
@@ -41,12 +45,37 @@ fn main_goroutine() -> Truth {
 #[test]
 fn a_stripped_program_has_inlined_frames_and_lines() {
     let stripped_with_c = with_c().flags(["-ldflags=-s -w"]);
-    for workload in [pure(), stripped_with_c.clone(), stripped_with_c.flags(["-buildmode=pie"])] {
+    let pie = stripped_with_c.clone().flags(["-buildmode=pie"]);
+    let by_lld =
+        pie.clone().flags(["-ldflags=-s -w -extldflags '-B/usr/lib/llvm-22/bin -fuse-ld=lld'"]);
+    for workload in [pure(), stripped_with_c, pie, by_lld] {
         let recording = run(&workload, "plain");
         recording.assert_exact(&main_goroutine().then(INTO_BURN), SECONDS);
         let mut frames = recording.profile.samples.iter().flat_map(|sample| &sample.frames);
         let frame = frames.find(|frame| frame.name == "main.inlined").unwrap();
         assert!(frame.inlined && frame.file.ends_with("main.go") && frame.line == 33, "{frame:?}");
+    }
+}
+
+#[test]
+fn other_versions_of_go_have_them_too() {
+    let own = || Command::new("go").args(["env", "GOROOT"]).succeeds().stdout.trim().into();
+    let roots = std::env::var_os(GO_ROOTS_VARIABLE).unwrap_or_else(own);
+    for root in std::env::split_paths(&roots) {
+        let folder = scratch();
+        let (program, mut build) =
+            (folder.path().join("gopher"), Command::new(root.join("bin/go")));
+        build.envs([("GOFLAGS", ""), ("GOENV", "off"), ("CGO_ENABLED", "0")]).env("GOROOT", &root);
+        build.args(["build", "-ldflags=-s -w", "-o"]).arg(&program).current_dir(&folder);
+        build.arg(repository().join("tests/workloads/gopher/main.go")).succeeds();
+        let recording = record().command(&program, &["plain", &SECONDS.to_string()]).run();
+        eprintln!("{}", root.display());
+        recording.assert_exact(&main_goroutine().then(INTO_BURN), SECONDS);
+        let frames = recording.profile.samples.iter().flat_map(|sample| &sample.frames);
+        for (name, line) in [("main.inlined", 33), ("main.outer", 36)] {
+            let frame = frames.clone().find(|frame| frame.name == name).unwrap();
+            assert!(frame.file.ends_with("main.go") && frame.line == line, "{frame:?}");
+        }
     }
 }
 

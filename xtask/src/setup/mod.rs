@@ -1,6 +1,7 @@
 //! Saying what a task lacks, and installing it.
 
 mod apt;
+mod go;
 mod rust;
 
 use std::fs;
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 pub use apt::{debian_packages, real_package, unpack_debian_package};
+pub use go::go_roots;
 pub use rust::{RUST_SOURCES, rust_with_sources};
 use xshell::cmd;
 

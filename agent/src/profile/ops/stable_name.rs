@@ -12,7 +12,8 @@ static DECORATION: LazyLock<Regex> = LazyLock::new(|| {
     let suffix = r"\.(?:(?:isra|constprop|part|cold|lto_priv|llvm|__uniq|clone|specialized|__part|_omp_fn)\.[0-9A-F]+|cold|localalias(?:\.[0-9]+)?|argprom|argelim)";
     let hash = "::h[0-9a-f]{16}";
     let ending = format!(r"(?:{hash}|{suffix}| \[clone (?:{suffix})+\]| \((?:{suffix})+\))+$");
-    Regex::new(&format!(r"{ending}|\[[0-9a-f]{{12,16}}\](::)")).expect("the pattern is valid")
+    Regex::new(&format!(r"{ending}|\[[0-9a-f]{{12,16}}\](::)| at [0-9]+:[0-9]+(\}})"))
+        .expect("the pattern is valid")
 });
 
 fn stable_name(name: &str) -> Cow<'_, str> {
@@ -22,7 +23,7 @@ fn stable_name(name: &str) -> Cow<'_, str> {
     {
         return format!("[{}]", binary.trim_matches(['[', ']'])).into();
     }
-    DECORATION.replace_all(name, "$1")
+    DECORATION.replace_all(name, "$1$2")
 }
 
 impl Profile {
@@ -54,6 +55,7 @@ mod tests {
             ("ns::parse(int) (.llvm.55)", "ns::parse(int)"),
             ("app::parse::h0123456789abcdef.llvm.1A", "app::parse"),
             ("<app[3c1c0ba7fe4d21aa]::T as core[8b6a5f1e2d3c4b]::D>::f", "<app::T as core::D>::f"),
+            ("f()::{lambda at 5:32}::operator()()", "f()::{lambda}::operator()()"),
             ("libz.so.1+0x1a2b", "[libz.so.1]"),
         ] {
             assert_eq!(stable_name(built), stable);

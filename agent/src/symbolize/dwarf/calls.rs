@@ -6,6 +6,7 @@ use gimli::{
 
 use super::file::Part;
 use super::lines::Place;
+use super::origins::OpenUnit;
 use super::{Lookup, Query};
 use crate::binary::Bytes;
 use crate::limits::binaries::MAX_INLINE_DEPTH;
@@ -47,7 +48,7 @@ impl Calls {
 
 struct Walk<'a, 'd> {
     unit: UnitRef<'a, Bytes<'d>>,
-    part: Part,
+    origins: OpenUnit<'a, 'd>,
     /// This unit's addresses, and their positions among all.
     query: Query<'a>,
     positions: &'a [usize],
@@ -60,8 +61,9 @@ struct Walk<'a, 'd> {
 impl Lookup<'_> {
     pub fn walk(&mut self, unit: UnitRef<Bytes>, part: Part, query: Query, positions: &[usize]) {
         let (open, entry) = Default::default();
+        let origins = OpenUnit::new(unit, part);
         let mut walk =
-            Walk { unit, part, query, positions, open, unplaced: positions.len(), entry };
+            Walk { unit, origins, query, positions, open, unplaced: positions.len(), entry };
         // GCC nests a local class's methods in the class and function that declare them. That is
         // rare, so the first pass skips both.
         for is_skipping in [true, false] {
@@ -150,7 +152,7 @@ impl<'d> Walk<'_, 'd> {
                 line: number(dw::DW_AT_call_line).unwrap_or(0) as u32,
                 column: number(dw::DW_AT_call_column).unwrap_or(0) as u32,
             };
-            let origin = origins.add(self.unit, self.part, &self.entry, texts, budgets);
+            let origin = origins.add(&mut self.origins, &self.entry, texts, budgets);
             calls.all.push(Call { origin, site, caller, outermost: owner.unwrap_or(index) });
             self.open.push((depth, index));
             budgets.memory.take(4 * size_of::<Call>())?;
@@ -176,7 +178,7 @@ fn is_scope(kind: &Abbreviation) -> bool {
 }
 
 /// Reads past an entry's attributes.
-fn sibling<'d>(
+pub fn sibling<'d>(
     entries: &mut EntriesRaw<Bytes<'d>>,
     kind: &Abbreviation,
 ) -> Option<Option<AttributeValue<Bytes<'d>>>> {

@@ -8,6 +8,8 @@ mod calls;
 mod file;
 mod lines;
 mod origins;
+mod qualified;
+mod scopes;
 mod split;
 mod texts;
 mod units;
@@ -108,6 +110,7 @@ pub fn find(
     }
     drop((main, supplement));
     let paths = lines.paths(&texts, budgets);
+    let qualified_names = origins.qualified_names(&texts, budgets);
     budgets.outcome().ok()?;
 
     let mut frames = Vec::new();
@@ -120,8 +123,8 @@ pub fn find(
         };
         frames.clear();
         for call in calls.at(position) {
-            let (name, start_line) = origins.describe(call.origin);
-            frames.push(frame(texts.get(name), start_line, place));
+            let (name, start_line) = origins.describe(call.origin, &texts, &qualified_names);
+            frames.push(frame(name, start_line, place));
             place = call.site;
         }
         if frames.is_empty() && place.file.is_some() {
