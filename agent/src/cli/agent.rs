@@ -73,6 +73,10 @@ pub struct Args {
     #[arg(long, env = "ROOTWARD_ALLOW_UNSAFE_KERNEL", value_parser = BoolishValueParser::new())]
     #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     allow_unsafe_kernel: Option<bool>,
+    /// Label samples with their process's arguments, which may hold secrets
+    #[arg(long, env = "ROOTWARD_COMMAND_LINES", value_parser = BoolishValueParser::new())]
+    #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    command_lines: Option<bool>,
     /// A program to run and profile, with its arguments; the agent ends with it
     #[arg(last = true, conflicts_with = "target", value_hint = CommandWithArguments)]
     command: Vec<OsString>,
@@ -102,6 +106,7 @@ impl Args {
             state_dir: self.state_dir,
             symbols: self.symbols.options(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
+            command_lines: self.command_lines,
             labels: self.labels.fixed()?,
             push_labels: self.labels.push_labels,
             destinations: self.push.destinations()?,

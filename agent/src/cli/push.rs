@@ -87,7 +87,7 @@ pub struct LabelArgs {
     /// Put a label on every sample (repeatable) [env: ROOTWARD_LABELS, with commas between]
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(LabelName, LabelValue)>,
-    /// Which of the sampler's labels are pushed [default: all but pid, tid and thread]
+    /// Which of the sampler's labels are pushed [default: all but pid, ppid, cgroup, command, tid and thread]
     #[arg(long, value_name = "NAMES", value_delimiter = ',', env = "ROOTWARD_PUSH_LABELS")]
     pub push_labels: Option<Vec<PushedLabel>>,
 }

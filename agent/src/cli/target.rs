@@ -1,6 +1,6 @@
 //! `-p`, `--cgroup` and `-a`, for the subcommands that sample.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -31,6 +31,16 @@ impl TargetArgs {
             None => Some(Target::Processes(pids_of(&self.processes, Children::Implied)?)),
         })
     }
+}
+
+/// The processes that these threads belong to.
+pub fn processes_of_threads(tids: &[u32]) -> Result<Target> {
+    let process_of = |&tid: &u32| {
+        let status = Process::new(tid as i32).and_then(|thread| thread.status()).ok();
+        Ok(status.with_context(|| format!("there is no thread with tid {tid}"))?.tgid as u32)
+    };
+    let pids: BTreeSet<_> = tids.iter().map(process_of).collect::<Result<_>>()?;
+    Ok(Target::Processes(pids.into_iter().collect()))
 }
 
 /// What becomes of a process that has the name, and whose parent has it too.

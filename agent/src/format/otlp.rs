@@ -39,7 +39,7 @@ pub fn resource_labels(profile: &Profile, labels: LabelsId) -> Vec<Label> {
 
 fn labels_of(profile: &Profile, labels: LabelsId, of_samples: bool) -> Vec<Label> {
     let is_wanted = |label: &Label| {
-        let spec = label::find(&profile.strings[label.key]);
+        let spec = label::find_pushed(&profile.strings[label.key]);
         spec.is_some_and(|spec| spec.source == Source::Sample) == of_samples
     };
     profile.labels[labels].iter().copied().filter(is_wanted).collect()
@@ -71,7 +71,7 @@ struct Encoder<'a> {
 impl<'a> Encoder<'a> {
     fn convert(&self, label: &Label) -> (&'a str, Value<'a>) {
         let (key, text) = (&self.profile.strings[label.key], &self.profile.strings[label.text]);
-        let spec = label::find(key);
+        let spec = label::find_pushed(key);
         let name = spec.map_or(key, |spec| spec.otlp_name);
         let number = if text.is_empty() {
             Some(label.number)

@@ -24,3 +24,6 @@ pub const MAX_WINDOW_TIMES: usize = 1 << 18;
 
 /// The same for `record`.
 pub const MAX_RECORDING_TIMES: usize = 1 << 22;
+
+/// Of the label `command`. A process may have megabytes of arguments.
+pub const MAX_COMMAND_BYTES: u64 = 1024;

@@ -14,6 +14,9 @@ pub const STACK_LOCATIONS: usize = 1_000;
 /// With our own they stay within the 30 that Pyroscope allows a series.
 pub const USER_LABELS: usize = 14;
 
+/// Those and the sampler's together, for the same reason.
+pub const PUSHED_LABELS: usize = 27;
+
 /// Of a label's name or value.
 pub const LABEL_BYTES: usize = 1_024;
 

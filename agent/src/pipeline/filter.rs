@@ -75,6 +75,10 @@ impl Rule {
 }
 
 impl Filter {
+    pub fn uses(&self, key: &str) -> bool {
+        self.keep.iter().chain(&self.drop).any(|rule| rule.0.contains_key(&Key(key.into())))
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.keep.is_empty() && self.drop.is_empty()
     }

@@ -39,6 +39,10 @@ impl<'a> LabelSources<'a> {
             // A process that was gone before we could ask has only its thread's name.
             label::PROCESS if process.name.is_empty() => Value::Text(thread_name(&thread.name)),
             label::PROCESS => text(&process.name),
+            label::EXE => text(&process.exe),
+            label::COMMAND => text(&process.command),
+            label::CGROUP => text(&process.placement.cgroup),
+            label::PPID => Value::Number(process.parent),
             label::BUILD_ID => text(&process.build_id),
             label::SYSTEMD_UNIT => text(&process.placement.systemd_unit),
             label::CONTAINER_ID => text(&process.placement.container_id),

@@ -42,6 +42,8 @@ pub struct Options {
     /// Keeps only these threads. Empty keeps all.
     pub tids: Vec<u32>,
     pub filter: Filter,
+    /// Gives samples the label `command`.
+    pub command_lines: bool,
     /// Searched by build id for unwind information.
     pub debug_dirs: Vec<PathBuf>,
     /// Runs even on a kernel whose version is known to be unsafe.
@@ -114,6 +116,7 @@ impl Options {
             threads: Vec::new(),
             tids: Vec::new(),
             filter: Filter::default(),
+            command_lines: false,
             debug_dirs: Vec::new(),
             allow_unsafe_kernel: false,
             max_window_frames: MAX_WINDOW_FRAMES,

@@ -58,7 +58,7 @@ impl Walkers {
         let (tables, reader) = UnwindTables::in_memory(1 << 15, 8 << 20);
         let seed = tables.extra.seed;
         let unwinder = SampleUnwinder::new(&Options::new(Target::Host, 1), Some(tables))?;
-        let processes = ProcessTable::new(ProcFs::default(), true)?;
+        let processes = ProcessTable::new(ProcFs::new(false), true)?;
         Ok(Self { processes, unwinder, tables: reader, seed })
     }
 

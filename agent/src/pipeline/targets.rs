@@ -107,7 +107,10 @@ fn watch(pid: u32) -> Result<OwnedFd> {
     id.and_then(|id| rustix::process::pidfd_open(id, PidfdFlags::empty())).map_err(|error| {
         match procfs::process::Process::new(pid as i32).and_then(|thread| thread.status()) {
             Ok(status) if status.tgid as u32 != pid => {
-                anyhow!("{pid} is a thread of process {0}: use -p {0}", status.tgid)
+                anyhow!(
+                    "{pid} is a thread of process {0}: use -p {0}, or `record -t {pid}`",
+                    status.tgid
+                )
             }
             Ok(_) => anyhow!(error).context(format!("cannot watch process {pid}")),
             Err(_) => anyhow!("there is no process with pid {pid}"),

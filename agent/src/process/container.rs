@@ -6,6 +6,8 @@ pub struct Placement {
     pub container_id: String,
     pub pod_uid: String,
     pub systemd_unit: String,
+    /// Its path in version 2, or else in the first hierarchy in which it is not at the top.
+    pub cgroup: String,
 }
 
 impl Placement {
@@ -16,7 +18,14 @@ impl Placement {
         let find = |parse: fn(&str) -> Option<String>| {
             paths().find_map(|path| path.rsplit('/').find_map(parse)).unwrap_or_default()
         };
-        Self { container_id: find(container_id), pod_uid: find(pod_uid), systemd_unit: find(unit) }
+        let unified = text.lines().filter_map(|line| line.strip_prefix("0::"));
+        let cgroup = unified.chain(paths()).find(|&path| path != "/").or(paths().next());
+        Self {
+            container_id: find(container_id),
+            pod_uid: find(pod_uid),
+            systemd_unit: find(unit),
+            cgroup: cgroup.unwrap_or_default().into(),
+        }
     }
 }
 
@@ -86,8 +95,11 @@ mod tests {
 
     #[test]
     fn a_service_and_a_containers_monitor_are_no_containers() {
-        let nginx = Placement { systemd_unit: "nginx.service".into(), ..Placement::default() };
-        assert_eq!(place("0::/system.slice/nginx.service/workers\n"), nginx);
+        let cgroup = "/system.slice/nginx.service/workers".to_owned();
+        let nginx =
+            Placement { systemd_unit: "nginx.service".into(), cgroup, ..Placement::default() };
+        assert_eq!(place("2:cpu:/other\n0::/system.slice/nginx.service/workers\n"), nginx);
+        assert_eq!(place("3:pids:/\n2:cpu:/other\n0::/").cgroup, "/other");
         assert_eq!(place("0::/machine.slice/libpod-conmon-ID.scope").container_id, "");
         assert_eq!(place("0::/system.slice/podman.service").pod_uid, "");
     }

@@ -83,7 +83,10 @@ impl Loader {
             perf_map: PerfMapWatch::new(started),
             root,
             name,
+            parent: 0,
+            command: String::new(),
             executable: None,
+            exe: String::new(),
             info: None,
             previous: None,
             unopened: None,
@@ -112,7 +115,15 @@ impl Loader {
         let main = files.iter().find(|file| Some(&file.path) == path.as_ref());
         let main = main.and_then(|main| process.mappings.find(main.start));
         let moved = || process.mappings.iter().find(|it| Some(&it.module.path) == path.as_ref());
-        process.executable = main.or_else(moved).map(|main| main.module.clone());
+        if let Some((main, path)) = main.or_else(moved).map(|it| it.module.clone()).zip(path) {
+            process.executable = None;
+            process.consider_as_executable(&main, &path);
+            for mapping in process.mappings.clone().iter() {
+                process.consider_as_executable(&mapping.module, &mapping.module.path);
+            }
+        } else {
+            (process.executable, process.exe) = Default::default();
+        }
         // We may have missed the exit of its main thread, or of all.
         process.exiting_since = (tid != pid || files.is_empty()).then_some(0);
         process.unchecked_mappings = 0;
@@ -217,9 +228,8 @@ impl Loader {
                 self.note(why);
                 placeholder
             });
-        // The kernel maps a program before its loader.
-        if process.executable.is_none() && file.inode != 0 {
-            (process.executable, process.info) = (Some(module.clone()), None);
+        if file.inode != 0 {
+            process.consider_as_executable(&module, &file.path);
         }
         let is_generated = matches!(module.code, Code::Generated);
         let offset = if is_generated { file.start } else { file.offset };

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -17,10 +17,17 @@ use super::container::Placement;
 use super::memory::{LiveMemory, Page};
 use super::system::{Identity, Status, System};
 use crate::binary::Root;
+use crate::limits::sampling::MAX_COMMAND_BYTES;
 
-#[derive(Default)]
 pub struct ProcFs {
     cgroups: CgroupPaths,
+    reads_command_lines: bool,
+}
+
+impl ProcFs {
+    pub fn new(reads_command_lines: bool) -> Self {
+        Self { cgroups: CgroupPaths::default(), reads_command_lines }
+    }
 }
 
 impl System for ProcFs {
@@ -54,6 +61,14 @@ impl System for ProcFs {
 
     fn executable(&self, tid: u32) -> Option<PathBuf> {
         fs::read_link(format!("/proc/{tid}/exe")).ok()
+    }
+
+    fn command_line(&self, pid: u32) -> Option<String> {
+        let path = self.reads_command_lines.then(|| format!("/proc/{pid}/cmdline"))?;
+        let mut bytes = Vec::new();
+        fs::File::open(path).ok()?.take(MAX_COMMAND_BYTES).read_to_end(&mut bytes).ok()?;
+        let line = String::from_utf8_lossy(&bytes).replace('\0', " ");
+        Some(line.trim_end().to_owned()).filter(|line| !line.is_empty())
     }
 
     fn root(&self, tid: u32) -> Option<Root> {

@@ -1,5 +1,6 @@
 //! What is known of one process.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use rootward_ebpf::record::Image;
@@ -10,6 +11,7 @@ use super::jit_dump::JitDump;
 use super::mappings::{Mapping, Mappings};
 use super::modules::Module;
 use super::perf_map::{MapVersion, PerfMapWatch, PerfMaps};
+use super::system::System;
 use crate::binary::Root;
 
 /// One program in one process: an exec makes a new one.
@@ -27,7 +29,12 @@ pub struct Process {
     pub(super) perf_map: PerfMapWatch,
     pub(super) root: Arc<Root>,
     pub(super) name: String,
+    /// Zero until it is known.
+    pub(super) parent: u32,
+    pub(super) command: String,
     pub(super) executable: Option<Arc<Module>>,
+    /// Its file name. The module's may be that of another hard link.
+    pub(super) exe: String,
     pub(super) info: Option<Arc<ProcessInfo>>,
     /// What had this pid before, and until when. Samples of it may yet come.
     pub(super) previous: Option<(Box<Process>, u64)>,
@@ -55,6 +62,9 @@ pub struct AddressSpace {
 pub struct ProcessInfo {
     pub pid: u32,
     pub name: String,
+    pub parent: u32,
+    pub command: String,
+    pub exe: String,
     pub executable: Option<Arc<Module>>,
     /// That of the executable, or empty.
     pub build_id: String,
@@ -75,16 +85,42 @@ impl Process {
         self.perf_map.jit_dump()
     }
 
+    /// The kernel maps a program before its loader, unless the loader is what was run.
+    pub(super) fn consider_as_executable(&mut self, module: &Arc<Module>, path: &Path) {
+        let is_loaded_by = |known: &Arc<Module>| {
+            known.binary().zip(module.binary()).is_some_and(|(known, new)| known.loads(new))
+        };
+        if self.executable.as_ref().is_none_or(is_loaded_by) {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            self.exe = name.trim_end_matches(" (deleted)").to_owned();
+            (self.executable, self.info) = (Some(module.clone()), None);
+        }
+    }
+
+    /// Asks for what no report tells. The pid may have gone on to another program by now.
+    pub(super) fn complete_from(&mut self, system: &dyn System) {
+        let command = system.command_line(self.pid);
+        if (self.parent == 0 || command.is_some())
+            && let Some(status) = system.status(self.pid).filter(|now| now.name == self.name)
+        {
+            self.parent = if self.parent == 0 { status.parent } else { self.parent };
+            self.command = command.unwrap_or_default();
+        }
+    }
+
     pub(super) fn describe(&self, cgroup_id: u64, placement: Placement) -> ProcessInfo {
         let executable = self.executable.clone();
-        let file = executable.as_ref().and_then(|module| module.path.file_name()?.to_str());
         // The kernel keeps only 15 bytes of a name.
-        let full_name = file.filter(|file| self.name.len() == 15 && file.starts_with(&self.name));
+        let full_name =
+            Some(&self.exe).filter(|file| self.name.len() == 15 && file.starts_with(&self.name));
         let build_id = executable.as_ref().and_then(|module| module.build_id());
         ProcessInfo {
             pid: self.pid,
             name: full_name.unwrap_or(&self.name).to_owned(),
             build_id: build_id.map(ToString::to_string).unwrap_or_default(),
+            parent: self.parent,
+            command: self.command.clone(),
+            exe: self.exe.clone(),
             executable,
             cgroup_id,
             placement,

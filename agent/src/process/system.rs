@@ -21,6 +21,10 @@ pub trait System: Send {
     }
     fn status(&self, pid: u32) -> Option<Status>;
     fn executable(&self, tid: u32) -> Option<PathBuf>;
+    /// Arguments hold secrets, so there are none unless the user asked for them.
+    fn command_line(&self, _pid: u32) -> Option<String> {
+        None
+    }
     fn root(&self, tid: u32) -> Option<Root>;
     fn identity(&self, pid: u32) -> Option<Identity>;
     fn placement(&self, pid: u32) -> Option<Placement>;

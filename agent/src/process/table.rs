@@ -117,6 +117,9 @@ impl ProcessTable {
         let system = &mut self.loader.system;
         let placement = (!process.is_superseded).then(|| system.placement(pid)).flatten();
         let placement = placement.or_else(|| system.placement_of_cgroup(cgroup_id));
+        if !process.is_superseded {
+            process.complete_from(&**system);
+        }
         let info = process.describe(cgroup_id, placement.unwrap_or_default());
         process.info.insert(Arc::new(info)).clone()
     }
@@ -155,7 +158,10 @@ impl ProcessTable {
         };
         let mut child = Process {
             mappings: from.mappings.clone(),
+            parent,
+            command: from.command.clone(),
             executable: from.executable.clone(),
+            exe: from.exe.clone(),
             unopened: from.unopened.clone(),
             covered: from.covered.clone(),
             ..self.loader.blank(pid, from.name.clone(), from.root.clone(), clock::to_date(time))
@@ -178,6 +184,7 @@ impl ProcessTable {
         let root = self.loader.root_of(pid).unwrap_or(inherited);
         let is_target = is_awaited || old.is_some_and(|old| old.unopened.is_none());
         let mut process = Process {
+            parent: old.map_or(0, |old| old.parent),
             unopened: (!is_target).then(Vec::new),
             ..self.loader.blank(pid, name, root, clock::to_date(time))
         };

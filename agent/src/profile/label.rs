@@ -44,7 +44,8 @@ macro_rules! labels {
 labels! {
     SERVICE_NAME: "service_name", Operator, text,   "service.name",                    pushed;
     HOST:         "host",         Operator, text,   "host.name",                       pushed;
-    PROCESS:      "process",      Process,  text,   "process.executable.name",         pushed;
+    PROCESS:      "process",      Process,  text,   "process",                         pushed;
+    EXE:          "exe",          Process,  text,   "process.executable.name",         pushed;
     BUILD_ID:     "build_id",     Process,  text,   "process.executable.build_id.gnu", pushed;
     SYSTEMD_UNIT: "systemd_unit", Process,  text,   "systemd_unit",                    pushed;
     CONTAINER_ID: "container_id", Process,  text,   "container.id",                    pushed;
@@ -55,12 +56,30 @@ labels! {
     IDLE:         "idle",         Sample,   text,   "idle",                            pushed;
     SYSCALL:      "syscall",      Sample,   text,   "syscall",                         pushed;
     PID:          "pid",          Process,  number, "process.pid",                     local;
+    PPID:         "ppid",         Process,  number, "process.parent_pid",              local;
+    CGROUP:       "cgroup",       Process,  text,   "process.linux.cgroup",            local;
+    COMMAND:      "command",      Process,  text,   "process.command_line",            local;
     TID:          "tid",          Sample,   number, "thread.id",                       local;
     THREAD:       "thread",       Sample,   text,   "thread.name",                     local;
 }
 
-pub fn find(key: &str) -> Option<&'static LabelSpec> {
-    ALL.iter().find(|spec| spec.key == key)
+impl LabelSpec {
+    /// Those of version 0.1.0. Operators may have been using any later name for a label of their
+    /// own, which then takes the place of ours.
+    pub fn is_reserved(&self) -> bool {
+        let of_process = [PROCESS, BUILD_ID, SYSTEMD_UNIT, CONTAINER_ID, POD_UID, PID];
+        of_process.contains(&self.key)
+            || [SERVICE_NAME, HOST, STACK, WAIT, SYSCALL, TID, THREAD].contains(&self.key)
+    }
+
+    /// What tells it from an operator's label on the way to a collector, as in the spool.
+    pub fn pushed_name(&self) -> &'static str {
+        if self.is_reserved() { self.key } else { self.otlp_name }
+    }
+}
+
+pub fn find_pushed(name: &str) -> Option<&'static LabelSpec> {
+    ALL.iter().find(|spec| spec.pushed_name() == name)
 }
 
 /// Those that the pipeline puts on samples.

@@ -31,7 +31,7 @@ impl Builds {
             let Some(id) = value(label::BUILD_ID) else { continue };
             let build = self.0.entry(id.into()).or_insert_with_key(|id| {
                 let file = file_name(profile, id).map(Into::into);
-                let executable = value("exe").or(file).or_else(|| value(label::PROCESS));
+                let executable = value(label::EXE).or(file).or_else(|| value(label::PROCESS));
                 Build {
                     executable: executable.unwrap_or_default().into(),
                     first_seen_nanos: None,

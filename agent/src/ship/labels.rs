@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use crate::limits::shipping::{LABEL_BYTES, USER_LABELS};
+use crate::limits::shipping::{LABEL_BYTES, PUSHED_LABELS, USER_LABELS};
 use crate::profile::label::{
-    self, BUILD_ID, CONTAINER_ID, HOST, PROCESS, SERVICE_NAME, SYSTEMD_UNIT,
+    self, BUILD_ID, CONTAINER_ID, EXE, HOST, PROCESS, SERVICE_NAME, SYSTEMD_UNIT,
 };
 use crate::profile::{Label, LabelsId, Profile};
 
@@ -25,7 +25,7 @@ impl TryFrom<String> for LabelName {
         if !is_plain || name.len() > LABEL_BYTES {
             Err("a label's name is letters, digits and `_`, and starts with no digit or `__`"
                 .into())
-        } else if label::sampled().any(|spec| spec.key == name) {
+        } else if label::sampled().any(|spec| spec.key == name && spec.is_reserved()) {
             Err(format!("the label `{name}` is set by the sampler: choose another name"))
         } else {
             Ok(Self(name))
@@ -84,7 +84,13 @@ impl Labeling {
             Some(listed) => listed.contains(&PushedLabel(spec.key)),
             None => spec.is_pushed_by_default,
         });
-        Ok(Self { fixed, pushed: chosen.map(|spec| spec.key).collect() })
+        let chosen = chosen.filter(|spec| !fixed.contains_key(&LabelName(spec.key.into())));
+        let pushed: Vec<_> = chosen.map(|spec| spec.pushed_name()).collect();
+        ensure!(
+            fixed.len() + pushed.len() <= PUSHED_LABELS,
+            "at most {PUSHED_LABELS} labels can be pushed, the sampler's and yours together"
+        );
+        Ok(Self { fixed, pushed })
     }
 
     /// Adds `host`, unless the operator has set it.
@@ -116,14 +122,19 @@ impl Labeling {
 }
 
 /// Leaves each sample the labels called `names`, as text, and a `service_name`.
-pub(super) fn keep_only(profile: &mut Profile, names: &[String]) {
+pub(super) fn keep_only(profile: &mut Profile, names: &[String], is_otlp: bool) {
     relabel(profile, |profile, labels| {
         let text = |name: &str| text_of(profile, labels, name);
         let mut kept: BTreeMap<_, _> =
-            names.iter().map(|name| (name.as_str(), text(name))).collect();
+            names.iter().map(|name| (if is_otlp { name } else { key_of(name) }, text(key_of(name)))).collect();
         let process = process_of(profile, labels);
         kept.entry(PROCESS).and_modify(|name| name.clone_from(&process));
         kept.insert(SERVICE_NAME, service_of(profile, labels));
+        // Receivers go by this attribute, so it comes with `process`, and kernel threads have it too.
+        if is_otlp && kept.contains_key(PROCESS) {
+            let exe = Some(text(EXE)).filter(|exe| !exe.is_empty() && !kept.contains_key(EXE));
+            kept.insert("process.executable.name", exe.unwrap_or_else(|| process.clone()));
+        }
         kept.retain(|_, value| !value.is_empty());
         let fitting = |value: &str| value.floor_char_boundary(LABEL_BYTES);
         kept.iter()
@@ -166,6 +177,10 @@ pub fn add_services(profile: &mut Profile) {
     });
 }
 
+fn key_of(pushed_name: &str) -> &str {
+    label::find_pushed(pushed_name).map_or(pushed_name, |spec| spec.key)
+}
+
 /// The systemd service without its instance, else the process. A container's unit is its runtime's,
 /// and `user@` holds all that a user runs, so neither says what the program is.
 fn service_name<'a>(process: &'a str, unit: &'a str, in_container: bool) -> &'a str {
@@ -205,6 +220,31 @@ mod tests {
         ] {
             assert_eq!(service_name(process, unit, in_container), name);
         }
+    }
+
+    #[test]
+    fn an_operators_label_takes_the_place_of_a_new_one_of_ours() {
+        let sent = |fixed: &[&str], is_otlp| {
+            let fixed = fixed.iter().map(|&key| (LabelName(key.into()), LabelValue("mine".into())));
+            let labeling = Labeling::new(fixed.collect(), None).unwrap();
+            let mut profile = crate::format::folded::read(b"main 1").unwrap();
+            relabel(&mut profile, |profile, _| {
+                let ours = [(PROCESS, "MainThread"), (EXE, "node"), (label::COMMAND, "secret")];
+                ours.map(|(key, text)| profile.text_label(key, text)).to_vec()
+            });
+            labeling.stamp(&mut profile);
+            keep_only(&mut profile, &labeling.pushed_names(), is_otlp);
+            let text =
+                |it: &Label| format!("{}={}", &profile.strings[it.key], &profile.strings[it.text]);
+            let labels = profile.labels[profile.samples[0].labels].iter().map(text);
+            labels.filter(|it| !it.ends_with("=MainThread")).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(sent(&[], false), "exe=node");
+        assert_eq!(sent(&[], true), "process.executable.name=node");
+        for is_otlp in [false, true] {
+            assert_eq!(sent(&["exe", "command"], is_otlp), "command=mine exe=mine");
+        }
+        assert!(LabelName::try_from("ppid".to_owned()).is_ok());
     }
 
     #[test]

@@ -32,8 +32,8 @@ fn record_pushes_the_stacks_of_its_file_under_the_promised_labels() {
     let (file, collector) = record(&["--label", "env=a \"b\", ü"], "split.c", &["0.4"]);
     assert!(file.count(|sample| sample.has("third") && sample.label("env") == "a \"b\", ü") > 0);
     for (kind, names) in KINDS.into_iter().zip([
-        "__delta__ __name__ build_id env host process service_name stack",
-        "__name__ build_id env host process service_name stack",
+        "__delta__ __name__ build_id env exe host process service_name stack",
+        "__name__ build_id env exe host process service_name stack",
         OTLP_NAMES,
         OTLP_NAMES,
     ]) {
@@ -44,8 +44,7 @@ fn record_pushes_the_stacks_of_its_file_under_the_promised_labels() {
     assert_eq!(collector.folded("parca", "cpu"), file.folded("cpu"));
 }
 
-const OTLP_NAMES: &str =
-    "env host.name process.executable.build_id.gnu process.executable.name service.name stack";
+const OTLP_NAMES: &str = "env host.name process process.executable.build_id.gnu process.executable.name service.name stack";
 
 #[test]
 fn only_the_listed_labels_leave_the_host() {

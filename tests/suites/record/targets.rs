@@ -49,6 +49,44 @@ fn every_process_of_a_name_and_no_stranger() {
 }
 
 #[test]
+fn one_thread_of_a_process() {
+    let target = Command::new(Workload::new("threads.c").build()).args(["2", "60"]).start();
+    let tasks = format!("/proc/{}/task", target.pid());
+    let others = || fs::read_dir(&tasks).unwrap().skip(1).map(|it| it.unwrap().file_name());
+    rootward_tests::wait_until("two threads", || others().count() > 1);
+    let tid = others().next().unwrap().into_string().unwrap();
+    let profile = Record::new().args(["-d", "0.5", "-t", &tid]).run().profile;
+    assert!(profile.count(|_| true) > 0 && profile.count(|it| it.label("tid") != tid) == 0);
+    assert!(rootward().args(["record", "-t", "4999999"]).fails(1).contains("no thread with tid"));
+}
+
+#[test]
+fn labels_say_which_process_it_is_even_through_the_loader() {
+    const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+    let program = Workload::new("deep.c").build();
+    let path = program.to_str().unwrap();
+    let label = |recording: &Recording, key: &str| {
+        recording.profile.samples.iter().find(|it| it.has("burn")).unwrap().label(key).to_owned()
+    };
+    let plain = Record::new().command(&program, &["5", "0.3"]).run();
+    assert_eq!([label(&plain, "exe"), label(&plain, "command")], ["deep", ""]);
+
+    let cgroup = Cgroup::create();
+    let running = cgroup.command(LOADER).args([path, "5", "60"]).start();
+    let started = Record::new().command(LOADER, &[path, "5", "0.3"]).run();
+    let attached = Record::new().args(["-d", "0.3", "--command-lines"]).pid(running.pid()).run();
+    for key in ["exe", "build_id"] {
+        assert_eq!(
+            [&started, &attached].map(|it| label(it, key)),
+            [(); 2].map(|()| label(&plain, key))
+        );
+    }
+    assert_eq!(label(&attached, "command"), format!("{LOADER} {path} 5 60"));
+    assert_eq!(label(&attached, "ppid"), std::process::id().to_string());
+    assert!(cgroup.path().to_str().unwrap().ends_with(&label(&attached, "cgroup")[1..]));
+}
+
+#[test]
 fn a_cgroup_with_those_below_it_and_no_stranger() {
     let (program, cgroup) = (Workload::new("deep.c").build(), Cgroup::create());
     let _stranger = Command::new(&program).args(["9", "60"]).start();

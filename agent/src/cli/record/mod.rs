@@ -5,7 +5,7 @@ mod files;
 pub(super) mod signals;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ use super::push::{LabelArgs, PushArgs, or_usage_error};
 use super::runtimes::RuntimeArgs;
 use super::summary;
 use super::symbolize::SymbolArgs;
-use super::target::TargetArgs;
+use super::target::{TargetArgs, processes_of_threads};
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY, MAX_RECORDING_TIMES};
 use crate::pipeline::{Options, Overhead, Pipeline, Target, Tuning};
 use crate::profile::counted::{EventChoice, EventParser};
@@ -33,7 +33,7 @@ use crate::symbolize::Symbolizer;
 
 #[derive(clap::Args)]
 #[command(
-    override_usage = "rootward record [OPTIONS] <-- COMMAND... | -p PID | --cgroup PATH | -a>"
+    override_usage = "rootward record [OPTIONS] <-- COMMAND... | -p PID | -t TID | --cgroup PATH | -a>"
 )]
 pub struct Args {
     /// Samples per second of CPU time
@@ -69,6 +69,12 @@ pub struct Args {
     summary_json: Option<PathBuf>,
     #[command(flatten)]
     target: TargetArgs,
+    /// Profile only these running threads
+    #[arg(short = 't', long = "tid", value_name = "TID", value_delimiter = ',', group = "target")]
+    tids: Vec<u32>,
+    /// Label samples with their process's arguments, which may hold secrets
+    #[arg(long)]
+    command_lines: bool,
     /// As in perf. It changes nothing, since stacks are always recorded
     #[arg(short = 'g', overrides_with = "asks_for_stacks")]
     asks_for_stacks: bool,
@@ -110,7 +116,8 @@ impl Args {
     fn options(&self) -> Result<Options> {
         let target = match self.target.target()? {
             Some(target) => target,
-            None => Target::Command(self.command.clone()),
+            None if self.tids.is_empty() => Target::Command(self.command.clone()),
+            None => processes_of_threads(&self.tids)?,
         };
         Ok(Options {
             max_overhead: self.max_overhead,
@@ -119,6 +126,8 @@ impl Args {
             repair: !self.no_repair,
             runtimes: self.runtimes.options(),
             threads: self.threads.clone(),
+            tids: self.tids.clone(),
+            command_lines: self.command_lines,
             debug_dirs: self.symbols.options().folders(),
             allow_unsafe_kernel: self.allow_unsafe_kernel,
             max_window_frames: usize::MAX,
@@ -149,10 +158,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let child = pipeline.take_child();
     let is_timed = options.has(Event::Cpu) || options.has_off_cpu();
     let rate = if is_timed { format!(" at {} Hz", args.frequency) } else { String::new() };
-    note(&format!("Recording {}{rate}. Ctrl-C stops.", describe(&options.target, &[])));
+    note(&format!("Recording {}{rate}. Ctrl-C stops.", describe(&options.target, &options.tids)));
     // A command has the terminal to itself.
     let progress = if child.is_some() { ProgressBar::hidden() } else { bar("{spinner} {elapsed}") };
-    let stop = wait(&pipeline, args.duration, &mut signals, &progress);
+    let stop = wait(&pipeline, &options.tids, args.duration, &mut signals, &progress);
     let offspring = pipeline.processes_of_command();
     let raw = pipeline.stop()?;
     let mut command = child.map(|child| RecordedCommand::stop(child, stop));
@@ -233,6 +242,7 @@ fn describe(target: &Target, tids: &[u32]) -> String {
 
 fn wait(
     pipeline: &Pipeline,
+    tids: &[u32],
     limit: Option<Duration>,
     signals: &mut StopSignals,
     progress: &ProgressBar,
@@ -241,7 +251,9 @@ fn wait(
     let start = Instant::now();
     let stop = loop {
         let left = limit.map_or(TICK, |limit| limit.saturating_sub(start.elapsed()));
-        let has_ended = pipeline.wait_for_target(left.min(TICK));
+        let has_ended = pipeline.wait_for_target(left.min(TICK))
+            || !tids.is_empty()
+                && tids.iter().all(|tid| !Path::new(&format!("/proc/{tid}")).exists());
         // Ctrl-C reaches the command too, and then this was no whole run of it.
         match signals.take() {
             Some(signal) => break Stop::Signal(signal),

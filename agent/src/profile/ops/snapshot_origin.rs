@@ -56,7 +56,8 @@ impl Origin {
     /// What tells the process of a sample from the others, if it has a pid.
     pub fn process_of(profile: &Profile, labels: LabelsId) -> Option<String> {
         profile.label(labels, label::PID)?;
-        let keys = process_labels().chain([label::HOST]);
+        let may_change = [label::PPID, label::CGROUP, label::COMMAND];
+        let keys = process_labels().filter(|key| !may_change.contains(key)).chain([label::HOST]);
         Some(keys.flat_map(|key| profile.label_values(labels, key)).collect::<Vec<_>>().join(" "))
     }
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use serde::Deserialize;
 use toml::Spanned;
@@ -24,6 +24,7 @@ use crate::pipeline::{self, Target};
 use crate::pipeline::{Filter, Overhead, Rule};
 use crate::profile::counted::EventChoice;
 use crate::runtime::{RuntimeOptions, Selection};
+use crate::profile::label;
 use crate::ship::{
     self, Client, Destination, LabelName, LabelValue, Labeling, PushedLabel, SpoolLimits,
 };
@@ -49,6 +50,7 @@ struct File {
     debug_dirs: Vec<PathBuf>,
     debuginfod_urls: Option<Vec<symbolize::Server>>,
     allow_unsafe_kernel: bool,
+    command_lines: bool,
     push_labels: Option<Vec<PushedLabel>>,
     labels: BTreeMap<LabelKey, LabelValue>,
     push: Vec<Spanned<Destination>>,
@@ -104,6 +106,7 @@ pub struct Sources {
     pub state_dir: Option<PathBuf>,
     pub symbols: symbolize::Options,
     pub allow_unsafe_kernel: Option<bool>,
+    pub command_lines: Option<bool>,
     pub push_labels: Option<Vec<PushedLabel>>,
     pub labels: BTreeMap<LabelName, LabelValue>,
     /// If there is one, none of the file's is used.
@@ -174,9 +177,14 @@ impl Sources {
             },
             debug_dirs: symbols.folders(),
             allow_unsafe_kernel: self.allow_unsafe_kernel.unwrap_or(file.allow_unsafe_kernel),
+            command_lines: self.command_lines.unwrap_or(file.command_lines),
             filter: Filter { keep: file.keep, drop: file.drop },
             ..usual
         };
+        ensure!(
+            sampling.command_lines || !sampling.filter.uses(label::COMMAND),
+            "a rule with `command` needs `command_lines = true`"
+        );
         Ok(Config {
             sampling,
             symbols,
@@ -236,6 +244,7 @@ mod tests {
             ("state_dir = ''", "line 1, key `state_dir`: expected the path of a folder"),
             ("[labels]\ncgroup = '/secret'", "line 2, key `labels`: `cgroup` is a setting"),
             ("[[drop]]\npod_uid = ''", "line 2, key `drop.pod_uid`: an empty pattern"),
+            ("[[drop]]\ncommand = '*secret*'", "a rule with `command` needs"),
             ("[[drop]]", "line 1, key `drop`: a rule needs"),
         ] {
             let refusal = refusal(text);

@@ -68,10 +68,10 @@ impl Kind {
     /// The requests that carry a window with the labels called `pushed`. A window always gives the
     /// same ones in the same order, so that sending can resume in the middle.
     pub fn requests(self, mut window: Profile, pushed: &[String]) -> Vec<Request> {
-        labels::keep_only(&mut window, pushed);
         if matches!(self, Self::Pyroscope | Self::Parca) {
             window.times.clear();
         }
+        labels::keep_only(&mut window, pushed, matches!(self, Self::OtlpGrpc | Self::OtlpHttp));
         // What goes in as OTLP may well end in Pyroscope.
         if self != Self::Parca {
             series::shorten_stacks(&mut window, STACK_LOCATIONS);
