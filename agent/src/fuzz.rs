@@ -7,7 +7,8 @@ use std::time::Duration;
 use std::{fs, io};
 
 use crate::binary::{Binary, DebugFiles, ElfAddress, GoLines, Root};
-use crate::format::{self, folded, pprof, xray};
+use crate::format::{self, folded, perf, pprof, xray};
+use crate::pipeline::read_perf_data;
 use crate::process::{MapVersion, PerfMapFile, PerfMaps};
 use crate::profile::{Location, LocationId, Mapping, Profile};
 use crate::repair::repair;
@@ -23,6 +24,8 @@ fn target(name: &str) -> Target {
         "pprof" => |input| pprof::decode(input).map(exercise).is_ok(),
         "folded" => |input| format::decode(input).map(exercise).is_ok(),
         "xray" => |input| xray::read(input, None).map(|(profile, _)| exercise(profile)).is_ok(),
+        "perf-data" => perf_data,
+        "perf-script" => |input| perf::script::read(input).map(exercise).is_ok(),
         "perf-map" => perf_map,
         "pclntab" => |input| elf(input).is_some_and(|file| go_names(&file) & frame_rules(file)),
         "dwarf" => |input| elf(input).is_some_and(names),
@@ -71,6 +74,12 @@ fn spool(input: &[u8]) -> bool {
     [SpoolFile(input.to_vec().into()), SpoolFile::new(input, &[])]
         .iter()
         .any(|it| it.open().is_ok())
+}
+
+fn perf_data(input: &[u8]) -> bool {
+    let reader = perf::Reader::of_stream(io::Cursor::new(input.to_vec()));
+    let replayed = reader.and_then(|reader| read_perf_data(reader, None, Options::default()));
+    replayed.map(|replayed| exercise(replayed.profile)).is_ok()
 }
 
 fn perf_map(input: &[u8]) -> bool {
@@ -145,6 +154,8 @@ fn targets_tell_real_input_from_noise() {
         ("pprof", &profile[..]),
         ("folded", text),
         ("xray", &log),
+        ("perf-data", &perf::tests::tiny_recording()),
+        ("perf-script", b"app 1 2.5: 9 cycles:\n\t10 main (/app)\n"),
         ("perf-map", b"1000 20 f\n"),
         ("spool", &profile),
         ("cfi", &program),

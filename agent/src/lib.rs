@@ -29,6 +29,7 @@ mod sudo_user;
 mod symbolize;
 mod text;
 mod text_file;
+mod tls;
 mod unwind;
 mod unwind_info;
 

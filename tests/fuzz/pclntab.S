@@ -9,11 +9,11 @@ second: sub $24, %rsp
     ret
 end:
 
-.macro function entry, name, flags, tree
+.macro function entry, name, flags, indexes, tree
     .long \entry - _start, \name - names, 0, 0
     .long frame_sizes - values, file_numbers - values, lines - values, 3, 0, 7
     .byte 0, \flags, 0, 4
-    .long 0, 0, inline_indexes - values
+    .long 0, 0, \indexes - values
     .long -1, -1, -1, \tree
 .endm
 
@@ -34,8 +34,8 @@ file_numbers: .byte 2, 10, 0
 lines: .byte 16, 4, 2, 6, 0
 inline_indexes: .byte 0, 4, 2, 1, 1, 5, 0
 index: .long 0, first_record - index, second - _start, second_record - index, end - _start
-first_record: function _start, first_name, 1, -1
-second_record: function second, second_name, 0, 0
+first_record: function _start, first_name, 1, values, -1
+second_record: function second, second_name, 0, inline_indexes, 0
 inline_tree: .long 0, inlined_name - names, 0, 3
 
     .section .go.module, "a"

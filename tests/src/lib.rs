@@ -28,7 +28,9 @@ pub use cgroup::Cgroup;
 pub use command::{CommandExt, Finished, wait_until};
 pub use crafted::Crafted;
 pub use guest::{GUEST_VARIABLE, PREPARE_VARIABLE, in_guest, require_guest};
-pub use matrix::{GO_ROOTS_VARIABLE, MATRIX_VARIABLE, interpreters, interpreters_variable, variants};
+pub use matrix::{
+    GO_ROOTS_VARIABLE, MATRIX_VARIABLE, interpreters, interpreters_variable, variants,
+};
 pub use paths::{
     BINARY_VARIABLE, WORKLOADS_VARIABLE, data, repository, rootward, rootward_path, scratch,
 };

@@ -23,6 +23,10 @@ const TARGETS: &[(&str, Seed)] = &[
         text(corpus, "# note\nmain;parse;read 12\r\nmain;a b 0.5\n[no stack] -1\n")
     }),
     ("xray", xray_log),
+    ("perf-data", perf_data),
+    ("perf-script", |corpus| {
+        text(corpus, "a b 1/2 [003] 4.5: 6 cycles:P:\n\t1a f+0x1 (/a)\n\n  c 7 8.9: e:f: x=1\n")
+    }),
     ("perf-map", |corpus| text(corpus, "1000 20 JS:*f a.js:1\n0x1010 0x8 void A.b()\n")),
     ("pclntab", pclntab),
     ("spool", spool),
@@ -125,6 +129,26 @@ fn spool(corpus: &Path) -> Result<()> {
 fn xray_log(corpus: &Path) -> Result<()> {
     let (program, folder) = (xray::instrumented("calls.c").build(), tempfile::tempdir()?);
     fs::copy(xray::basic_log(&program, 1, 2, folder.path()), corpus.join("seed"))?;
+    Ok(())
+}
+
+/// Small, and without the kernel's frames, whose names take long to read.
+fn perf_data(corpus: &Path) -> Result<()> {
+    setup::debian_packages(&["linux-perf"])?;
+    let shell = shell()?;
+    for (name, flags) in [
+        ("dwarf", "-e cpu-clock:u --call-graph dwarf,64"),
+        ("group", "-e {cpu-clock,page-faults}:uS -g -z"),
+    ] {
+        let record = || {
+            let flags = flags.split(' ');
+            cmd!(shell, "perf record -q -N -F 200 --no-bpf-event {flags...}")
+        };
+        let program = Workload::new("deep.c").flags(["-static", "-s"]).build();
+        let piped = record().args(["-o", "-"]).arg(&program).args(["2", "0.02"]).output()?.stdout;
+        fs::write(corpus.join(format!("{name}-pipe")), piped)?;
+        record().arg("-o").arg(corpus.join(name)).arg(&program).args(["2", "0.02"]).run()?;
+    }
     Ok(())
 }
 

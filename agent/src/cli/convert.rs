@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::input::{InputArgs, report_loss};
+use super::input::{InputArgs, open, report_loss};
 use super::output::OutputArgs;
 use super::symbolize::SymbolArgs;
 use crate::binary::Binary;
@@ -22,7 +22,7 @@ use crate::symbolize::{Source, Symbolizer};
 #[derive(clap::Args)]
 #[command(mut_arg("paths", |output| output.required(true)))]
 pub struct Args {
-    /// A profile, a folder of them, the agent's state folder, or a basic-mode XRay log
+    /// A profile, perf.data, a URL, - for standard input, a folder of profiles, the agent's state folder, or a basic-mode XRay log
     #[arg(value_hint = clap::ValueHint::AnyPath)]
     input: PathBuf,
     /// The program that wrote the XRay log, for its functions' names
@@ -36,7 +36,8 @@ pub struct Args {
     symbols: SymbolArgs,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    args.selection.symbols = Some(args.symbols.options());
     let outputs = args.output.create()?;
     let profile = if args.binary.is_some() || is_xray_log(&args.input) {
         narrow(read_xray_log(&args)?, &args.selection.conditions)?
@@ -68,7 +69,7 @@ fn read_xray_log(args: &Args) -> Result<Profile> {
     );
     let binary = args.binary.as_deref().map(Binary::open_on_host).transpose()?;
     let program = binary.as_ref().map(Program::new).transpose()?;
-    let read = || xray::read(gzip::stream(File::open(&args.input)?)?, program.as_ref());
+    let read = || xray::read(gzip::stream(open(&args.input)?)?, program.as_ref());
     let (mut profile, anomalies) = read().with_context(|| format!("cannot read {path}"))?;
     match binary {
         Some(binary) => {

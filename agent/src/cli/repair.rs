@@ -6,9 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::input::report_loss;
+use super::input::{read_file, report_loss};
 use super::output::OutputArgs;
-use crate::format;
 use crate::repair::{Repairs, repair};
 
 #[derive(clap::Args)]
@@ -26,7 +25,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let outputs = args.output.create()?;
-    let mut profile = format::read_file(&args.file)?;
+    let mut profile = read_file(&args.file, None)?;
     let Repairs { limit, cut, to_root, extended } =
         repair(&mut profile, args.cut_at.map(NonZeroUsize::get))?;
     outputs.into_iter().try_for_each(|output| output.write(&profile))?;

@@ -11,7 +11,7 @@ use crate::report::{Axis, Builds, Detail, Query, Summary};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A profile, a folder of them, or the agent's state folder
+    /// A profile, perf.data, a URL, - for standard input, a folder of profiles, or the agent's state folder
     #[arg(default_value = "rootward.pb.gz")]
     input: PathBuf,
     #[command(flatten)]

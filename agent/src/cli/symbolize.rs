@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::input::read_file;
 use super::output::OutputArgs;
-use crate::format;
 use crate::symbolize::{Options, Symbolizer};
 
 /// For every subcommand that names frames.
@@ -47,7 +47,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let outputs = args.output.create()?;
-    let mut profile = format::read_file(&args.file)?;
+    let mut profile = read_file(&args.file, Some(&args.symbols.options()))?;
     ensure!(
         profile.mappings.len() > 0 || profile.samples.is_empty(),
         "{} has no addresses to name: give a pprof profile, as `record -o FILE.pb.gz` writes",

@@ -6,6 +6,7 @@ pub mod firefox;
 pub mod folded;
 pub mod gzip;
 pub mod otlp;
+pub mod perf;
 pub mod pprof;
 pub mod speedscope;
 mod tracks;
@@ -23,12 +24,23 @@ use crate::profile::Profile;
 
 /// What people mistake for a profile that we read, by its first bytes.
 const OTHER_FORMATS: &[(&[u8], &str)] = &[
-    (b"PERFILE2", "a perf.data file; fold it first, with `perf script | inferno-collapse-perf`"),
+    (b"FLR\0", "a JFR recording; async-profiler's `jfrconv -o pprof` turns it into pprof"),
+    (
+        b"\0\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0",
+        "a CPU profile of gperftools; `go tool pprof -proto PROGRAM FILE` turns it into pprof",
+    ),
+    (b"heap_v2/", "a heap profile of jemalloc; `jeprof --collapsed PROGRAM FILE` folds it"),
+    (b"# callgrind format", CALLGRIND),
+    (b"version: 1\ncreator: ", CALLGRIND),
+    (b"events: ", CALLGRIND),
     (b"\x7fELF", "a program; profile it with `rootward record -- PROGRAM`"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"),
     (b"\xfd7zXZ\0", "compressed with xz; unpack it first"),
     (b"PK\x03\x04", "a zip archive; unpack it first"),
-    (b"heap profile: ", "a heap profile as text; `go tool pprof -proto` turns it into pprof"),
+    (
+        b"heap profile: ",
+        "a heap profile as text, of gperftools or Go; `go tool pprof -proto PROGRAM FILE` turns it into pprof",
+    ),
     (b"goroutine profile: ", "a Go profile as text; fetch it without `debug=1`"),
     (b"<?xml", "XML or SVG"),
     (b"<!DOCTYPE", "a web page"),
@@ -37,18 +49,24 @@ const OTHER_FORMATS: &[(&[u8], &str)] = &[
     (b"{\"", "JSON"),
 ];
 
-/// Reads pprof or folded text, gzipped or not, from a file or a pipe.
+const CALLGRIND: &str = "a callgrind file, which holds calls but no stacks; `callgrind_annotate` \
+    and KCachegrind read it, and `gprof2dot -f callgrind` turns it into a graph";
+
+/// Reads pprof or folded text, gzipped or not.
 pub fn read_file(path: &Path) -> Result<Profile> {
-    let read = || {
+    let open = || {
         let file = File::open(path)?;
-        let size = file.metadata()?.len();
-        check_size(size)?;
-        let mut bytes = Vec::with_capacity(size as usize);
-        // A pipe has no size until it ends.
-        check_size(file.take(MAX_PROFILE_BYTES + 1).read_to_end(&mut bytes)? as u64)?;
-        decode(&bytes)
+        read(&file, file.metadata()?.len())
     };
-    read().with_context(|| format!("cannot read {}", path.display()))
+    open().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// A pipe has no `size` until it ends, and gives 0.
+pub fn read(input: impl Read, size: u64) -> Result<Profile> {
+    check_size(size)?;
+    let mut bytes = Vec::with_capacity(size as usize);
+    check_size(input.take(MAX_PROFILE_BYTES + 1).read_to_end(&mut bytes)? as u64)?;
+    decode(&bytes)
 }
 
 /// Decodes pprof or folded text, gzipped or not.

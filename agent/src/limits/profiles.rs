@@ -34,3 +34,24 @@ pub const MAX_XRAY_DEPTH: usize = 4096;
 
 /// Frames in all the distinct stacks of an XRay log. The log itself is streamed, and has no limit.
 pub const MAX_XRAY_FRAMES: usize = 1 << 27;
+
+/// A table in the header of a `perf.data`. The records are streamed, and their size has no limit.
+pub const MAX_PERF_HEADER_BYTES: u64 = 64 << 20;
+
+/// Its counters: one for each event on each CPU, and with `-p` in each thread too.
+pub const MAX_PERF_IDS: usize = 1 << 23;
+
+/// Its events that have samples. Each is unwound and named by itself.
+pub const MAX_PERF_EVENTS: usize = 64;
+
+/// Records that wait to be put in order of time: two rounds of perf's buffers on 256 CPUs.
+pub const MAX_PERF_UNSORTED_BYTES: usize = 256 << 20;
+
+/// What one sample stands for, which is a minute of cycles. So no sum of them overflows.
+pub const MAX_PERF_PERIOD: u64 = 1 << 37;
+
+/// Frames in the distinct stacks of one event, or of the text of `perf script`.
+pub const MAX_PERF_FRAMES: usize = 1 << 28;
+
+/// A line of that text. C++ names reach tens of kilobytes.
+pub const MAX_PERF_LINE_BYTES: u64 = 1 << 20;

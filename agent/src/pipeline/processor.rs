@@ -1,6 +1,7 @@
 //! From one record to a row of the open window. Nothing here needs a kernel.
 
 mod gauges;
+mod recorded;
 
 use std::cell::LazyCell;
 use std::io;

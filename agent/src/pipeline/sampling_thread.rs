@@ -54,7 +54,8 @@ impl SamplingThread {
         let file_limit = targets::raise_file_limit();
         let plan = plan(&options, scope);
         let follows_unknown_pids = matches!(options.target, Target::Cgroup(_) | Target::Host);
-        let mut processes = ProcessTable::new(ProcFs::new(options.command_lines), follows_unknown_pids)?;
+        let mut processes =
+            ProcessTable::new(ProcFs::new(options.command_lines), follows_unknown_pids)?;
         let Sampler { records, mut kernel, tables, runtime_tables } = Sampler::start(&plan)?;
         let mut probes = Probes::start(&options, &kernel)?;
         let mut runtimes = RuntimeFrames::new(options.runtimes, runtime_tables);

@@ -223,11 +223,12 @@ impl Loader {
             let located = locate::mapped_file(file, tid, &process.root);
             return located.into_iter().for_each(|(located, _)| process.perf_map.add_dump(located));
         }
-        let module =
-            self.modules.find(file, tid, &process.root).unwrap_or_else(|(placeholder, why)| {
-                self.note(why);
-                placeholder
-            });
+        let recorded = self.system.recorded_module(file).map(Ok);
+        let found = recorded.unwrap_or_else(|| self.modules.find(file, tid, &process.root));
+        let module = found.unwrap_or_else(|(placeholder, why)| {
+            self.note(why);
+            placeholder
+        });
         if file.inode != 0 {
             process.consider_as_executable(&module, &file.path);
         }

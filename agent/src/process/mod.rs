@@ -19,7 +19,6 @@ mod table;
 
 pub use cgroups::members_of_cgroup;
 pub use change::{Change, MappedFile};
-#[cfg(test)]
 pub use container::Placement;
 pub use jit_dump::{JitDump, JitDumpIndex};
 pub use mappings::Mapping;
@@ -30,6 +29,5 @@ pub use perf_map::Prefix;
 pub use perf_map::{MapVersion, PerfMapFile, PerfMaps};
 pub use proc::{ProcFs, descendants, live_threads};
 pub use state::{AddressSpace, Process, ProcessInfo};
-#[cfg(test)]
 pub use system::{Identity, Status, System};
 pub use table::ProcessTable;

@@ -1,11 +1,13 @@
 //! What the process table asks of `/proc`. Each answer is None once the process has gone.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::change::MappedFile;
 use super::container::Placement;
 use super::memory::Page;
+use super::modules::Module;
 use crate::binary::Root;
 
 pub trait System: Send {
@@ -17,6 +19,10 @@ pub trait System: Send {
     }
     /// None also if it is not resident.
     fn page(&self, _tid: u32, _start: u64) -> Option<Page> {
+        None
+    }
+    /// A recording that is read afterwards has found its files by itself.
+    fn recorded_module(&self, _file: &MappedFile) -> Option<Arc<Module>> {
         None
     }
     fn status(&self, pid: u32) -> Option<Status>;

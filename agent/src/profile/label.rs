@@ -78,6 +78,10 @@ impl LabelSpec {
     }
 }
 
+pub fn find(key: &str) -> Option<&'static LabelSpec> {
+    ALL.iter().find(|spec| spec.key == key)
+}
+
 pub fn find_pushed(name: &str) -> Option<&'static LabelSpec> {
     ALL.iter().find(|spec| spec.pushed_name() == name)
 }

@@ -125,8 +125,10 @@ impl Labeling {
 pub(super) fn keep_only(profile: &mut Profile, names: &[String], is_otlp: bool) {
     relabel(profile, |profile, labels| {
         let text = |name: &str| text_of(profile, labels, name);
-        let mut kept: BTreeMap<_, _> =
-            names.iter().map(|name| (if is_otlp { name } else { key_of(name) }, text(key_of(name)))).collect();
+        let mut kept: BTreeMap<_, _> = names
+            .iter()
+            .map(|name| (if is_otlp { name } else { key_of(name) }, text(key_of(name))))
+            .collect();
         let process = process_of(profile, labels);
         kept.entry(PROCESS).and_modify(|name| name.clone_from(&process));
         kept.insert(SERVICE_NAME, service_of(profile, labels));

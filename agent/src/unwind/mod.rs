@@ -10,7 +10,6 @@ mod walker;
 
 pub use cache::UnwindInfoCache;
 pub use guess::Guess;
-#[cfg(test)]
 pub use memory::CopiedStack;
 pub use memory::{CopiedStacks, Memory};
 pub use stack::{End, Frame, Truncation};

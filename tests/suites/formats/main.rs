@@ -4,6 +4,7 @@ mod bad_input;
 mod convert;
 mod destinations;
 mod repair;
+mod sources;
 mod stored;
 mod xray;
 

@@ -12,6 +12,7 @@ mod libraries;
 mod lives;
 mod losses;
 mod outputs;
+mod perf_data;
 mod repair;
 mod signals;
 mod switches;

@@ -6,6 +6,7 @@ pub mod measure;
 mod memory;
 mod oracle;
 mod page;
+mod perf_data;
 mod profilers;
 mod python;
 mod reports;
@@ -36,6 +37,7 @@ const SECTIONS: &[(&str, Benchmark)] = &[
     ("agent", agent::run),
     ("symbols", symbols::run),
     ("formats", formats::run),
+    ("perf-data", perf_data::run),
     ("reports", reports::run),
     ("timeline", timeline::run),
 ];

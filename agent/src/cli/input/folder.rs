@@ -8,8 +8,11 @@ use anyhow::{Context, Result, ensure};
 use crate::text::printable;
 
 /// Of these kinds, a folder gives the first that it has: one run may be saved in both.
-const KINDS: [&[&str]; 2] =
-    [&[".pb.gz", ".pb", ".pprof", ".pprof.gz", ".prof"], &[".folded", ".folded.gz", ".collapsed"]];
+const KINDS: [&[&str]; 3] = [
+    &[".pb.gz", ".pb", ".pprof", ".pprof.gz", ".prof"],
+    &[".folded", ".folded.gz", ".collapsed"],
+    &[".data", ".data.gz", ".perf", ".perf.gz"],
+];
 
 pub struct Listing {
     /// In the order of their names.

@@ -1,10 +1,12 @@
 //! The INPUT of the commands that read profiles: a file, a folder of them, or the agent's state
 //! folder, narrowed by time and by label.
 
+mod file;
 mod folder;
 mod history;
 mod range;
 mod time;
+mod url;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,17 +15,18 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
+pub use self::file::{open, read_file};
 use self::folder::Listing;
 use self::history::nanos;
 pub use self::history::{History, report_skipped};
 use self::range::Cutter;
 pub use self::range::TimeRange;
 pub use self::time::parse_time;
-use crate::format;
 use crate::limits::profiles::MAX_TIMES;
 use crate::profile::Profile;
 use crate::profile::ops::{Condition, CountedWindows, LabelFilter, Merger, SnapshotsOf, timestamp};
 use crate::report::describe_loss;
+use crate::symbolize;
 use crate::text::{printable, quantity};
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -46,6 +49,9 @@ pub struct InputArgs {
     /// For a command that has no use for the times of a sum, which can take much memory.
     #[arg(skip)]
     pub sums_without_times: bool,
+    /// For a `perf.data`, if the command has flags for debug files.
+    #[arg(skip)]
+    pub symbols: Option<symbolize::Options>,
 }
 
 impl InputArgs {
@@ -131,7 +137,7 @@ impl InputArgs {
             let history = History::at(input.as_ref());
             let history_start = history.as_ref().and_then(History::start);
             let mut take = |path: &Path, mut profile: Profile| {
-                let context = || format!("cannot use {}", path.display());
+                let context = || format!("cannot use {}", file::name_of(path));
                 let start = history_start.unwrap_or(profile.time_nanos);
                 let span = self.span(start);
                 if self.selects_time() && !self.is_in_time(&profile, &span).with_context(context)? {
@@ -139,7 +145,10 @@ impl InputArgs {
                     starts.push(timestamp(profile.time_nanos));
                 } else if counted.admit(&profile).with_context(context)? {
                     if let Err(error) = profile.frames_to_drop() {
-                        eprintln!("rootward: dropping no frames of {}: {error}", path.display());
+                        eprintln!(
+                            "rootward: dropping no frames of {}: {error}",
+                            file::name_of(path)
+                        );
                     }
                     if self.selects_time() {
                         cutter.cut(path, &mut profile, span);
@@ -158,7 +167,7 @@ impl InputArgs {
                 continue;
             }
             for path in Listing::of(input.as_ref())?.files {
-                take(&path, format::read_file(&path)?)?;
+                take(&path, read_file(&path, self.symbols.as_ref())?)?;
             }
         }
         cutter.report();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rootward_ebpf::arch::USER_ADDRESS_LIMIT;
 
 use super::go_program::GoProgram;
-use crate::binary::{ElfAddress, GoTable};
+use crate::binary::{ElfAddress, GoLines};
 use crate::limits::memory::MAX_GO_BUCKETS;
 use crate::pipeline::memory::{Amount, Owner};
 use crate::pipeline::processor::GoSample;
@@ -150,7 +150,7 @@ impl GoHeap {
         space: &AddressSpace,
     ) -> Option<()> {
         let (newest, mut new) = (self.buckets.last().map_or(0, |it| it.address), Vec::new());
-        let table = (address != newest).then(|| GoTable::of(&self.program.binary)).flatten();
+        let table = (address != newest).then(|| GoLines::of(&self.program.binary)).flatten();
         let mut frames_left = 32 * MAX_GO_BUCKETS as u64;
         while ![0, newest].contains(&address) && self.buckets.len() + new.len() < MAX_GO_BUCKETS {
             let mut word = |index: u64| memory.word(address.checked_add(8 * index)?).ok();
@@ -181,7 +181,7 @@ impl GoHeap {
     }
 
     /// Go lists an address for each inlined call too, and those come back when frames are named.
-    fn stack(&self, returns: &[u64], table: &GoTable) -> UserStack {
+    fn stack(&self, returns: &[u64], table: &GoLines) -> UserStack {
         let (mut frames, mut callee, mut is_whole) = (Vec::new(), None, false);
         for address in returns.iter().map(|address| address.wrapping_sub(1)) {
             let calls = table.frames_at(ElfAddress(address.wrapping_sub(self.bias)));

@@ -173,7 +173,7 @@ impl Profile {
     }
 
     /// Gives every sample this value of a label, or takes the label away.
-    pub(super) fn set_label(&mut self, key: &str, text: Option<&str>) {
+    pub fn set_label(&mut self, key: &str, text: Option<&str>) {
         let new = text.map(|text| self.text_label(key, text));
         let (key, old) = (self.strings.find(key), std::mem::take(&mut self.labels));
         let relabel = |(_, labels): (_, &[Label])| {

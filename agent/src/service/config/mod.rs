@@ -23,8 +23,8 @@ use crate::limits::shipping::{SPOOL_LEAST_AGE, SPOOL_LEAST_BYTES};
 use crate::pipeline::{self, Target};
 use crate::pipeline::{Filter, Overhead, Rule};
 use crate::profile::counted::EventChoice;
-use crate::runtime::{RuntimeOptions, Selection};
 use crate::profile::label;
+use crate::runtime::{RuntimeOptions, Selection};
 use crate::ship::{
     self, Client, Destination, LabelName, LabelValue, Labeling, PushedLabel, SpoolLimits,
 };

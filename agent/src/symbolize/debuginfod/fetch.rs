@@ -17,6 +17,7 @@ use crate::atomic_file::create_private_folder;
 use crate::binary::{Binary, BuildId, DebugFiles};
 use crate::limits::binaries::{MAX_DOWNLOAD_BYTES, MAX_DOWNLOAD_FOLDER_BYTES, MAX_DOWNLOAD_TIME};
 use crate::symbolize::{Options, Server};
+use crate::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A server may have to unpack a large package before it says anything.
@@ -122,16 +123,8 @@ impl Fetcher {
         if let Some(client) = self.client.take() {
             return Ok(self.client.insert(client));
         }
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        #[expect(deprecated, reason = "its successor, aws-lc, takes minutes to build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
         let client = Client::builder()
-            .tls_backend_preconfigured(tls)
+            .tls_backend_preconfigured(tls::trusting_the_host()?)
             .https_only(self.servers.iter().all(|(server, _)| server.is_https()))
             .user_agent(concat!("rootward/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
