@@ -1,8 +1,10 @@
 //! Where the binary under test, the fixtures and the built workloads are.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
@@ -14,9 +16,10 @@ pub const WORKLOADS_VARIABLE: &str = "ROOTWARD_WORKLOADS";
 /// The top of the checkout.
 pub fn repository() -> PathBuf {
     // Cargo sets the variable at run time too, which stays right when checkouts share a build folder.
-    let package =
-        env::var_os("CARGO_MANIFEST_DIR").unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into());
-    Path::new(&package).parent().expect("packages lie inside the checkout").to_owned()
+    static PACKAGE: LazyLock<OsString> = LazyLock::new(|| {
+        env::var_os("CARGO_MANIFEST_DIR").unwrap_or_else(|| env!("CARGO_MANIFEST_DIR").into())
+    });
+    Path::new(&*PACKAGE).parent().expect("packages lie inside the checkout").to_owned()
 }
 
 /// A file under `tests/data`.

@@ -56,6 +56,15 @@ fn main() -> anyhow::Result<()> {
     // Tasks that are started with sudo work in root's folders, where Rootward must write as root.
     // SAFETY: no other thread runs yet.
     unsafe { std::env::remove_var("SUDO_UID") };
+    // Build scripts watch these, so Cargo would rebuild at each change between a task and a plain build.
+    // The checkout is found by one of them, and is remembered from here on.
+    workspace::root();
+    let is_cargos =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| is_cargos(&name.to_string_lossy())) {
+        // SAFETY: as above.
+        unsafe { std::env::remove_var(name) };
+    }
     match Task::parse() {
         Task::Test(args) => test::run(args),
         Task::Lint(args) => lint::run(args),

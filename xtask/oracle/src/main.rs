@@ -65,10 +65,10 @@ fn main() -> Result<()> {
     while counts.states < args.states {
         let mut command = Command::new(&args.command[0]);
         command.args(&args.command[1..]).stdin(Stdio::null()).stdout(Stdio::null());
-        let program =
-            Program(command.spawn().with_context(|| format!("cannot start {command:?}"))?);
-        // Dropped first: the program cannot be waited for while it is traced.
+        // Declared first and so dropped last: it cannot be waited for while it is traced.
+        let program;
         let mut gdb = Gdb::start()?;
+        program = Program(command.spawn().with_context(|| format!("cannot start {command:?}"))?);
         let (pid, before) = (program.0.id(), counts.states);
         let printed = gdb.run(&format!("attach {pid}"))?;
         while counts.states < args.states
