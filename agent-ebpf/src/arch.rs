@@ -71,9 +71,20 @@ pub enum Call {
     /// With the distance from its return address to its target.
     Direct(i32),
     Indirect,
+    /// A push and a jump, as HotSpot's interpreter calls.
+    Pushed,
 }
 
 impl Call {
+    /// From the eight bytes at a return address: HotSpot's restore `rsp` from `[rbp - 16]`, by way
+    /// of `rcx` since JDK 21.
+    #[inline(always)]
+    pub fn resuming(bytes: u64) -> Option<Self> {
+        let is = |code: &[u8; 8]| bytes == u64::from_le_bytes(*code);
+        (is(b"\x48\x8b\x65\xf0\x48\xc7\x45\xf0") || is(b"\x48\x8b\x4d\xf0\x48\x8d\x64\xcd"))
+            .then_some(Self::Pushed)
+    }
+
     /// The call instruction in which these eight bytes end, if they do.
     #[inline(always)]
     pub fn ending(bytes: u64) -> Option<Self> {

@@ -28,8 +28,16 @@ pub trait Code {
     }
 
     #[inline(always)]
+    fn call_before(&mut self, address: u64) -> Option<Call> {
+        let resuming = |[bytes]: [u64; 1]| Call::resuming(bytes);
+        self.before(address)
+            .and_then(Call::ending)
+            .or_else(|| self.words(address).and_then(resuming))
+    }
+
+    #[inline(always)]
     fn follows_call(&mut self, address: u64) -> bool {
-        self.before(address).is_some_and(|bytes| Call::ending(bytes).is_some())
+        self.call_before(address).is_some()
     }
 }
 

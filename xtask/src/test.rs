@@ -66,6 +66,7 @@ pub fn run_in(shell: &Shell, args: Args) -> Result<()> {
     setup::browser()?;
     setup::node_packages("tests/viewers")?;
     setup::program_or_package("node", "nodejs")?;
+    setup::program_or_package("javac", "default-jdk-headless")?;
     // Go builds this tool on its first use, which takes longer than a test may.
     cmd!(shell, "go tool -n pprof").quiet().ignore_stdout().run()?;
     let mut failed = Vec::new();

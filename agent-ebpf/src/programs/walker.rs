@@ -6,7 +6,7 @@ use core::ptr;
 
 use aya_ebpf::helpers::generated::{bpf_get_prandom_u32, bpf_loop, bpf_probe_read_user};
 use rootward_ebpf::PAGE_BYTES;
-use rootward_ebpf::arch::{Call, register};
+use rootward_ebpf::arch::register;
 use rootward_ebpf::guess::Code;
 use rootward_ebpf::record::{Ending, Header, MAX_WALKED_FRAMES, PackedFrame};
 use rootward_ebpf::rule::Rule;
@@ -149,7 +149,7 @@ extern "C" fn search_rules(start: u64, first_page: u32, binary: u32, address: u6
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn follows_call(address: u64) -> u32 {
-    UserCode.before(address).and_then(Call::ending).is_some().into()
+    UserCode.call_before(address).is_some().into()
 }
 
 impl Walk {

@@ -13,13 +13,16 @@ pub trait CodeSource {
 
     /// The call that has `address` for its return address.
     fn call_before(&mut self, address: u64) -> Option<Call> {
+        let mut next = [0; 8];
+        self.read(address, &mut next);
         // The code may begin less than a word before.
-        (2..=8).rev().find_map(|length| {
+        let ending = (2..=8).rev().find_map(|length| {
             let mut bytes = [0; 8];
             let read =
                 self.read(address.wrapping_sub(length as u64), &mut bytes[8 - length..]).len();
             (read == length).then(|| Call::ending(u64::from_le_bytes(bytes)))
-        })?
+        });
+        ending.flatten().or(Call::resuming(u64::from_le_bytes(next)))
     }
 }
 

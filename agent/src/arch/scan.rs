@@ -22,6 +22,7 @@ pub const CALLEE_SAVED: [(Register, usize); 6] = [
     (Register::R15, 15),
 ];
 const BP: usize = 0;
+const OWN_FRAME: Place = Place { base: register::BP, offset: 0 };
 
 /// The value that a register has where the scan starts, plus an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +53,14 @@ pub struct Layout {
     pub registers: [Value; 6],
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finding {
+    Returns(Layout),
+    /// `rbp` is a frame pointer, but the code returns by a way of its own, as interpreters and
+    /// functions that pop their arguments do.
+    KeepsFramePointer,
+}
+
 /// The effect of the instructions between the start and `next`.
 #[derive(Clone, Copy)]
 struct Path {
@@ -67,7 +76,7 @@ struct Path {
 }
 
 /// Follows the code from `start`, which is a return address unless `is_exact`.
-pub fn to_return(source: &mut impl CodeSource, start: u64, is_exact: bool) -> Option<Layout> {
+pub fn to_return(source: &mut impl CodeSource, start: u64, is_exact: bool) -> Option<Finding> {
     let sp = Some(Place { base: register::SP, offset: 0 });
     let first = Path {
         next: start,
@@ -80,9 +89,15 @@ pub fn to_return(source: &mut impl CodeSource, start: u64, is_exact: bool) -> Op
     let mut code = Window { source, start: 0, bytes: Vec::new() };
     let (mut paths, mut seen) = (VecDeque::from([first]), foldhash::HashSet::default());
     let mut uses = InstructionInfoFactory::new();
+    let mut keeps_frame_pointer = false;
     while let Some(mut path) = paths.pop_front()
         && seen.len() < MAX_INSTRUCTIONS
     {
+        let has_left_frame = path.registers[BP] == Value::At(OWN_FRAME);
+        if keeps_frame_pointer && !has_left_frame {
+            break;
+        }
+        keeps_frame_pointer |= has_left_frame && path.sp == Some(OWN_FRAME.plus(8));
         let is_new = seen.insert(path.next);
         let Some(instruction) = is_new.then(|| code.decode(path.next)).flatten() else { continue };
         path.next = instruction.next_ip();
@@ -92,10 +107,14 @@ pub fn to_return(source: &mut impl CodeSource, start: u64, is_exact: bool) -> Op
         let is_tail_call = flow == FlowControl::IndirectBranch
             && (instruction.is_ip_rel_memory_operand() || path.has_popped_frame_pointer());
         match flow {
-            _ if is_tail_call || flow == FlowControl::Return => match path.layout() {
-                None => {}
-                found => return found,
-            },
+            _ if is_tail_call || flow == FlowControl::Return => {
+                if let Some(layout) = path.layout() {
+                    return Some(Finding::Returns(layout));
+                }
+            }
+            FlowControl::IndirectBranch if is_hotspots_dispatch(&instruction) => {
+                keeps_frame_pointer |= path.registers[BP] == Value::Is(OWN_FRAME);
+            }
             FlowControl::UnconditionalBranch => paths.push_front(target),
             FlowControl::ConditionalBranch => {
                 paths.push_front(target);
@@ -114,7 +133,13 @@ pub fn to_return(source: &mut impl CodeSource, start: u64, is_exact: bool) -> Op
             _ => {}
         }
     }
-    None
+    keeps_frame_pointer.then_some(Finding::KeepsFramePointer)
+}
+
+/// `jmp *(%r10,%rbx,8)`
+fn is_hotspots_dispatch(jump: &Instruction) -> bool {
+    (jump.memory_base(), jump.memory_index(), jump.memory_index_scale())
+        == (Register::R10, Register::RBX, 8)
 }
 
 fn position(register: Register) -> Option<usize> {

@@ -1,7 +1,7 @@
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 use proptest::prelude::*;
 
-use super::scan::{Place, Value, to_return};
+use super::scan::{Finding, Place, Value, to_return};
 use super::*;
 use crate::binary::Fixture;
 
@@ -48,8 +48,10 @@ fn assert_layouts(cases: &[(&str, &[Found])]) {
         let found = (number..number + wanted.len()).map(|number| {
             let address = fixture.address_of(&format!("at{number}"));
             let is_exact = (&*binary).call_before(address).is_none();
-            to_return(&mut &*binary, address, is_exact)
-                .map(|it| (it.return_address, it.registers[0]))
+            to_return(&mut &*binary, address, is_exact).map(|finding| match finding {
+                Finding::Returns(layout) => (layout.return_address, layout.registers[0]),
+                Finding::KeepsFramePointer => (bp(8), Value::At(bp(0))),
+            })
         });
         assert_eq!(found.collect::<Vec<_>>(), *wanted, "{code}");
         number += wanted.len() + 1;
@@ -85,7 +87,14 @@ fn every_instruction_of_a_prologue_and_an_epilogue_has_its_own_layout() {
 fn a_jump_is_a_way_out_only_once_the_frame_is_gone() {
     assert_layouts(&[
         ("@mov %rbp, %rsp; pop %rbp; jmp *%rcx;", &[Some((bp(8), Value::At(bp(0))))]),
-        ("@pop %rax; jmp *(%r10,%rbx,8);", &[None]),
+        ("@pop %rax; jmp *(%r10,%rax,8);", &[None]),
+        // As V8's functions and HotSpot's interpreter return, and as the latter goes on.
+        (
+            "@leave; pop %r10; lea (%rsp,%rcx,8), %rsp; push %r10; ret;",
+            &[Some((bp(8), Value::At(bp(0))))],
+        ),
+        ("@pop %rax; jmp *(%r10,%rbx,8);", &[Some((bp(8), Value::At(bp(0))))]),
+        ("@push %rbp; mov %rsp, %rbp; jmp *(%r10,%rbx,8);", &[None]),
         ("1: @dec %rdi; jmp 1b;", &[None]),
         ("@mov %rax, %rsp; ret;", &[None]),
     ]);

@@ -7,12 +7,13 @@ use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::guess::Fingerprint;
 
 use super::Memory;
-use crate::arch::{Call, CodeSource, scan};
+use crate::arch::scan::{self, Finding};
+use crate::arch::{Call, CodeSource, register};
 use crate::budget::{TimeBudget, thread_time};
 use crate::clock::MILLISECOND;
 use crate::limits::binaries::{MAX_UNWIND_OVERTIME, UNWIND_OVERTIME_SHARE};
 use crate::process::{JitDumpIndex, Process};
-use crate::unwind_info::{Row, row_in_eh_frame};
+use crate::unwind_info::{Recovery, Row, row_in_eh_frame};
 
 const MAX_REMEMBERED: usize = 28 << 10;
 /// Code is read again after this long. Reading it for every frame would cost too much.
@@ -113,7 +114,10 @@ impl GeneratedCode {
         let record = site.process.jit_dump().and_then(|it| self.dumps.unwind_record(it, address));
         let stated = record.and_then(|(eh_frame, offset)| row_in_eh_frame(&eh_frame, offset));
         let mut scanned = || scan::to_return(&mut LiveCode(live), site.ip, site.is_exact);
-        let row = stated.or_else(|| scanned().map(Row::from));
+        let row = stated.or_else(|| match scanned()? {
+            Finding::KeepsFramePointer if is_jvm(site.process) => Some(hotspots_interpreter()),
+            finding => Some(finding.into()),
+        });
         self.time.charge(thread_time() - start, now);
         let known = self.known.get_mut(&site.key())?;
         (known.is_scanned, known.row) = (true, row.clone().map(Box::new));
@@ -123,6 +127,15 @@ impl GeneratedCode {
     pub fn remember(&mut self, site: &Site, row: Row) {
         self.known.entry(site.key()).and_modify(|known| known.row = Some(Box::new(row)));
     }
+}
+
+pub fn is_jvm(process: &Process) -> bool {
+    process.mappings.iter().any(|mapping| mapping.module.path.ends_with("libjvm.so"))
+}
+
+/// It widens its caller's frame, and keeps the old end below its own `rbp`.
+pub fn hotspots_interpreter() -> Row {
+    Row::by_frame_pointer().with(register::SP, Recovery::AtCfa(-24))
 }
 
 struct LiveCode<'a>(&'a mut dyn Memory);

@@ -10,12 +10,12 @@ use rootward_ebpf::guess::Fingerprint;
 use rootward_ebpf::record::IpSource;
 use rootward_ebpf::walk::is_plausible_caller;
 
-use super::generated::Site;
+use super::generated::{Site, hotspots_interpreter, is_jvm};
 use super::registers::Registers;
 use super::{Memory, Truncation, Walker};
 use crate::arch::{Call, register};
 use crate::process::{Code, Mapping};
-use crate::unwind_info::{Recovery, Row, UnwindPlan};
+use crate::unwind_info::{Row, UnwindPlan};
 
 /// musl's start-up code lies this close above a frame that never returns, and so cannot be scanned.
 const WORDS_SEARCHED_FOR_A_ROOT: u64 = 8;
@@ -164,22 +164,22 @@ impl<M: Memory> Walker<'_, M> {
                 Ok(self.by_frame_pointer(callee, bp, mapping))
             }
             // In a frame, the stack pointer is aligned otherwise than any return address was.
-            [only] if on_top.is_some() && only.call == Some(Call::Indirect) => frameless,
+            [only]
+                if on_top.is_some() && matches!(only.call, Some(Call::Indirect | Call::Pushed)) =>
+            {
+                frameless
+            }
             _ => Ok(None),
         }
     }
 
     fn by_frame_pointer(&mut self, callee: &Registers, bp: u64, mapping: &Mapping) -> Option<Row> {
-        let is_jvm = |mapping: &Mapping| mapping.module.path.ends_with("libjvm.so");
-        if !matches!(mapping.module.code, Code::Generated)
-            || !self.process.mappings.iter().any(is_jvm)
-        {
+        if !matches!(mapping.module.code, Code::Generated) || !is_jvm(self.process) {
             return Some(Row::by_frame_pointer());
         }
-        // HotSpot's interpreter widens its caller's frame, and keeps the old end below its own `rbp`.
         let saved = self.stack.word(bp.wrapping_sub(8)).ok().filter(|_| bp > callee.sp())?;
         Some(match saved.wrapping_sub(bp.wrapping_add(16)) {
-            ..MAX_FRAME_BYTES => Row::by_frame_pointer().with(register::SP, Recovery::AtCfa(-24)),
+            ..MAX_FRAME_BYTES => hotspots_interpreter(),
             _ => Row::by_frame_pointer(),
         })
     }

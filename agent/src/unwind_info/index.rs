@@ -122,8 +122,8 @@ impl UnwindInfo {
         if !is_exact && code.call_before(resumes_at).is_none() {
             return UnwindPlan::Planted;
         }
-        let layout = scan::to_return(&mut code, resumes_at, is_exact);
-        layout.map_or(UnwindPlan::Unknown, |layout| UnwindPlan::Guess(layout.into()))
+        let finding = scan::to_return(&mut code, resumes_at, is_exact);
+        finding.map_or(UnwindPlan::Unknown, |finding| UnwindPlan::Guess(finding.into()))
     }
 
     /// The kernel's rules for `addresses`: each holds until the next, and the first starts there.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use crate::arch::register;
-use crate::arch::scan::{CALLEE_SAVED, Layout, Value};
+use crate::arch::scan::{CALLEE_SAVED, Finding, Layout, Value};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum UnwindPlan {
@@ -77,8 +77,11 @@ impl Row {
     }
 }
 
-impl From<Layout> for Row {
-    fn from(Layout { return_address, registers }: Layout) -> Self {
+impl From<Finding> for Row {
+    fn from(finding: Finding) -> Self {
+        let Finding::Returns(Layout { return_address, registers }) = finding else {
+            return Self::by_frame_pointer();
+        };
         let (base, cfa) = (return_address.base, return_address.offset.wrapping_add(8));
         CALLEE_SAVED.iter().zip(registers).fold(
             Self::ordinary(base, cfa),

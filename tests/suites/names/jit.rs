@@ -1,8 +1,11 @@
 //! Generated code: names from perf maps, callers by frame pointer.
 
 use std::fs;
+use std::process::Command;
 
-use rootward_tests::{Recording, Truth, Workload, repository, scratch};
+use rootward_tests::{
+    CommandExt as _, Record, Recording, Sample, Truth, Workload, repository, scratch,
+};
 
 use crate::containers::{contained, image, record_script};
 use crate::shipped::{SECONDS, record};
@@ -102,4 +105,52 @@ fn node() {
         sample.is_whole() && order[0].is_some() && order.is_sorted()
     });
     assert!(exact as f64 >= 0.85 * recording.due(1.0), "{exact}\n{}", recording.describe());
+}
+
+#[test]
+fn a_jvm_without_frame_pointers_has_each_method_under_its_caller() {
+    const SOURCE: &str = "class Calls {
+        static long inner(long n) { for (int i = 0; i < 50; i++) n = n * 31 + n / 7; return n; }
+        static long middle(long n, long m) { return inner(n) + inner(m); }
+        static long outer(long n) { for (int i = 0; i < 100; i++) n += middle(n, i); return n; }
+        public static void main(String[] words) {
+            var clock = java.lang.management.ManagementFactory.getThreadMXBean();
+            while (clock.getCurrentThreadCpuTime() < 1000000000) outer(1);
+        }
+    }";
+    let folder = scratch();
+    fs::write(folder.path().join("Calls.java"), SOURCE).unwrap();
+    Command::new("javac").arg("Calls.java").current_dir(&folder).succeeds();
+    // With `middle` interpreted, each kind of frame calls the other.
+    for exclusion in ["nothing", "middle"] {
+        let flags = format!(
+            "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:-Inline -XX:-TieredCompilation -Xbatch \
+             -XX:CompileCommand=quiet -XX:CompileCommand=exclude,Calls::{exclusion}"
+        );
+        let command = format!("cd {}; echo $$; exec java {flags} Calls", folder.path().display());
+        let recording = Record::new().command("sh", &["-c", &command]).run();
+        fs::remove_file(format!("/tmp/perf-{}.map", recording.output.stdout.trim())).unwrap();
+        let is_inner =
+            |sample: &Sample| sample.names().iter().any(|it| it.contains("Calls.inner("));
+        let is_true = |sample: &Sample| {
+            let names = sample.names();
+            let Some(stub) = names.iter().position(|it| it.starts_with("StubRoutines")) else {
+                return false;
+            };
+            let fits =
+                |(name, method): (&&str, &str)| *name == "Interpreter" || name.contains(method);
+            let methods = ["Calls.main(", "Calls.outer(", "Calls.middle("];
+            names[stub + 1..].iter().zip(methods).all(fits)
+                && names.get(stub + 4).is_some_and(|it| it.contains("Calls.inner("))
+        };
+        let count = |wanted: bool| {
+            recording.profile.count(|it| is_inner(it) && it.is_whole() && is_true(it) == wanted)
+        };
+        let all = recording.profile.count(is_inner);
+        assert!(
+            all > 20 && count(false) == 0 && count(true) * 100 >= all * 95,
+            "{}",
+            recording.describe()
+        );
+    }
 }

@@ -83,10 +83,30 @@ impl Gdb {
         Ok(String::from_utf8_lossy(&printed).into_owned())
     }
 
-    /// None once the process has exited.
+    /// Empty once the process has exited.
     pub fn backtraces(&mut self) -> Result<Vec<Backtrace>> {
         let printed = self.run("thread apply all -c state")?;
-        Ok(printed.split("\nThread ").skip(1).filter_map(parse).collect())
+        let threads = printed.split("\nThread ").skip(1);
+        threads
+            .filter_map(|text| self.real_frames(text).map(|ips| parse(text, ips)).transpose())
+            .collect()
+    }
+
+    /// Without those that gdb makes up from debug information, for inlined and tail calls.
+    fn real_frames(&mut self, text: &str) -> Result<Vec<u64>> {
+        let frames: Vec<_> =
+            numbers(text, "frame ").filter_map(|it| <[u64; 2]>::try_from(it).ok()).collect();
+        let (thread, mut ips) = (text.split(' ').next().unwrap_or_default(), Vec::new());
+        for (level, &[ip, sp]) in frames.iter().enumerate() {
+            // Asking is slow, and such a frame takes no room on the stack.
+            let is_suspect = frames.get(level + 1).is_some_and(|[_, next]| next.abs_diff(sp) <= 8);
+            let ask = format!("thread apply {thread} -q frame apply level {level} -q info frame");
+            let answer = if is_suspect { self.run(&ask)? } else { String::new() };
+            let is_made_up =
+                answer.contains("inlined into frame") || answer.contains("tail call frame");
+            ips.extend((!is_made_up).then_some(ip));
+        }
+        Ok(ips)
     }
 }
 
@@ -96,24 +116,20 @@ impl Drop for Gdb {
     }
 }
 
-fn parse(text: &str) -> Option<Backtrace> {
+/// Those of each line that starts with `key`.
+fn numbers(text: &str, key: &str) -> impl Iterator<Item = Vec<u64>> {
+    let lines = text.lines().filter_map(move |line| line.strip_prefix(key));
+    lines.map(|line| {
+        line.split_whitespace().filter_map(|it| u64::from_str_radix(it, 16).ok()).collect()
+    })
+}
+
+fn parse(text: &str, mut ips: Vec<u64>) -> Option<Backtrace> {
     let (_, after) =
         text.lines().next()?.split_once("LWP ").or_else(|| text.split_once("(process "))?;
     let tid = after.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()?;
-    let numbers = |key| {
-        let lines = text.lines().filter_map(move |line| line.strip_prefix(key));
-        lines.map(|line: &str| {
-            line.split_whitespace()
-                .filter_map(|it| u64::from_str_radix(it, 16).ok())
-                .collect::<Vec<_>>()
-        })
-    };
-    let registers = numbers("registers ").next()?;
+    let registers = numbers(text, "registers ").next()?;
     let (&syscall, registers) = registers.split_last()?;
-    // An inlined function is a frame with the registers of the next.
-    let mut frames: Vec<_> = numbers("frame ").collect();
-    frames.dedup();
-    let mut ips: Vec<_> = frames.iter().filter_map(|frame| frame.first().copied()).collect();
     let before_last =
         text.lines().rfind(|line| line.starts_with('#') && !line.contains(" 0x0000000000000000 "));
     let is_go_root =

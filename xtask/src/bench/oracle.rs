@@ -34,9 +34,10 @@ const PACKAGES: &[&str] = &[
 const PREPARE: &str = r#"
 g++ -E "$WORKLOADS/regex.cc" -o regex.ii
 for n in $(seq 40); do cat regex.ii; done > text
+go build -o gofmt cmd/gofmt
 git init -q .; git add text; git -c user.name=a -c user.email=a@localhost commit -qm text; sed -i 's/_M_/_N_/' text
 for n in $(seq 300); do echo "f$n() { for x in \$(ls \$1); do [ \$x = a ] && echo \$x; done; }"; done > script.sh
-for n in $(seq 2000); do echo "let f$n l = List.map (fun x -> (x + $n, string_of_int x)) l |> List.sort compare"; done > long.ml
+for n in $(seq 200); do echo "let f$n l = List.map (fun x -> (x + $n, string_of_int x)) l |> List.sort compare"; done > long.ml
 (echo 'class Long {'; for n in $(seq 3000); do echo "int f$n(java.util.List<Integer> l) { return l.stream().mapToInt(x -> x + $n).sum(); }"; done; echo '}') > Long.java
 echo 'local t = {} for n = 1, 1e9 do t[n % 1000 + 1] = ("%d"):format(n * 7919 % 1e6):gsub("1", "x"); if n % 1e3 == 0 then table.sort(t) end end' > sort.lua
 echo 'while 1 { lsort -dictionary [regexp -all -inline {\w+} [string repeat "a1 b22 c " 500]] }' > sort.tcl
@@ -58,9 +59,9 @@ const PROGRAMS: &[(&str, &str, &str)] = &[
         "sqlite3 :memory: 'with recursive n(i) as (select 1 union select i + 1 from n limit 3e6) select count(distinct hex(i * i)) from n'",
     ),
     ("`git diff`", "C", "git --no-pager diff --word-diff"),
-    ("`grep -P`", "PCRE2's JIT", "grep -cP '(\\w+)\\s+\\w*\\W+\\1\\d' text text text text"),
+    ("`grep -P`", "PCRE2's JIT", "grep -cP '(\\w+)\\s+\\w*\\W+\\1\\d' text > log"),
     ("ripgrep", "Rust", "rg -j1 -c '(\\w+\\s+){3}\\w+\\d' text text text text text text text text"),
-    ("gofmt", "Go", "$(go env GOROOT)/bin/gofmt -l $(go env GOROOT)/src/cmd/compile/internal/ssa"),
+    ("gofmt", "Go", "./gofmt -l $(go env GOROOT)/src/cmd/compile/internal/ssa"),
     (
         "ocamlopt 5",
         "OCaml",
