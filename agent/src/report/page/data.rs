@@ -15,7 +15,7 @@ use crate::limits::reports::{PAGE_CODE_BYTES, PAGE_LISTING_BYTES};
 use crate::profile::ops::{Frames, Keys, NameId, SourceLines, is_lost_frame, process_labels};
 use crate::profile::{FrameKind, Id, LocationId, Profile, label};
 use crate::report::listing::{CostKey, Lister, Listing};
-use crate::report::loss::describe_gaps;
+use crate::report::loss::{describe_gaps, warnings};
 use crate::report::machine_code::MachineCode;
 use crate::report::provenance::Provenance;
 use crate::report::short_name::short_name;
@@ -88,6 +88,8 @@ pub fn of(profile: &Profile, options: &Options, numbers: &mut Numbers) -> Result
     };
     let (stacks, places) = Stacks::of(profile, &frames, numbers);
     let kinds: IndexSet<_> = locations.iter().map(|&id| profile.frame_kind(id)).collect();
+    let gaps = describe_gaps(&profile.gaps());
+    let notes = gaps.into_iter().chain(options.notes.clone()).chain(warnings(profile));
     let data = Data {
         title: text(&options.title),
         start_seconds: profile.time_nanos as f64 / 1e9,
@@ -103,7 +105,7 @@ pub fn of(profile: &Profile, options: &Options, numbers: &mut Numbers) -> Result
             .filter(|it| is_lost_frame(it.1))
             .map(|it| it.0)
             .collect(),
-        notes: describe_gaps(&profile.gaps()).into_iter().chain(options.notes.clone()).collect(),
+        notes: notes.map(|note| text(&note)).collect(),
         process_labels: process_labels().collect(),
         root_by: match &options.root_by[..] {
             [] => labels_of_processes(profile),

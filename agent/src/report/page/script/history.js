@@ -5,7 +5,7 @@ import { address, spanText } from "./address.js";
 import { palette } from "./palette.js";
 import { Profile } from "./profile.js";
 import { ROW, Surface } from "./surface.js";
-import { button, byId, counted, legendEntry, menuById, quantity } from "./text.js";
+import { afterPaint, button, byId, counted, legendEntry, menuById, quantity } from "./text.js";
 import { scaled, shifted, TimeAxis, within } from "./time_axis.js";
 
 /** @import { Span } from "./address.js" */
@@ -53,6 +53,7 @@ export class HistoryView {
     );
     byId("chart-in").addEventListener("click", () => address.change({ charted: this.time }));
     byId("chart-out").addEventListener("click", () => address.change({ charted: null }));
+    document.addEventListener("visibilitychange", () => document.hidden || this.#poll());
     this.#surface.pane.addEventListener("keydown", (event) => this.#press(event));
   }
 
@@ -86,22 +87,22 @@ export class HistoryView {
     try {
       /** @type {Chart} */
       const chart = await ask(`chart?${this.#charting.query}`, request);
+      if (chart.windowsRead > (this.#chart?.windowsRead ?? 0))
+        afterPaint(() => performance.mark("charted"));
       this.#chart = chart;
       isReading = chart.windowsRead < chart.windows;
       const estimate = isReading ? `, estimated from ${chart.windowsRead} so far` : "";
       byId("history-note").textContent = counted(chart.windows, "window") + estimate;
       if (chart.windows === 0) this.#loaded("The history holds no window yet.");
-      if (!document.hidden && this.#loading.isDone) this.#load();
+      if (this.#loading.isDone) this.#load();
       this.#draw();
-      if (chart.windowsRead > 0) performance.mark("charted");
     } catch (error) {
       if (request.signal.aborted) return;
       byId("history-note").textContent = String(error);
     }
-    this.#nextPoll = setTimeout(
-      () => this.#poll(),
-      isReading ? QUICK_POLL_MILLISECONDS : POLL_MILLISECONDS,
-    );
+    // The server may be a production host, which a forgotten tab must not keep busy.
+    const wait = isReading ? QUICK_POLL_MILLISECONDS : POLL_MILLISECONDS;
+    this.#nextPoll = setTimeout(() => document.hidden || this.#poll(), wait);
   }
 
   async #load() {

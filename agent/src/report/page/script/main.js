@@ -78,7 +78,7 @@ function render() {
   if (!profile) return;
   const root = rootOf(profile);
   const { selection } = root;
-  const isChart = tracks !== null && address.get("graph") === "chart";
+  const isChart = Boolean(tracks?.activities.length) && address.get("graph") === "chart";
   showControls(root, isChart);
   search.show(root);
   if (tracks) timeline.show(tracks);
@@ -102,7 +102,8 @@ function render() {
 function showControls(root, isChart) {
   const { profile, query, isDifference } = root.selection;
   byId("summary").textContent = summaryOf(root);
-  byId("timeline-part").hidden = byId("graph-tabs").hidden = !tracks;
+  byId("timeline-part").hidden = !tracks;
+  byId("graph-tabs").hidden = !tracks?.activities.length;
   byId("flame").hidden = byId("flame-controls").hidden = isChart;
   byId("stack-chart").hidden = byId("graph-note").hidden = !isChart;
   byId("show-flame").ariaPressed = String(!isChart);

@@ -151,14 +151,10 @@ function labelsThatVary({ data, sampleLabels }) {
       label.sides.set(value, (label.sides.get(value) ?? 0) | side);
     }
   }
-  const isPinned = address.has("compare");
+  const hasTwoSides = found.has(BASE_LABEL) && !address.has("compare");
   const useful = [...found].filter(([key, { sets: count, sides }]) => {
     if (key === BASE_LABEL || (sides.size === 1 && count >= sets.length)) return false;
-    return (
-      !data.isDifference ||
-      isPinned ||
-      (!ID_LABELS.includes(key) && [...sides.values()].includes(3))
-    );
+    return !hasTwoSides || (!ID_LABELS.includes(key) && [...sides.values()].includes(3));
   });
   return new Map(useful.map(([key, { sides }]) => [key, new Set(sides.keys())]));
 }

@@ -4,7 +4,7 @@ import { address } from "./address.js";
 import { palette } from "./palette.js";
 import { PASSES } from "./profile.js";
 import { ROW, Surface } from "./surface.js";
-import { byId, legendEntry, percent, quantity } from "./text.js";
+import { byId, legendEntry, percent } from "./text.js";
 import { scaled, shifted, TimeAxis, within } from "./time_axis.js";
 
 /** @import { Changes, Span } from "./address.js" */
@@ -83,7 +83,7 @@ export class Timeline {
       )
       .map((track) => {
         const isTall =
-          track.gauge !== undefined ||
+          track.type !== undefined ||
           (track.children.length > 0 && processes.length <= FEW_PROCESSES);
         const height = isTall ? 2 * ROW : ROW;
         top += height;
@@ -144,7 +144,7 @@ export class Timeline {
     const rank = (/** @type {number} */ at) =>
       tracks.states[at]?.isIdle ? 2 : tracks.states[at]?.wait ? 0 : 1;
     for (const at of [...layers.keys()].sort((a, b) => rank(a) - rank(b))) {
-      const state = track.gauge === undefined ? tracks.states[at] : null;
+      const state = track.type === undefined ? tracks.states[at] : null;
       if (state?.isIdle && track.children.length > 0) continue;
       context.fillStyle = state ? palette.state(state) : palette.strong(265, 45);
       // Neighbouring columns that look alike are one rectangle.
@@ -158,8 +158,8 @@ export class Timeline {
         [start, top, size] = [x, to, to - from];
       }
     }
-    if (track.gauge === undefined) return;
-    const text = `up to ${quantity(peak, "bytes")}`;
+    if (track.type === undefined) return;
+    const text = `up to ${tracks.levelText(track.type, peak)}`;
     this.#surface.label(
       text,
       TOGGLE_WIDTH + 6,
@@ -180,14 +180,14 @@ export class Timeline {
     this.#columnsFor = `${span} ${columns}`;
     const known = this.#columns.get(track);
     if (known) return known;
-    const { gauge, threads, children } = track;
+    const { type, threads, children } = track;
     const layers =
-      gauge === undefined
+      type === undefined
         ? tracks.occupancy(threads, span, columns)
-        : [tracks.levels(gauge, threads, span, columns)];
-    const stacked = layers.filter((_, at) => gauge !== undefined || !tracks.states[at].isIdle);
+        : [tracks.levels(type, threads, span, columns)];
+    const stacked = layers.filter((_, at) => type !== undefined || !tracks.states[at].isIdle);
     let peak = 1;
-    for (let x = 0; x < columns && (gauge !== undefined || children.length > 0); x++) {
+    for (let x = 0; x < columns && (type !== undefined || children.length > 0); x++) {
       peak = Math.max(
         peak,
         stacked.reduce((sum, layer) => sum + layer[x], 0),
@@ -210,7 +210,7 @@ export class Timeline {
     const x = Math.floor(event.offsetX - this.#axis.left);
     if (!tracks || !track || x < 0) return this.#surface.describe(track?.title ?? "");
     const parts = this.#columnsOf(tracks, track).layers.flatMap((layer, at) => {
-      if (track.gauge !== undefined) return quantity(Math.round(layer[x] ?? 0), "bytes");
+      if (track.type !== undefined) return tracks.levelText(track.type, layer[x] ?? 0);
       if (!(layer[x] > 0.005)) return [];
       const size =
         track.children.length > 0
@@ -229,7 +229,7 @@ export class Timeline {
     if (track && x < this.#axis.left)
       return address.change(choosing(isChosen(track) ? null : track));
     const [time, { span, columns }] = [this.#axis.timeAt(x), this.#axis];
-    const isThread = track?.children.length === 0 && track.gauge === undefined;
+    const isThread = track?.children.length === 0 && track.type === undefined;
     const reach = (CLICK_REACH * (span[1] - span[0])) / columns;
     const range = isThread && this.#tracks?.waitAt(track.threads[0], time, reach);
     if (!range) return address.change({ range: null });
@@ -252,7 +252,7 @@ export class Timeline {
   /** @param {-1 | 1} direction */
   #chooseNext(direction) {
     const rows = this.#rows.filter(
-      ({ track }) => track.gauge === undefined && track.filters.length > 0,
+      ({ track }) => track.type === undefined && track.filters.length > 0,
     );
     const row = rows[rows.findLastIndex(({ track }) => isChosen(track)) + direction];
     if (!row && direction > 0) return;
@@ -293,11 +293,9 @@ export class Timeline {
 }
 
 /** @param {Track} track */
-function isChosen({ filters, gauge }) {
+function isChosen({ filters, type }) {
   const chosen = [...address.filters("where")].filter(([key]) => FILTERS_OF_TRACKS.includes(key));
-  return (
-    gauge === undefined && filters.length > 0 && `${chosen.sort()}` === `${filters.toSorted()}`
-  );
+  return type === undefined && filters.length > 0 && `${chosen.sort()}` === `${filters.toSorted()}`;
 }
 
 /**

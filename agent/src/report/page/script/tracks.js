@@ -1,6 +1,7 @@
 // The timeline's tracks, and what each holds in every column of pixels.
 
 import { hasLabel, labelValue } from "./profile.js";
+import { quantity } from "./text.js";
 
 /** @import { Span } from "./address.js" */
 /** @import { Labels, Profile } from "./profile.js" */
@@ -14,7 +15,7 @@ import { hasLabel, labelValue } from "./profile.js";
  * @property {number[]} threads
  * @property {number} work its time running, runnable or held up, by which tracks are sorted
  * @property {Track[]} children
- * @property {number} [gauge] the sample type of a track that shows a level
+ * @property {number} [type] for a track that shows one sample type, and not the threads' states
  */
 
 /** @type {[type: string, Activity][]} */
@@ -23,6 +24,8 @@ const ACTIVITIES = [
   ["sched_delay", "runnable"],
   ["off_cpu", "waiting"],
 ];
+
+const COUNTS_OF_OTHER_TRACKS = ["samples", "waits", "alloc_objects"];
 
 export class Tracks {
   /** @type {ThreadState[]} */
@@ -87,11 +90,12 @@ export class Tracks {
       if (this.activities.some((timed) => isIn(timed, thread.threads)))
         process.children.push(thread);
     }
-    for (const [gauge, { name, unit, isGauge }] of types.entries()) {
-      const timed = isGauge && unit === "bytes" && this.times.of(gauge);
+    for (const [type, { name, unit, isGauge }] of types.entries()) {
+      const isCounted = !isGauge && unit === "count" && !COUNTS_OF_OTHER_TRACKS.includes(name);
+      const timed = (isCounted || (isGauge && unit === "bytes")) && this.times.of(type);
       for (const process of byId.values()) {
         if (!timed || !isIn(timed, process.threads)) continue;
-        process.children.unshift({ ...process, title: name, children: [], gauge });
+        process.children.unshift({ ...process, title: name, children: [], type });
       }
     }
     return [...byId.values()].sort((a, b) => b.work - a.work);
@@ -129,23 +133,25 @@ export class Tracks {
   }
 
   /**
-   * A gauge's level at the end of each column.
-   * @param {number} gauge
+   * A gauge's level at the end of each column, or another type's cost per second in it.
+   * @param {number} type
    * @param {number[]} threads
    * @param {Span} span
    * @param {number} columns
    */
-  levels(gauge, threads, span, columns) {
+  levels(type, threads, span, columns) {
     const levels = new Float64Array(columns);
-    const timed = this.times.of(gauge);
+    const timed = this.times.of(type);
     if (!timed) return levels;
+    const { isGauge } = this.profile.data.types[type];
     const from = this.times.nanos(span[0]);
     const scale = columns / (this.times.nanos(span[1]) - from);
     for (const thread of threads) {
       for (let [at, end] = timed.ofThread(thread); at < end; at++) {
         const left = (timed.starts[at] - from) * scale;
         const width = timed.lengths[at] * scale;
-        let reached = 0;
+        if (!isGauge && left < 0 && left + width <= 0) continue;
+        let reached = isGauge || left >= 0 ? 0 : -left / width;
         for (let x = Math.max(0, Math.floor(left)); reached < 1 && x < columns; x++) {
           const share = x + 1 >= left + width ? 1 : (x + 1 - left) / width;
           levels[x] += timed.amounts[at] * (share - reached);
@@ -153,8 +159,18 @@ export class Tracks {
         }
       }
     }
+    if (!isGauge) return levels.map((cost) => cost * scale * 1e9);
     for (let x = 1; x < columns; x++) levels[x] += levels[x - 1];
     return levels;
+  }
+
+  /**
+   * @param {number} type
+   * @param {number} level
+   */
+  levelText(type, level) {
+    const { unit, isGauge } = this.profile.data.types[type];
+    return quantity(Math.round(level), unit) + (isGauge ? "" : "/s");
   }
 
   /**
