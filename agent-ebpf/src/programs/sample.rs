@@ -60,8 +60,9 @@ impl Scratch {
         Some(scratch)
     }
 
-    /// Fills in who the current thread is and where it entered the kernel.
-    #[inline(always)]
+    /// Fills in who the current thread is and where it entered the kernel. Not inlined: the
+    /// verifier refuses the call of a runtime's walker from a hook with over 224 bytes of stack.
+    #[inline(never)]
     pub fn describe(&mut self, kind: Kind, task: Task, time: u64) {
         task.copy_user_registers(&mut self.entry_registers);
         describe(&mut self.header, kind, task, &self.entry_registers, time);

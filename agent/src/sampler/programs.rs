@@ -291,7 +291,7 @@ fn share_runtime_tables(ebpf: &Ebpf) -> Result<RuntimeTables> {
 fn explain(error: anyhow::Error) -> anyhow::Error {
     if let Some(ProgramError::LoadError { io_error, verifier_log }) = error.downcast_ref() {
         let log = verifier_log.to_string();
-        let statistics = ["processed ", "verification time", "stack depth"];
+        let statistics = ["processed ", "verification time", "stack depth", "subprog "];
         let mut lines =
             log.lines().rev().filter(|line| !statistics.iter().any(|s| line.starts_with(s)));
         if let Some(reason) = lines.find(|line| !line.is_empty()) {
