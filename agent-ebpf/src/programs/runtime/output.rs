@@ -73,9 +73,9 @@ impl Output {
 
     #[inline(never)]
     fn send_definition(&mut self) -> bool {
-        // Samples come first.
+        // Like copies of stacks, definitions leave an eighth of the ring to samples.
         if self.defined_bytes > DEFINITION_BYTES_PER_SAMPLE
-            || ring_fill() > setting!(ring_bytes) / 2
+            || ring_fill() > setting!(ring_bytes) / 8 * 7
         {
             return false;
         }
