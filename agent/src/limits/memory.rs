@@ -14,8 +14,8 @@ pub const MAX_PROBE_POINTS: usize = 64;
 /// kernel tens of milliseconds.
 pub const MAX_UPROBES: usize = 1024;
 
-/// Distinct stacks and sizes in one Go process's heap profile.
-pub const MAX_GO_BUCKETS: usize = 100_000;
+/// Frames in the heap profiles of all Go processes. That is 32 MiB, and some 60,000 stacks.
+pub const MAX_GO_FRAMES: usize = 2 << 20;
 
 /// Profiles of processes that were killed for lack of memory, which the agent keeps.
 pub const MAX_OUT_OF_MEMORY_PROFILES: usize = 32;

@@ -116,7 +116,7 @@ impl SampleProcessor {
     }
 
     /// One process that trips a bug must not end the profiling of all others.
-    fn survives(&mut self, work: impl FnOnce(&mut Self)) -> bool {
+    pub(super) fn survives(&mut self, work: impl FnOnce(&mut Self)) -> bool {
         let is_done = catch_unwind(AssertUnwindSafe(|| work(self))).is_ok();
         self.stats().note("a bug in the sampler", (!is_done).into());
         is_done

@@ -111,7 +111,8 @@ impl SamplingThread {
                 kernel.wait(records, wakeup.as_fd(), Duration::from_nanos(timeout));
             self.events.turn(has_lost_a_cpu);
             if let Some(probes) = &mut self.probes {
-                let _ = probes.follow(&mut self.events.processor, &self.events.kernel);
+                let EventLoop { processor, kernel, .. } = &mut self.events;
+                processor.survives(|processor| drop(probes.follow(processor, kernel)));
             }
             for request in requests.try_iter() {
                 match request {
@@ -129,7 +130,9 @@ impl SamplingThread {
 
     fn close_window(&mut self) -> Result<RawWindow> {
         if let Some(probes) = &mut self.probes {
-            probes.close_window(&mut self.events.processor, clock::now());
+            self.events
+                .processor
+                .survives(|processor| probes.close_window(processor, clock::now()));
         }
         let usage = &mut self.events.processor.stats().usage;
         usage.ring_bytes = self.ring_bytes.into();

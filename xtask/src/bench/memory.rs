@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use rootward_tests::{CommandExt, Profile, Workload, repository, scratch, spare_address};
 
-use super::measure::{measure, median, table};
+use super::measure::{median, table};
 use crate::setup;
 
 const RUNS: usize = 3;
@@ -15,12 +15,21 @@ const ACCURACY_RUNS: usize = 8;
 const JEMALLOC: &str = "LD_PRELOAD=libjemalloc.so.2";
 const PYTHON: &str = "import json
 for _ in range(12): json.loads(json.dumps([{'id': n, 'name': str(n) * 9} for n in range(20000)]))";
-/// The arguments are the port, and a file for the server's CPU seconds.
-const REDIS: &str = r#"/usr/bin/time -f '%U %S' -o "$1" redis-server --port "$0" --bind 127.0.0.1 --save '' >/dev/null &
-    unset LD_PRELOAD
-    until redis-cli -p "$0" ping >/dev/null 2>&1; do sleep 0.02; done
-    redis-benchmark -p "$0" -q -t set,lpush -r 1000000 -d 200 -n 150000 -P 16
-    redis-cli -p "$0" shutdown nosave; wait"#;
+/// Each script times its program, which it starts through `$INNER`.
+const PROGRAMS: [(&str, &str); 4] = [
+    ("A loop of `malloc` and `free`", r#"$TIMED $INNER "$LOOP" $ROUNDS"#),
+    ("g++", r#"$TIMED g++ -wrapper $INNER -S -o /dev/null "$SOURCE""#),
+    (
+        "Redis",
+        "$TIMED $INNER redis-server --port $PORT --bind 127.0.0.1 --save '' >/dev/null &
+        unset LD_PRELOAD
+        for _ in $(seq 500); do redis-cli -p $PORT ping >/dev/null 2>&1 && break; sleep 0.02; done
+        redis-benchmark -p $PORT -q -t set,lpush -r 1000000 -d 200 -n 150000 -P 16
+        redis-cli -p $PORT shutdown nosave; wait",
+    ),
+    ("CPython", r#"$TIMED $INNER /usr/bin/python3 -c "$PYTHON""#),
+];
+const ROUNDS: u32 = 30_000_000;
 
 pub fn run(rootward: &Path) -> Result<String> {
     setup::debian_packages(&[
@@ -54,88 +63,45 @@ blocks. The error in {ACCURACY_RUNS} runs:
 fn slowdowns(rootward: &Path) -> Result<String> {
     let (folder, looping) = (scratch(), Workload::new("malloc_loop.c").build());
     let library = Command::new(rootward).arg("preload-path").succeeds().stdout;
-    let (rootward, source) =
-        (rootward.display(), repository().join("tests/workloads/containers.cc"));
     let port = spare_address().port().to_string();
-    let timed = |words: &[&str]| {
-        let words = ["/usr/bin/time", "-f", "%U %S", "-o", "seconds"].iter().chain(words);
-        words.map(ToString::to_string).collect::<Vec<_>>()
-    };
-    let programs = [
-        ("A loop of `malloc` and `free`", timed(&[&looping.to_string_lossy(), "20000000"])),
-        ("g++", timed(&["g++", "-O1", "-S", "-o", "/dev/null", &source.to_string_lossy()])),
-        ("Redis", ["sh", "-c", REDIS, &port, "seconds"].map(String::from).to_vec()),
-        ("CPython", timed(&["/usr/bin/python3", "-c", PYTHON])),
-    ];
-    let seconds = |wrapper: &str, program: &[String]| -> Result<f64> {
-        Command::new("env")
-            .args(wrapper.split_whitespace())
-            .args(program)
-            .current_dir(&folder)
-            .succeeds();
+    let seconds = |outer: &str, inner: &str, script: &str, rounds: u32| -> Result<f64> {
+        let mut command = Command::new("env");
+        command.args(outer.split_whitespace()).args(["sh", "-c", script]).current_dir(&folder);
+        command.env("TIMED", "/usr/bin/time -f %U+%S -o seconds").env("INNER", inner);
+        command.env("LOOP", &looping).env("ROUNDS", rounds.to_string()).env("PORT", &port);
+        command.env("SOURCE", repository().join("tests/workloads/containers.cc"));
+        command.env("PYTHON", PYTHON).succeeds();
         let figures = fs::read_to_string(folder.path().join("seconds"))?;
-        Ok(figures.split_whitespace().map(str::parse::<f64>).sum::<Result<f64, _>>()?)
+        Ok(figures.trim().split('+').map(str::parse::<f64>).sum::<Result<f64, _>>()?)
     };
-    let wrappers = [
-        format!("LD_PRELOAD={}", library.trim()),
-        format!("{rootward} record -e alloc -o out.pb.gz --"),
-        format!("{rootward} record -e memory -o out.pb.gz --"),
-    ];
+    let record = |event| format!("{} record -e {event} -o out.pb.gz --", rootward.display());
+    let wrappers = [format!("LD_PRELOAD={}", library.trim()), record("alloc"), record("memory")];
     let mut rows = Vec::new();
-    for (name, program) in &programs {
-        let mut runs = Vec::new();
+    for (name, script) in PROGRAMS {
+        let under = |outer: &str| seconds(outer, "env", script, ROUNDS);
+        let (mut runs, mut alone) = (Vec::new(), 0.0);
         for _ in 0..RUNS {
-            let alone = seconds("", program)?;
-            let mut ratios: Vec<_> = wrappers
-                .iter()
-                .map(|it| Ok(seconds(it, program)? / alone))
-                .collect::<Result<_>>()?;
-            ratios.push(
-                seconds(&format!("{JEMALLOC} MALLOC_CONF=prof:true"), program)?
-                    / seconds(JEMALLOC, program)?,
-            );
+            alone = under("")?;
+            let mut ratios: Vec<_> =
+                wrappers.iter().map(|it| Ok(under(it)? / alone)).collect::<Result<_>>()?;
+            ratios.push(under(&format!("{JEMALLOC} MALLOC_CONF=prof:true"))? / under(JEMALLOC)?);
             runs.push(ratios);
         }
-        let medians = (0..4).map(|at| format!("{:.2} ×", median(runs.iter().map(|run| run[at]))));
-        rows.push([name.to_string()].into_iter().chain(medians).collect::<Vec<_>>());
+        // The whole loop would take it most of a minute.
+        let part = if script.contains("$ROUNDS") { 20 } else { 1 };
+        let heaptrack = seconds("", "heaptrack", script, ROUNDS / part)? * f64::from(part) / alone;
+        let ratios = (0..4).map(|at| median(runs.iter().map(|run| run[at]))).chain([heaptrack]);
+        rows.push([name.into()].into_iter().chain(ratios.map(|it| format!("{it:.2} ×"))).collect());
     }
-    // heaptrack follows only the process that it starts, and on the whole loop it would take a minute.
-    let looping = looping.to_string_lossy();
-    let nanos = |wrapper: &[&str]| -> Result<f64> {
-        let printed = Command::new("env")
-            .args(wrapper)
-            .args([&looping, "1000000"])
-            .current_dir(&folder)
-            .succeeds();
-        printed
-            .stdout
-            .lines()
-            .find_map(|line| line.parse().ok())
-            .context("the loop printed no time")
-    };
-    let cpu = |wrapper: &[&str]| {
-        let mut python = Command::new("env");
-        Ok(measure(
-            python.args(wrapper).args(["/usr/bin/python3", "-c", PYTHON]).current_dir(&folder),
-        )?
-        .cpu_seconds)
-    };
-    let ratio = |cost: &dyn Fn(&[&str]) -> Result<f64>| {
-        anyhow::Ok(format!("{:.2} ×", cost(&["heaptrack"])? / cost(&[])?))
-    };
-    let heaptrack = [ratio(&nanos)?, String::new(), String::new(), ratio(&cpu)?];
-    rows.iter_mut().zip(heaptrack).for_each(|(row, figure)| row.push(figure));
-    Ok(table(
-        &[
-            "",
-            "The library, with no profiler",
-            "`alloc`",
-            "`memory`",
-            "jemalloc's profiler",
-            "heaptrack",
-        ],
-        rows,
-    ))
+    let header = [
+        "",
+        "The library, with no profiler",
+        "`alloc`",
+        "`memory`",
+        "jemalloc's profiler",
+        "heaptrack",
+    ];
+    Ok(table(&header, rows))
 }
 
 fn errors(rootward: &Path) -> String {

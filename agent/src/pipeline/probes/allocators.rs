@@ -15,6 +15,7 @@ use super::{FileKey, key_of, points};
 use crate::binary::{Binary, GoTable};
 use crate::budget::thread_time;
 use crate::clock::{self, MILLISECOND, SECOND};
+use crate::limits::memory::MAX_GO_FRAMES;
 use crate::pipeline::options::Options;
 use crate::pipeline::processor::SampleProcessor;
 use crate::preload;
@@ -208,13 +209,17 @@ impl Allocators {
 
     pub fn read_go_heaps(&mut self, processor: &mut SampleProcessor, now: u64) {
         let (before, since) = (thread_time(), std::mem::replace(&mut self.go_read_at, now));
+        let mut room =
+            MAX_GO_FRAMES.saturating_sub(self.go_heaps.values().map(|heap| heap.frames).sum());
         for (&pid, heap) in &mut self.go_heaps {
             if processor.processes().get(pid).is_some()
-                && let Some(samples) = heap.read(&processor.processes().address_space_at(pid, now))
+                && let Some(samples) =
+                    heap.read(&processor.processes().address_space_at(pid, now), &mut room)
             {
                 processor.add_go_samples(pid, samples, (since, now));
             }
         }
+        processor.stats().note("too many stacks in Go's heaps", (room == 0).into());
         // This keeps the reading to a fiftieth of a CPU.
         self.go_due_at = now + (50 * (thread_time() - before).as_nanos() as u64).min(SECOND);
     }

@@ -8,7 +8,6 @@ use rootward_ebpf::arch::USER_ADDRESS_LIMIT;
 
 use super::go_program::GoProgram;
 use crate::binary::{ElfAddress, GoLines};
-use crate::limits::memory::MAX_GO_BUCKETS;
 use crate::pipeline::memory::{Amount, Owner};
 use crate::pipeline::processor::GoSample;
 use crate::pipeline::unwinder::UserStack;
@@ -18,6 +17,8 @@ use crate::unwind::{End, Frame, LiveMemory, Memory, Truncation};
 /// Go's own default for `runtime.MemProfileRate`.
 const DEFAULT_RATE: u64 = 512 << 10;
 const MAX_FRAMES: u64 = 1024;
+/// What we keep of a bucket, apart from its stack, takes as much memory as this many frames.
+const FRAMES_PER_BUCKET: usize = 16;
 /// The words of a bucket, before its stack.
 const NEXT: u64 = 1;
 const KIND: u64 = 2;
@@ -45,8 +46,11 @@ pub struct GoHeap {
     has_turned_on: bool,
     /// What it allocated before our first look does not count.
     is_older: bool,
-    /// Oldest first. Buckets are only ever added, at the head of the list.
+    /// Buckets are only ever added, at the head of the list.
+    head: u64,
     buckets: Vec<Bucket>,
+    /// How much they hold.
+    pub frames: usize,
 }
 
 impl GoHeap {
@@ -68,7 +72,9 @@ impl GoHeap {
             may_turn_on,
             has_turned_on: false,
             is_older,
+            head: 0,
             buckets: Vec::new(),
+            frames: 0,
         }
     }
 
@@ -92,8 +98,8 @@ impl GoHeap {
         memory.ok().filter(|_| self.runs_the_program()).is_some_and(|memory| write(memory).is_ok())
     }
 
-    /// The buckets that have changed since the last call.
-    pub fn read(&mut self, space: &AddressSpace) -> Option<Vec<GoSample>> {
+    /// The buckets that have changed since the last call. New ones may take `room` frames.
+    pub fn read(&mut self, space: &AddressSpace, room: &mut usize) -> Option<Vec<GoSample>> {
         let mut memory =
             LiveMemory::of_thread(self.pid).ok().filter(|_| self.runs_the_program())?;
         let place = |address: u64| self.bias.wrapping_add(address);
@@ -107,7 +113,7 @@ impl GoHeap {
         }
         let is_older = std::mem::take(&mut self.is_older);
         let head = memory.word(head).ok()?;
-        self.add_new_buckets(head, &mut memory, space)?;
+        self.add_new_buckets(head, &mut memory, space, room);
         let mut counts = Vec::with_capacity(self.buckets.len());
         for bucket in &self.buckets {
             let mut sums = [[0u64; 2]; 2];
@@ -143,41 +149,50 @@ impl GoHeap {
         Some(changed.collect())
     }
 
+    /// Those that there is no room for, and all after a damaged one, are left out for good.
     fn add_new_buckets(
         &mut self,
-        mut address: u64,
+        head: u64,
         memory: &mut LiveMemory,
         space: &AddressSpace,
-    ) -> Option<()> {
-        let (newest, mut new) = (self.buckets.last().map_or(0, |it| it.address), Vec::new());
-        let table = (address != newest).then(|| GoLines::of(&self.program.binary)).flatten();
-        let mut frames_left = 32 * MAX_GO_BUCKETS as u64;
-        while ![0, newest].contains(&address) && self.buckets.len() + new.len() < MAX_GO_BUCKETS {
-            let mut word = |index: u64| memory.word(address.checked_add(8 * index)?).ok();
-            let depth = word(DEPTH).filter(|&depth| depth <= MAX_FRAMES)?;
-            frames_left =
-                frames_left.checked_sub(depth).filter(|_| word(KIND) == Some(KIND_MEMORY))?;
-            let returns: Vec<_> = (0..depth).map(|at| word(STACK + at)).collect::<Option<_>>()?;
-            let stack = self.stack(&returns, table.as_ref()?);
-            let owner = Arc::new(Owner {
-                pid: self.pid,
-                thread: Default::default(),
-                stack,
-                space: space.clone(),
-            });
-            let counts_at = address % USER_ADDRESS_LIMIT + 8 * (STACK + depth);
-            new.push(Bucket {
-                address,
-                size: word(SIZE)?,
-                counts_at,
-                owner,
-                allocated: 0,
-                in_use: 0,
-            });
-            address = word(NEXT)?;
+        room: &mut usize,
+    ) {
+        let known = std::mem::replace(&mut self.head, head);
+        let Some(table) = (head != known).then(|| GoLines::of(&self.program.binary)).flatten()
+        else {
+            return;
+        };
+        let mut address = head;
+        while ![0, known].contains(&address)
+            && *room > 0
+            && let Some((bucket, frames, next)) = self.read_bucket(address, memory, &table, space)
+        {
+            *room = room.saturating_sub(frames);
+            self.frames += frames;
+            self.buckets.push(bucket);
+            address = next;
         }
-        self.buckets.extend(new.into_iter().rev());
-        Some(())
+    }
+
+    /// With the frames that it counts for, and the next one's address.
+    fn read_bucket(
+        &self,
+        address: u64,
+        memory: &mut LiveMemory,
+        table: &GoLines,
+        space: &AddressSpace,
+    ) -> Option<(Bucket, usize, u64)> {
+        (address < USER_ADDRESS_LIMIT).then_some(())?;
+        let mut word = |index: u64| memory.word(address + 8 * index).ok();
+        let depth =
+            word(DEPTH).filter(|&depth| depth <= MAX_FRAMES && word(KIND) == Some(KIND_MEMORY))?;
+        let returns: Vec<_> = (0..depth).map(|at| word(STACK + at)).collect::<Option<_>>()?;
+        let (thread, stack) = (Default::default(), self.stack(&returns, table));
+        let owner = Arc::new(Owner { pid: self.pid, thread, stack, space: space.clone() });
+        let counts_at = address + 8 * (STACK + depth);
+        let bucket =
+            Bucket { address, size: word(SIZE)?, counts_at, owner, allocated: 0, in_use: 0 };
+        Some((bucket, FRAMES_PER_BUCKET + returns.len(), word(NEXT)?))
     }
 
     /// Go lists an address for each inlined call too, and those come back when frames are named.

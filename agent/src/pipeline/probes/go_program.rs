@@ -18,13 +18,14 @@ pub struct GoProgram {
 impl GoProgram {
     /// By the code that uses them, since a stripped program has names only for its functions.
     pub fn of(binary: &Arc<Binary>, table: &GoTable) -> Option<Self> {
-        const USERS: [&str; 4] = [
+        const USERS: [&str; 5] = [
             "runtime.mProf_FlushLocked",
             "runtime.profilealloc",
             "runtime.nextSample",
             "runtime.schedinit",
+            "runtime.init",
         ];
-        let mut code: [Vec<Instruction>; 4] = Default::default();
+        let mut code: [Vec<Instruction>; 5] = Default::default();
         // The runtime comes first.
         for function in table.functions_in(0..u64::MAX / 2).take(8192) {
             let Some(user) = USERS.iter().position(|&name| name == table.name(&function)) else {
@@ -40,13 +41,15 @@ impl GoProgram {
             let all = Decoder::with_ip(64, bytes, start, 0).into_iter();
             code[user] = all.filter(Instruction::is_ip_rel_memory_operand).collect();
         }
-        let [flush, sample, next_sample, start] = &code;
+        let [flush, sample, next_sample, start, older_start] = &code;
         let address = Instruction::ip_rel_memory_address;
         let is_rate = |it: &Instruction| {
             sample.iter().chain(next_sample).any(|read| address(read) == address(it))
         };
-        let turns_off = start.windows(2).find(|pair| {
-            (pair[0].code(), pair[1].code()) == (Code::Cmp_rm8_imm8, Code::Mov_rm64_imm32)
+        // It reads the linker's flag, and then sets the rate.
+        let turns_off = start.windows(2).chain(older_start.windows(2)).find(|pair| {
+            matches!(pair[0].code(), Code::Cmp_rm8_imm8 | Code::Movzx_r32_rm8)
+                && matches!(pair[1].code(), Code::Mov_rm64_imm32 | Code::Mov_rm64_r64)
                 && is_rate(&pair[1])
         })?;
         Some(Self {
