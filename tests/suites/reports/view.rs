@@ -116,6 +116,8 @@ fn the_chart_follows_windows_as_they_come_and_go() {
     assert_eq!(chart["series"], series(json!([5.0, 0.0, 2.0]), json!([1.0, 0.0, 1.0])));
     assert_eq!(chart["peaks"], json!([6.0, null, 3.0]));
 
+    let late = View::of(state.path(), &["--type=samples", "--range=21s.."]);
+    assert_eq!(late.chart("by=process&columns=1")["peaks"], json!([3.0]));
     let narrowed = View::of(state.path(), &["--type=samples", "--where=process=db"]);
     assert_eq!(narrowed.chart("by=process&columns=1")["peaks"], json!([1.0]));
 }

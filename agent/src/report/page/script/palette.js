@@ -18,6 +18,7 @@ const KIND_HUES = new Map([
 ]);
 const WAIT_HUES = new Map([
   ["lock", 2],
+  ["gil", 330],
   ["disk", 285],
   ["net", 215],
   ["poll", 187],

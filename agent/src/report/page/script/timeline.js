@@ -12,7 +12,7 @@ import { scaled, shifted, TimeAxis, within } from "./time_axis.js";
 /** @typedef {{track: Track, top: number, height: number}} Row */
 /** @typedef {{layers: ArrayLike<number>[], peak: number}} Columns a layer for each state, or a level */
 
-/** With more processes than this, they start with their threads hidden. */
+/** With more processes than this, only the busiest starts with its threads shown. */
 const FEW_PROCESSES = 4;
 /** In pixels. */
 const TOGGLE_WIDTH = 18;
@@ -95,8 +95,9 @@ export class Timeline {
 
   /** @param {Track} process */
   #showsThreads(process) {
-    const isOneOfFew = (this.#tracks?.processes.length ?? 0) <= FEW_PROCESSES;
-    return this.#isOpen.get(process.title) ?? isOneOfFew;
+    const processes = this.#tracks?.processes ?? [];
+    const startsOpen = processes.length <= FEW_PROCESSES || process === processes[0];
+    return this.#isOpen.get(process.title) ?? startsOpen;
   }
 
   draw() {
