@@ -160,9 +160,8 @@ impl InputArgs {
                 Ok(())
             };
             if let Some(history) = history {
-                let range = self.range.zip(history_start).map(|(range, start)| range.after(start));
-                let range = range.map(|it| (Some(timestamp(it.start)), Some(timestamp(it.end))));
-                let others = history.each(range.unwrap_or((self.since, self.until)), take)?;
+                let Self { since, until, .. } = self.by_dates_of(&history);
+                let others = history.each((since, until), take)?;
                 starts.extend(others);
                 continue;
             }
@@ -184,6 +183,14 @@ impl InputArgs {
                 "no profile lies in that time: the first starts at {first:.0}, the last at {last:.0}"
             ),
         }
+    }
+
+    /// The same selection from that history, with `since` and `until` in place of `range`.
+    pub fn by_dates_of(&self, history: &History) -> Self {
+        let Some((range, start)) = self.range.zip(history.start()) else { return self.clone() };
+        let Range { start: since, end: until } = range.after(start);
+        let (since, until) = (Some(timestamp(since)), range.to.map(|_| timestamp(until)));
+        Self { since, until, range: None, ..self.clone() }
     }
 
     pub fn selects_time(&self) -> bool {

@@ -44,8 +44,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let name = args.input.file_name().unwrap_or(args.input.as_os_str());
     let options = args.page.options(name.to_string_lossy().into(), &args.root_by);
     let asked = args.sample_type;
-    let routes = if History::at(&args.input).is_some() {
-        server::of_history(ServedHistory::new(args.input, args.selection, asked, options)?)
+    let routes = if let Some(history) = History::at(&args.input) {
+        let selection = args.selection.by_dates_of(&history);
+        server::of_history(ServedHistory::new(args.input, selection, asked, options)?)
     } else {
         let profile = args.selection.read(&args.input)?;
         let profile = profile.for_report(asked.as_deref())?;
