@@ -28,7 +28,7 @@ enum Sign {
 /// Patterns of [`words`]. Of those that match one name, the first counts.
 const SIGNS: [(&str, Sign); 4] = [
     (
-        r"(queue|chan|channel|receiver|mpsc|mpmc)\b.* (get|take|pop|poll|recv|remove)( [a-z]+)? $| (idle|get task|await work|wait for (work|tasks?|jobs?)|find runnable|stopm|stoplockedm|sysmon|template thread|park internal|park timeout|pq recvbuf) ",
+        r"(queue|chan|channel|receiver|mpsc|mpmc)\b.* (get|take|pop|poll|recv|remove)( [a-z]+)? $| (idle|get task|await work|wait for (work|tasks?|jobs?)|find runnable|stopm|stoplockedm|sysmon|template thread|park internal|park timeout|pq recvbuf|(p?thread|handle) join) ",
         Sign::Work,
     ),
     (
@@ -36,7 +36,7 @@ const SIGNS: [(&str, Sign); 4] = [
         Sign::Reply,
     ),
     (
-        r" (cond|condvar|condition|sem|semaphore|park|parker|join|event wait|object wait|monitor wait) ",
+        r" (cond|condvar|condition|sem|semaphore|park|parker|join|event wait|object wait|monitor wait|futex abstimed) ",
         Sign::Condition,
     ),
     (r" ((rd|wr|rw|timed|spin|f)?lock|mutex|take gil|monitor enter|proc sleep) ", Sign::Lock),
@@ -139,6 +139,8 @@ impl Wait<'_> {
     fn is_idle(&self) -> Option<bool> {
         match self.stack.sign {
             _ if self.kind == wait::DISK => Some(false),
+            // A runtime has named it as its global lock.
+            _ if self.is_futex() && self.kind != wait::LOCK => Some(false),
             _ if self.call.is_some_and(syscall::only_waits_for_work) => Some(true),
             _ if !self.call.is_none_or(syscall::may_wait_for_work) => Some(false),
             Some(Sign::Work) => Some(true),
@@ -266,6 +268,8 @@ mod tests {
             ),
             ("lock futex ThreadPoolExecutor.getTask;LockSupport.park", "park yes"),
             ("lock futex runtime.findRunnable;runtime.notesleep;runtime.futex", "park yes"),
+            ("lock futex Thread.join;Thread._wait_for_tstate_lock;sem_wait", "park yes"),
+            ("gil futex Queue.get;take_gil;pthread_cond_timedwait", "gil no"),
             ("lock futex stripped;syscall", "lock no"),
             ("lock flock worker_idle;flock", "lock no"),
             ("sleep clock_nanosleep tick;clock_nanosleep", "sleep yes"),
