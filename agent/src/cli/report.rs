@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::input::InputArgs;
+use super::input::{InputArgs, name_of};
 use super::list::ListArgs;
 use super::output::print;
 use crate::profile::label;
@@ -51,7 +51,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     anyhow::ensure!(
         !args.timeline || summary.timeline.is_some(),
         "--timeline needs times, and {} has none",
-        args.input.display()
+        name_of(&args.input)
     );
     print(&summary, args.list.json, |out| summary.write(out))?;
     Ok(ExitCode::SUCCESS)

@@ -15,7 +15,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
-pub use self::file::{open, read_file};
+pub use self::file::{name_of, open, read_file};
 use self::folder::Listing;
 use self::history::nanos;
 pub use self::history::{History, report_skipped};

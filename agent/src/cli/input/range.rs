@@ -78,7 +78,7 @@ impl Cutter {
             count => format!(", as were {} more", count - 1),
         };
         if let Some(first) = self.whole.first() {
-            let first = first.display();
+            let first = super::file::name_of(first);
             eprintln!(
                 "rootward: {first} has no times for its samples, so it was taken whole{others}"
             );
