@@ -41,7 +41,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let port = args.port.unwrap_or(0);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .with_context(|| format!("cannot listen on port {port} (choose another with --port)"))?;
-    let name = args.input.file_name().unwrap_or(args.input.as_os_str());
+    let shown = PathBuf::from(super::input::name_of(&args.input));
+    let name = shown.file_name().unwrap_or(shown.as_os_str());
     let options = args.page.options(name.to_string_lossy().into(), &args.root_by);
     let asked = args.sample_type;
     let routes = if let Some(history) = History::at(&args.input) {

@@ -35,7 +35,8 @@ static HEADINGS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
 
 pub fn is_script(start: &[u8]) -> bool {
     let (text, _) = encoding_rs::UTF_8.decode_with_bom_removal(start);
-    let mut lines = text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with('#'));
+    let mut lines =
+        text.split(['\n', '\r']).filter(|line| !line.trim().is_empty() && !line.starts_with('#'));
     let first = lines.next().unwrap_or_default().trim_end();
     let has_frames = lines.next().is_some_and(|line| line.starts_with('\t'));
     text.starts_with("# ========")
@@ -61,7 +62,8 @@ pub fn read(mut input: impl BufRead) -> Result<Profile> {
         if !is_whole && !line.ends_with(')') {
             break;
         }
-        reader.take(line).with_context(|| format!("line {number}"))?;
+        let taken = line.split('\r').try_for_each(|line| reader.take(line.trim_end()));
+        taken.with_context(|| format!("line {number}"))?;
     }
     reader.end_sample()?;
     reader.finish()

@@ -115,7 +115,7 @@ fn the_text_is_read_with_any_choice_of_fields_and_as_editors_save_it() {
     ] {
         let text = format!("{heading}\n{frames}").repeat(2);
         let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-        for text in [text, saved] {
+        for text in [text.replace('\n', "\r"), text, saved] {
             assert_eq!(fold(&text, "cycles"), "main;[libx.so];f(void (*)(int)) 18\n", "{text}");
         }
     }
