@@ -71,7 +71,7 @@ pub enum Call {
     /// With the distance from its return address to its target.
     Direct(i32),
     Indirect,
-    /// A push and a jump, as HotSpot's interpreter calls.
+    /// A push and a jump, as HotSpot's interpreter calls, and as a fiber is started.
     Pushed,
 }
 

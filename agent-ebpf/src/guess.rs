@@ -1,7 +1,7 @@
 //! Rules for code that has no unwind information, which the agent has guessed.
 //!
-//! Each holds at one address. Generated code is replaced without notice, so its bytes are part of
-//! the key, and a rule is no longer found once they have changed.
+//! Each holds at one address. Generated code is replaced without notice, so its bytes there
+//! and in its epilogue are part of the key, and a rule is no longer found once they have changed.
 
 use crate::PAGE_BYTES;
 use crate::arch::Call;
@@ -69,6 +69,11 @@ impl GuessKey {
         Self::hash(seed, [pid.into(), ip << 1 | u64::from(is_exact), a, b, c, d])
     }
 
+    #[inline(always)]
+    pub fn with_exit(self, code: Fingerprint) -> Self {
+        Self::hash(self.0, code)
+    }
+
     pub fn slot(self) -> u32 {
         self.0 as u32 % GUESS_SLOTS
     }
@@ -83,7 +88,15 @@ impl GuessKey {
     }
 
     #[inline(always)]
-    pub fn find(self, tables: &impl Tables) -> Rule {
+    pub fn find(self, ip: u64, tables: &impl Tables, code: &mut impl Code) -> Rule {
+        let rule = self.look_up(tables);
+        let Some(distance) = rule.exit_distance() else { return rule };
+        let exit = code.words(ip.wrapping_add_signed(distance));
+        exit.map_or(Rule::MISS, |exit| self.with_exit(exit).look_up(tables))
+    }
+
+    #[inline(always)]
+    fn look_up(self, tables: &impl Tables) -> Rule {
         let entries: [u64; WAYS as usize] = tables.guesses(self.slot());
         entries
             .into_iter()

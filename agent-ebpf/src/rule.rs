@@ -57,6 +57,16 @@ impl Rule {
         Self(Self::LONG | index << 3)
     }
 
+    /// For a guess that also rests on the code at this distance, which ends the function. The rule
+    /// itself is found by those bytes.
+    pub fn check_exit(distance: i64) -> Option<Self> {
+        (distance != 0 && distance.unsigned_abs() < 1 << 28).then_some(Self((distance as u32) << 3))
+    }
+
+    pub fn exit_distance(self) -> Option<i64> {
+        (self.0 & 7 == 0 && self != Self::MISS).then_some((self.0 as i32 >> 3).into())
+    }
+
     pub fn long_index(self) -> Option<u32> {
         (self.0 & 7 == Self::LONG).then_some(self.0 >> 3)
     }

@@ -49,6 +49,29 @@ BEGIN(bare_with_frame_pointer)
     ret
 END(bare_with_frame_pointer)
 
+/* Its CFI leaves out a frame of zeros, any of which would pass for the bottom of a fiber. */
+.macro WRONG_CFI name, is_hidden
+BEGIN(\name)
+    .cfi_startproc
+    sub $520, %rsp
+    mov %rdi, %rdx
+    mov %rsp, %rdi
+    mov $65, %ecx
+    xor %eax, %eax
+    rep stosq
+    call *%rdx
+    .if \is_hidden
+    lea 1f(%rip), %rax
+    jmp *%rax
+    .endif
+1:  add $520, %rsp
+    ret
+    .cfi_endproc
+END(\name)
+.endm
+WRONG_CFI wrong_cfi, 0
+WRONG_CFI wrong_cfi_without_exit, 1
+
 BEGIN(described_neighbour)
     .cfi_startproc
     sub $8, %rsp

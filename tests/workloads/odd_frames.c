@@ -5,6 +5,7 @@
 
 typedef void Caller(void (*)(void));
 Caller counts_from_r12, keeps_sp_in_memory, bare_with_frame_pointer, bare_with_decoy;
+Caller wrong_cfi, wrong_cfi_without_exit;
 
 static double seconds;
 
@@ -67,6 +68,8 @@ int main(int argc, char **argv) {
     if (MODE("keeps_sp_in_memory")) keeps_sp_in_memory(payload);
     if (MODE("bare_with_frame_pointer")) bare_with_frame_pointer(payload);
     if (MODE("bare_with_decoy")) bare_with_decoy(payload);
+    if (MODE("wrong_cfi")) wrong_cfi(payload);
+    if (MODE("wrong_cfi_without_exit")) wrong_cfi_without_exit(payload);
     if (MODE("realigned")) realigned(argc * 100);
     if (MODE("huge_frame")) huge_frame();
     if (MODE("fiber")) fiber();

@@ -73,5 +73,29 @@ BEGIN(handler)
     DISPATCH
     ret
 
+BEGIN(pushes_arguments)
+    sub $8, %rsp
+    push $0
+    push $0
+    call pops_arguments
+    add $8, %rsp
+    ret
+BEGIN(pops_arguments)
+    SPIN
+    ret $16
+
+/* These two are alike until their epilogues. */
+.macro FAR_EXIT size
+    sub $\size, %rsp
+    SPIN
+    .nops 40
+    add $\size, %rsp
+    ret
+.endm
+BEGIN(large_frame)
+    FAR_EXIT 24
+BEGIN(small_frame)
+    FAR_EXIT 8
+
 BEGIN(shapes_end)
     .section .note.GNU-stack, "", @progbits

@@ -1,6 +1,7 @@
 /* shapes FUNCTION HOME SECONDS: main calls a copy of FUNCTION of shapes.S, which a perf map names.
    The copy lies in "anonymous" memory, in a "file" or in the program's own "data". With "dump" it is
-   anonymous, and a jitdump names it. */
+   anonymous, and a jitdump names it. With "rewritten" it becomes small_frame at half-time, and with
+   "moved" it goes to another address then. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -11,11 +12,13 @@
 extern const char shapes_start[], shapes_end[], _start[];
 static const char *const NAMES[] = {
     "frameless", "short_calls", "short_callee", "false_frame_pointer", "outer_frame_pointer",
-    "keeps_no_frame", "interpreter", "handler",
+    "keeps_no_frame", "interpreter", "handler", "pushes_arguments", "pops_arguments", "large_frame",
 };
 static char data[8192] __attribute__((aligned(4096))) = {1};
 
 NOINLINE void payload(void) { burn(0.001); KEEP_FRAME(); }
+
+NOINLINE void calls_copy(void (*function)(void)) { function(); KEEP_FRAME(); }
 
 static char *copy_of(char *code, const char *name) {
     return code + ((char *)dlsym(RTLD_DEFAULT, name) - shapes_start);
@@ -57,6 +60,20 @@ int main(int argc, char **argv) {
     if (!is_dump) fflush(names);
 
     void (*function)(void (*)(void), const char *) = (void *)copy_of(code, argv[1]);
+    if (strcmp(argv[2], "rewritten") == 0 || strcmp(argv[2], "moved") == 0) {
+        mprotect(code, 4096, rights | PROT_EXEC);
+        FOR_SECONDS(atof(argv[3]) / 2, 1) calls_copy((void *)function);
+        /* A sample is read a moment after it is taken. */
+        usleep(300000);
+        if (argv[2][0] == 'r') {
+            memcpy((void *)function, copy_of(code, "small_frame"), 64);
+        } else {
+            char *far = mremap(code, 4096, 4096, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)0x10000000);
+            function = (void *)copy_of(far, argv[1]);
+        }
+        FOR_SECONDS(atof(argv[3]), 1) calls_copy((void *)function);
+        return 0;
+    }
     FOR_SECONDS(atof(argv[3]), 1) function(payload, _start + 1);
     if (!is_dump) return 0;
     usleep(300000);

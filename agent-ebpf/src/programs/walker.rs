@@ -173,7 +173,8 @@ impl Walk {
         let key = (self.range.contains(self.rule_address)).then(|| {
             self.cursor.guess_key((setting!(seed).into(), pid), &self.range, &mut UserCode)
         });
-        self.guess = key.flatten().map_or(Rule::MISS, |key| key.find(&Maps));
+        self.guess =
+            key.flatten().map_or(Rule::MISS, |key| key.find(self.cursor.ip, &Maps, &mut UserCode));
     }
 
     /// For all but an ordinary frame with unwind information.

@@ -51,6 +51,10 @@ pub struct Layout {
     pub return_address: Place,
     /// What the caller gets back in each of [`CALLEE_SAVED`].
     pub registers: [Value; 6],
+    /// The bytes of arguments that the return takes off the stack.
+    pub popped: u16,
+    /// The end of the instruction that returns.
+    pub exit: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,7 +112,7 @@ pub fn to_return(source: &mut impl CodeSource, start: u64, is_exact: bool) -> Op
             && (instruction.is_ip_rel_memory_operand() || path.has_popped_frame_pointer());
         match flow {
             _ if is_tail_call || flow == FlowControl::Return => {
-                if let Some(layout) = path.layout() {
+                if let Some(layout) = path.layout(&instruction) {
                     return Some(Finding::Returns(layout));
                 }
             }
@@ -134,6 +138,28 @@ pub fn to_return(source: &mut impl CodeSource, start: u64, is_exact: bool) -> Op
         }
     }
     keeps_frame_pointer.then_some(Finding::KeepsFramePointer)
+}
+
+/// Whether the code at `start` may get to `goal` by direct jumps, without entering a call.
+pub fn reaches(source: &mut impl CodeSource, start: u64, goal: u64) -> bool {
+    let mut code = Window { source, start: 0, bytes: Vec::new() };
+    let (mut next, mut seen) = (vec![start], foldhash::HashSet::default());
+    while let Some(address) = next.pop().filter(|_| seen.len() < MAX_INSTRUCTIONS) {
+        if address == goal {
+            return true;
+        }
+        let Some(instruction) = seen.insert(address).then(|| code.decode(address)).flatten() else {
+            continue;
+        };
+        let (after, target) = (instruction.next_ip(), instruction.near_branch_target());
+        match instruction.flow_control() {
+            FlowControl::UnconditionalBranch => next.push(target),
+            FlowControl::ConditionalBranch => next.extend([target, after]),
+            FlowControl::Next | FlowControl::Call | FlowControl::IndirectCall => next.push(after),
+            _ => {}
+        }
+    }
+    false
 }
 
 /// `jmp *(%r10,%rbx,8)`
@@ -240,11 +266,13 @@ impl Path {
         popped != Value::Unknown && popped == self.registers[BP]
     }
 
-    fn layout(self) -> Option<Layout> {
+    fn layout(self, exit: &Instruction) -> Option<Layout> {
         let Value::At(return_address) = self.load(self.sp) else { return None };
         // Past a call that never returns lies the next function, which ends where it began.
         let has_left = self.may_have_left && self.called_at == self.sp;
-        (!has_left).then_some(Layout { return_address, registers: self.registers })
+        let popped = if exit.op0_kind() == OpKind::Immediate16 { exit.immediate16() } else { 0 };
+        let layout = Layout { return_address, registers: self.registers, popped, exit: self.next };
+        (!has_left).then_some(layout)
     }
 }
 

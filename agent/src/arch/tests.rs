@@ -84,6 +84,15 @@ fn every_instruction_of_a_prologue_and_an_epilogue_has_its_own_layout() {
 }
 
 #[test]
+fn a_stub_does_not_lead_to_the_code_that_lies_after_it() {
+    let fixture =
+        Fixture::from_assembly("stub: jmp *8(%rip); entry: je far; ret; other: nop; far: jmp far");
+    let (binary, at) = (fixture.open(), |name| fixture.address_of(name));
+    let reaches = |from, to| scan::reaches(&mut &*binary, at(from), at(to));
+    assert!(reaches("entry", "far") && !reaches("stub", "far") && !reaches("entry", "other"));
+}
+
+#[test]
 fn a_jump_is_a_way_out_only_once_the_frame_is_gone() {
     assert_layouts(&[
         ("@mov %rbp, %rsp; pop %rbp; jmp *%rcx;", &[Some((bp(8), Value::At(bp(0))))]),

@@ -12,8 +12,8 @@ use anyhow::{Context, Result, ensure};
 use object::read::elf::{FileHeader, NoteIterator};
 use object::{LittleEndian as LE, Pod, elf, pod};
 
+use super::file_part::FilePart;
 use super::headerless::{self, Dynamic};
-use super::section::FilePart;
 use super::section_table::SectionTable;
 use super::{Root, Section, reopen_regular};
 use crate::budget::MemoryBudget;

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read};
 use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
-use super::section::FilePart;
+use super::file_part::FilePart;
 use crate::limits::binaries::{MAX_INFLATIONS, MAX_ZSTD_WINDOW_BYTES};
 
 /// Inflating is far faster into a large buffer.

@@ -6,6 +6,7 @@
 mod debug_files;
 mod elf;
 mod file_id;
+mod file_part;
 #[cfg(test)]
 mod fixture;
 mod go_lines;

@@ -18,8 +18,9 @@ pub struct Args {
     selection: InputArgs,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let outputs = args.output.create()?;
+    args.selection.outputs = args.output.paths.clone();
     let sum = args.selection.merge(&args.inputs, |_| ())?;
     report_loss(&sum, args.output.sample_type.as_deref());
     outputs.into_iter().try_for_each(|output| output.write(&sum))?;

@@ -61,7 +61,7 @@ impl OutputArgs {
     pub fn create(&self) -> Result<Vec<Output>> {
         // A profile may be this run's input, or the only copy of a recording.
         let earlier = |format| match format {
-            Format::Pprof | Format::Folded => Earlier::Keep,
+            Format::Pprof | Format::Folded | Format::Page => Earlier::Keep,
             _ => Earlier::Replace,
         };
         self.create_among(&mut Destinations::default(), earlier)

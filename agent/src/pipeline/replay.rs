@@ -150,7 +150,7 @@ impl Walkers {
             true => cursor
                 .guess_key((self.seed, header.pid), &range, memory)
                 .ok_or(Stop::Miss)?
-                .find(&self.tables),
+                .find(cursor.ip, &self.tables, memory),
             false => stated,
         };
         match rule.long_index() {

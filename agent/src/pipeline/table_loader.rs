@@ -127,7 +127,7 @@ impl UnwindTableLoader {
     fn load_guess(
         &mut self,
         process: &Process,
-        &Guess { ip, is_exact, fingerprint, ref row }: &Guess,
+        &Guess { ip, is_exact, fingerprint, exit, ref row }: &Guess,
     ) {
         let Some(mapping) = process.mappings.find(ip - u64::from(!is_exact)) else { return };
         let seed = self.tables.extra.seed;
@@ -140,7 +140,13 @@ impl UnwindTableLoader {
         };
         let rule = row.rule(&mut self.long_rules);
         self.tables.extra.write_long_rules(self.long_rules.all());
-        self.tables.extra.insert_guess(key, rule);
+        match exit.and_then(|(distance, code)| Some((Rule::check_exit(distance)?, code))) {
+            Some((check, code)) => {
+                self.tables.extra.insert_guess(key.with_exit(code), rule);
+                self.tables.extra.insert_guess(key, check);
+            }
+            None => self.tables.extra.insert_guess(key, rule),
+        }
     }
 
     /// Has the thread's next copies take along the memory around `wanted`, which this one lacked.

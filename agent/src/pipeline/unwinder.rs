@@ -136,6 +136,9 @@ impl SampleUnwinder {
             frames.truncate(first);
             end = End::Truncated(Truncation::Remapped);
         }
+        if end == End::Truncated(Truncation::UnknownCode) {
+            processes.look_for_moved_code(header.pid, header.time);
+        }
         UserStack { frames, end, chain: None }
     }
 

@@ -129,14 +129,19 @@ pub struct JitDumpIndex(Vec<Indexed>);
 struct Indexed {
     dump: Weak<JitDump>,
     read_until: Option<u64>,
-    /// With the end of the code.
-    by_address: BTreeMap<u64, (u64, Range<u64>)>,
+    /// With the end of the code, and its time.
+    by_address: BTreeMap<u64, (u64, Option<u64>, Range<u64>)>,
 }
 
 impl JitDumpIndex {
     /// The `.eh_frame` of the latest code at `address`, and how far into that code `address` is.
-    pub fn unwind_record(&mut self, dump: &Arc<JitDump>, address: u64) -> Option<(Vec<u8>, u64)> {
-        /// Samples wait meanwhile. The rest is read for the next address.
+    pub fn unwind_record(
+        &mut self,
+        dump: &Arc<JitDump>,
+        until: u64,
+        address: u64,
+    ) -> Option<(Vec<u8>, u64)> {
+        /// Samples wait meanwhile. The rest is read for the next sample.
         const RECORDS_AT_ONCE: usize = 8192;
         self.0.retain(|indexed| indexed.dump.strong_count() > 0);
         let held: usize = self.0.iter().map(|indexed| indexed.by_address.len()).sum();
@@ -148,21 +153,21 @@ impl JitDumpIndex {
         });
         let Indexed { read_until, by_address, .. } = &mut self.0[position];
         let (mut records, mut steps) = (dump.records(*read_until).ok()?, RECORDS_AT_ONCE);
-        while let Some(JitCode { addresses, eh_frame, .. }) = records.next_code(&mut steps) {
-            while let Some((&start, &(end, _))) = by_address.range(..addresses.end).next_back()
+        while let Some(JitCode { addresses, eh_frame, time, .. }) = records.next_code(&mut steps) {
+            while let Some((&start, &(end, ..))) = by_address.range(..addresses.end).next_back()
                 && end > addresses.start
             {
                 by_address.remove(&start);
             }
             let eh_frame = eh_frame.filter(|_| held < MAX_JIT_UNWIND_RECORDS);
-            by_address.extend(eh_frame.map(|it| (addresses.start, (addresses.end, it))));
+            by_address.extend(eh_frame.map(|it| (addresses.start, (addresses.end, time, it))));
         }
         *read_until = Some(records.position);
-        let (start, (end, part)) = by_address.range(..=address).next_back()?;
+        let (start, (end, time, part)) = by_address.range(..=address).next_back()?;
         let size = usize::try_from(part.end - part.start).ok().filter(|&it| it <= MAX_FDE_BYTES)?;
         let mut bytes = vec![0; size];
         records.file.get_ref().read_exact_at(&mut bytes, part.start).ok()?;
         // What has not been read yet may have replaced it.
-        (address < *end && steps > 0).then_some((bytes, address - start))
+        (address < *end && steps > 0 && *time <= Some(until)).then_some((bytes, address - start))
     }
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use foldhash::HashMap;
+use rootward_ebpf::arch::USER_ADDRESS_LIMIT;
 
 use super::change::MappedFile;
 use super::jit_dump::JitDump;
@@ -94,6 +95,7 @@ impl Loader {
             unchecked_mappings: 0,
             covered: Vec::new(),
             samples: 0,
+            unmapped_stacks: 0,
         }
     }
 
@@ -132,8 +134,7 @@ impl Loader {
 
     /// For a process that moved its code before we came. The file's other segments are still there.
     fn find_moved_text(&mut self, process: &mut Process, tid: u32) {
-        let generated =
-            process.mappings.iter().filter(|it| matches!(it.module.code, Code::Generated));
+        let generated = process.mappings.iter().filter(|it| moved_text::may_be_copy(&it.module));
         let generated: Vec<_> = generated.map(|it| it.start..it.end).collect();
         let data = if generated.is_empty() { Vec::new() } else { self.system.data_mappings(tid) };
         for addresses in generated {
@@ -177,14 +178,34 @@ impl Loader {
     /// for each sample, and looks ever more seldom.
     pub fn look_again(&mut self, process: &mut Process, time: u64) {
         process.samples = process.samples.wrapping_add(1);
-        if process.is_superseded
-            || !(process.samples.is_power_of_two() || process.samples.is_multiple_of(1024))
-        {
+        if process.is_superseded || !is_due(process.samples) {
             return;
         }
         self.restore_moved_text(process, process.pid, time);
         if process.samples > 1 && !process.perf_map.is_active() && self.probe_perf_map(process) {
             self.activate_perf_map(process);
+        }
+    }
+
+    /// For a stack that ended in no mapping: the kernel does not report code that `mremap` moves.
+    pub fn look_for_moved_code(&mut self, process: &mut Process) {
+        process.unmapped_stacks = process.unmapped_stacks.wrapping_add(1);
+        let is_due = !process.is_superseded && is_due(process.unmapped_stacks);
+        let Some((tid, files)) =
+            is_due.then(|| self.system.executable_mappings(process.pid)).flatten()
+        else {
+            return;
+        };
+        for file in files
+            .iter()
+            .filter(|file| file.start < USER_ADDRESS_LIMIT && !JitDump::is_name(&file.path))
+        {
+            let is_new =
+                [file.start, file.end - 1].iter().any(|&at| process.mappings.find(at).is_none());
+            if is_new && process.mappings.len() < MAX_MAPPINGS {
+                self.map(process, tid, file, 0);
+                process.unmapped_stacks = 0;
+            }
         }
     }
 
@@ -236,18 +257,18 @@ impl Loader {
         let offset = if is_generated { file.start } else { file.offset };
         let new =
             Mapping { start: file.start, end: file.end, offset, module, serial: 0, replaced_at: 0 };
-        if !is_generated {
+        if !moved_text::may_be_copy(&new.module) {
             return self.insert(process, new, time);
         }
         for part in self.without_moved_text(process, tid, file) {
-            if !process.perf_map.is_active() {
+            if is_generated && !process.perf_map.is_active() {
                 self.activate_perf_map(process);
             }
             self.insert(process, new.part(part), time);
         }
     }
 
-    /// The parts of new anonymous memory that do not just hold what was there before.
+    /// The parts of a new mapping that do not just hold what was there before.
     fn without_moved_text(
         &self,
         process: &mut Process,
@@ -255,7 +276,8 @@ impl Loader {
         new: &MappedFile,
     ) -> Vec<Range<u64>> {
         let (mut parts, mut end) = (Vec::new(), new.end);
-        for old in moved_text::covered(&process.mappings, new).into_iter().take(MAX_COVERED) {
+        let covered = moved_text::covered(&process.mappings, new).into_iter();
+        for old in covered.filter(|old| old.module.path != new.path_on_disk()).take(MAX_COVERED) {
             if moved_text::is_in_place(&old, tid, &*self.system) {
                 parts.push(old.end..std::mem::replace(&mut end, old.start));
             } else if process.covered.len() < MAX_COVERED {
@@ -292,4 +314,9 @@ impl Loader {
             process.generation = self.next_generation();
         }
     }
+}
+
+/// Ever more seldom as `count` grows.
+fn is_due(count: u32) -> bool {
+    count.is_power_of_two() || count.is_multiple_of(1024)
 }

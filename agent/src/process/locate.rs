@@ -8,7 +8,6 @@ use rustix::fs::{self, Mode, OFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 use super::change::MappedFile;
-use super::proc::own_mapping_inode;
 use crate::binary::{Root, reopen_regular};
 
 /// Changes whenever a file's contents do. Device numbers come from `fstat`, since the kernel's
@@ -58,7 +57,9 @@ fn inode_under_overlay(located: &OwnedFd) -> Option<u64> {
     let start =
         unsafe { mm::mmap(ptr::null_mut(), len, ProtFlags::empty(), MapFlags::PRIVATE, file, 0) }
             .ok()?;
-    let inode = own_mapping_inode(start.addr() as u64);
+    let maps = procfs::process::Process::myself().and_then(|process| process.maps());
+    let mut maps = maps.into_iter().flatten();
+    let inode = maps.find(|map| map.address.0 == start.addr() as u64).map(|map| map.inode);
     // SAFETY: it was mapped just above.
     let _ = unsafe { mm::munmap(start, len) };
     inode

@@ -5,6 +5,7 @@ use rootward_ebpf::PAGE_BYTES;
 
 use super::change::MappedFile;
 use super::mappings::{Mapping, Mappings};
+use super::modules::{Code, Module};
 use super::system::System;
 use crate::binary::Binary;
 
@@ -12,6 +13,17 @@ const COMPARED_BYTES: usize = 256;
 const COMPARED_PLACES: u64 = 8;
 /// A file's next segment lies no further from its code, even if both are aligned for huge pages.
 pub const MAX_GAP_BYTES: u64 = 4 << 20;
+
+/// A copy in a file may begin with the ELF header, but lacks the later segments.
+pub fn may_be_copy(module: &Module) -> bool {
+    match &module.code {
+        Code::Elf(binary) => {
+            binary.segments().any(|segment| segment.offset + segment.size > binary.len())
+        }
+        Code::Generated => true,
+        Code::Unreadable => false,
+    }
+}
 
 /// The parts of ELF files that `new` covers.
 pub fn covered(mappings: &Mappings, new: &MappedFile) -> Vec<Mapping> {

@@ -122,17 +122,13 @@ pub struct PerfMapWatch {
     before: Observation,
     latest: Observation,
     looked_at: u64,
-    dumps: Vec<(Arc<JitDump>, u64)>,
+    pub(super) dumps: Vec<(Arc<JitDump>, u64)>,
 }
 
 impl PerfMapWatch {
     pub(super) fn new(started: SystemTime) -> Self {
         let (maps, stale, before, latest, looked_at, dumps) = Default::default();
         Self { maps, started, stale, before, latest, looked_at, dumps }
-    }
-
-    pub(super) fn jit_dump(&self) -> Option<&Arc<JitDump>> {
-        self.dumps.last().map(|(dump, _)| dump)
     }
 
     pub(super) fn add_dump(&mut self, located: OwnedFd) {

@@ -106,13 +106,6 @@ fn mappings(tid: u32, is_executable: bool) -> Vec<MappedFile> {
     lines.filter_map(|line| parse(&line, is_executable)).collect()
 }
 
-/// The inode number that the kernel reports for our own mapping at `address`.
-pub(super) fn own_mapping_inode(address: u64) -> Option<u64> {
-    let lines = BufReader::new(fs::File::open("/proc/self/maps").ok()?).split(b'\n');
-    let mut mapped = lines.map_while(Result::ok).filter_map(|line| parse(&line, false));
-    mapped.find(|it| it.start == address).map(|it| it.inode)
-}
-
 fn parse(line: &[u8], is_executable: bool) -> Option<MappedFile> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();

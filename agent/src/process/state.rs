@@ -46,6 +46,8 @@ pub struct Process {
     pub(super) covered: Vec<Mapping>,
     /// Since its start, or since `covered` last grew.
     pub(super) samples: u32,
+    /// The stacks that ended in no mapping, since one was last found that way.
+    pub(super) unmapped_stacks: u32,
 }
 
 /// What a process's addresses meant at one time.
@@ -81,8 +83,9 @@ impl Process {
         &self.root
     }
 
-    pub fn jit_dump(&self) -> Option<&Arc<JitDump>> {
-        self.perf_map.jit_dump()
+    /// As [`PerfMaps::dumps`].
+    pub fn jit_dumps(&self) -> &[(Arc<JitDump>, u64)] {
+        &self.perf_map.dumps
     }
 
     /// The kernel maps a program before its loader, unless the loader is what was run.

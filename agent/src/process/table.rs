@@ -85,6 +85,12 @@ impl ProcessTable {
         self.loader.look_again(process, time);
     }
 
+    /// As [`Loader::look_for_moved_code`].
+    pub fn look_for_moved_code(&mut self, pid: u32, time: u64) {
+        let process = find_target(&mut self.by_pid, &mut self.loader, pid, time, None);
+        self.loader.look_for_moved_code(process);
+    }
+
     pub fn address_space_at(&mut self, pid: u32, time: u64) -> AddressSpace {
         let process = find_target(&mut self.by_pid, &mut self.loader, pid, time, None);
         let perf_maps = process.perf_map.at(time, || self.loader.system.identity(pid));

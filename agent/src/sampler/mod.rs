@@ -7,6 +7,7 @@ mod cpu_counters;
 mod extra_tables;
 mod kernel_names;
 mod live;
+mod object;
 mod perf_events;
 mod perf_link;
 mod preflight;

@@ -11,7 +11,7 @@ use rootward_ebpf::probe::{ANY_SYSCALL, MAX_COUNTERS, NOTE_SLOTS, ProbeSettings,
 
 use super::btf::KernelTypes;
 use super::cpu_counters::CpuCounter;
-use super::programs::{load_tracepoint, program};
+use super::object::{load_tracepoint, program};
 use super::uprobes::{Handler, Uprobes};
 use crate::arch::syscall::Syscall;
 use crate::profile::counted::{CountedEvent, Hook};

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, anyhow};
 use aya::maps::{CgroupArray, Map, MapData, RingBuf};
-use aya::programs::{Iter, KProbe, PerfEvent, Program, ProgramError, RawTracePoint, TestRun};
+use aya::programs::{Iter, KProbe, PerfEvent, Program, ProgramError, TestRun};
 use aya::{Btf, Ebpf, EbpfLoader};
 use rootward_ebpf::settings::{PIDS_PER_VALUE, Settings, scope};
 use rootward_ebpf::tables::BLOCK_SLOTS;
@@ -17,6 +17,7 @@ use rootward_ebpf::tables::BLOCK_SLOTS;
 use super::btf::KernelTypes;
 use super::counters::Counters;
 use super::kernel_names::KernelNames;
+use super::object::{load_tracepoint, program};
 use super::preflight::UnsupportedHost;
 use super::probe_programs::{self, ProbePlan, ProbePrograms};
 use super::runtime_programs;
@@ -211,16 +212,6 @@ fn create_maps(plan: &Plan, settings: &Settings) -> Result<Ebpf> {
         .map_max_entries("ROWS", if settings.walks != 0 { POOL_ROWS } else { 1 })
         .map_max_entries("THREADS", if has_waits { MAX_WAITING_THREADS } else { 1 })
         .load(OBJECT)?)
-}
-
-pub(super) fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut Program> {
-    ebpf.program_mut(name).with_context(|| format!("the program {name} is missing"))
-}
-
-pub(super) fn load_tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
-    let tracepoint: &mut RawTracePoint = program(ebpf, name)?.try_into()?;
-    tracepoint.load()?;
-    Ok(tracepoint)
 }
 
 fn load_timer(ebpf: &mut Ebpf) -> Result<OwnedFd> {

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use foldhash::{HashMap, HashSet};
 
 use super::generated::GeneratedCode;
+use crate::arch::signatures::{self, Signature};
 use crate::arch::{Call, CodeSource};
 use crate::binary::{DebugFiles, ElfAddress};
 use crate::process::{Mapping, Module};
@@ -20,6 +21,7 @@ pub struct UnwindInfoCache {
     infos: Infos,
     remembered: HashMap<(u64, u64, bool), UnwindPlan>,
     calls: HashMap<(u64, u64), Option<Call>>,
+    scans: HashMap<(u64, u64, bool), Option<Row>>,
     pub(super) generated: GeneratedCode,
 }
 
@@ -34,10 +36,10 @@ struct Infos {
 
 impl UnwindInfoCache {
     pub fn new(debug_dirs: &[PathBuf]) -> io::Result<Self> {
-        let (by_module, loaded, to_reload, remembered, calls) = Default::default();
+        let (by_module, loaded, to_reload, remembered, calls, scans) = Default::default();
         let debug_files = DebugFiles::new(debug_dirs)?;
         let infos = Infos { debug_files, by_module, loaded, to_reload };
-        Ok(Self { infos, remembered, calls, generated: GeneratedCode::new() })
+        Ok(Self { infos, remembered, calls, scans, generated: GeneratedCode::new() })
     }
 
     pub fn of(&mut self, module: &Module) -> Option<&mut UnwindInfo> {
@@ -78,8 +80,35 @@ impl UnwindInfoCache {
             self.calls.clear();
         }
         *self.calls.entry((mapping.module.id, mapping.file_offset(address).0)).or_insert_with(
-            || (&**mapping.module.binary()?).call_before(elf_address(mapping, address - 1)?.0 + 1),
+            || {
+                let (mut code, ip) =
+                    (&**mapping.module.binary()?, elf_address(mapping, address - 1)?.0 + 1);
+                code.call_before(ip).or_else(|| {
+                    (signatures::recognize(&mut code, ip)? == Signature::Root)
+                        .then_some(Call::Pushed)
+                })
+            },
         )
+    }
+
+    /// For an address whose stated plan led nowhere.
+    pub(super) fn scan(&mut self, mapping: &Mapping, ip: u64, is_exact: bool) -> Option<Row> {
+        if self.scans.len() >= MAX_REMEMBERED {
+            self.scans.clear();
+        }
+        let scan = || self.infos.load(&mapping.module)?.scan(elf_address(mapping, ip)?, is_exact);
+        self.scans
+            .entry((mapping.module.id, mapping.file_offset(ip).0, is_exact))
+            .or_insert_with(scan)
+            .clone()
+    }
+
+    /// Both addresses lie in `mapping`.
+    pub(super) fn reaches(&mut self, mapping: &Mapping, start: u64, goal: u64) -> bool {
+        let addresses = elf_address(mapping, start).zip(elf_address(mapping, goal));
+        self.of(&mapping.module)
+            .zip(addresses)
+            .is_some_and(|(info, (start, goal))| info.reaches(start, goal))
     }
 
     pub fn forget(&mut self, module: u64) {

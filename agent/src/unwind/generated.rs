@@ -17,17 +17,17 @@ use crate::unwind_info::{Recovery, Row, row_in_eh_frame};
 
 const MAX_REMEMBERED: usize = 28 << 10;
 /// Code is read again after this long. Reading it for every frame would cost too much.
-const TRUSTED_NANOS: u64 = 100 * MILLISECOND;
+const TRUSTED_NANOS: u64 = 20 * MILLISECOND;
 
 /// An instruction pointer in one process, at the time of a sample.
-pub struct Site<'a> {
+pub struct CodeAddress<'a> {
     process: &'a Process,
     ip: u64,
     is_exact: bool,
     time: u64,
 }
 
-impl<'a> Site<'a> {
+impl<'a> CodeAddress<'a> {
     pub fn new(process: &'a Process, ip: u64, is_exact: bool, time: u64) -> Self {
         Self { process, ip, is_exact, time }
     }
@@ -37,13 +37,38 @@ impl<'a> Site<'a> {
     }
 }
 
+#[derive(Default)]
 struct Known {
     /// With zeros past the end of the code.
     fingerprint: Fingerprint,
+    /// The last bytes of its way out, and how far they lie from it, unless the others hold them.
+    exit: Option<(i64, Fingerprint)>,
     call: Option<Call>,
     read_at: u64,
     is_scanned: bool,
     row: Option<Box<Row>>,
+}
+
+impl Known {
+    fn scan(&mut self, at: &CodeAddress, mut code: LiveCode) -> Option<Row> {
+        const LENGTH: i64 = size_of::<Fingerprint>() as i64;
+        if std::mem::replace(&mut self.is_scanned, true) {
+            return None;
+        }
+        let finding = scan::to_return(&mut code, at.ip, at.is_exact)?;
+        match finding {
+            Finding::KeepsFramePointer if is_jvm(at.process) => return Some(hotspots_interpreter()),
+            Finding::KeepsFramePointer => {}
+            Finding::Returns(layout) => {
+                let distance = Some(layout.exit.wrapping_sub(at.ip) as i64)
+                    .filter(|it| !(0..=LENGTH).contains(it));
+                let start = layout.exit.wrapping_sub(LENGTH as u64);
+                self.exit = distance
+                    .and_then(|it| Some((it.wrapping_sub(LENGTH), code.fingerprint(start)?)));
+            }
+        }
+        Some(finding.into())
+    }
 }
 
 pub struct GeneratedCode {
@@ -59,73 +84,94 @@ impl GeneratedCode {
         Self { known: HashMap::default(), dumps: JitDumpIndex::default(), time }
     }
 
-    /// What was known stays if the code is the same, or its process has gone.
-    pub fn read(&mut self, site: &Site, live: &mut dyn Memory) {
-        let before = self.known.get_mut(&site.key());
-        if before.as_ref().is_some_and(|known| known.read_at == site.time) {
-            return;
-        }
-        let (mut code, mut fingerprint) = (LiveCode(live), Fingerprint::default());
-        let is_read = !code.read(site.ip, bytemuck::bytes_of_mut(&mut fingerprint)).is_empty();
-        match before {
-            Some(known) if !is_read || known.fingerprint == fingerprint => {
-                known.read_at = site.time
-            }
-            _ if is_read => {
-                if self.known.len() >= MAX_REMEMBERED {
-                    self.known.clear();
-                }
-                let call = (!site.is_exact).then(|| code.call_before(site.ip)).flatten();
-                let known =
-                    Known { fingerprint, call, read_at: site.time, is_scanned: false, row: None };
-                self.known.insert(site.key(), known);
-            }
-            _ => {}
-        }
-    }
-
-    fn recent(&mut self, site: &Site, live: &mut dyn Memory) -> Option<&mut Known> {
-        if self.known.get(&site.key()).is_none_or(|it| it.read_at + TRUSTED_NANOS < site.time) {
-            self.read(site, live);
-        }
-        self.known.get_mut(&site.key())
-    }
-
-    /// None if the code cannot be read.
-    pub fn call_before(&mut self, site: &Site, live: &mut dyn Memory) -> Option<Option<Call>> {
-        self.recent(site, live).map(|known| known.call)
-    }
-
-    pub fn fingerprint(&self, site: &Site) -> Option<Fingerprint> {
-        self.known.get(&site.key()).map(|known| known.fingerprint)
-    }
-
-    /// The compiler's own word, or else what the code suggests.
-    pub fn row(&mut self, site: &Site, live: &mut dyn Memory) -> Option<Row> {
-        let known = self.recent(site, live)?;
-        if known.is_scanned || !site.is_exact && known.call.is_none() {
-            return known.row.as_deref().cloned();
-        }
+    /// None while generated code has taken too much of our time.
+    fn timed<T>(&mut self, work: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let (now, start) = (Instant::now(), thread_time());
         if self.time.is_exhausted(now) {
             return None;
         }
-        let address = site.ip.wrapping_sub(u64::from(!site.is_exact));
-        let record = site.process.jit_dump().and_then(|it| self.dumps.unwind_record(it, address));
-        let stated = record.and_then(|(eh_frame, offset)| row_in_eh_frame(&eh_frame, offset));
-        let mut scanned = || scan::to_return(&mut LiveCode(live), site.ip, site.is_exact);
-        let row = stated.or_else(|| match scanned()? {
-            Finding::KeepsFramePointer if is_jvm(site.process) => Some(hotspots_interpreter()),
-            finding => Some(finding.into()),
-        });
+        let result = work(self);
         self.time.charge(thread_time() - start, now);
-        let known = self.known.get_mut(&site.key())?;
-        (known.is_scanned, known.row) = (true, row.clone().map(Box::new));
-        row
+        result
     }
 
-    pub fn remember(&mut self, site: &Site, row: Row) {
-        self.known.entry(site.key()).and_modify(|known| known.row = Some(Box::new(row)));
+    /// What was known stays if the code is the same, or its process has gone.
+    pub fn read(&mut self, at: &CodeAddress, live: &mut dyn Memory) {
+        if self.known.get(&at.key()).is_some_and(|known| known.read_at == at.time) {
+            return;
+        }
+        let mut code = LiveCode(live);
+        self.timed(|Self { known, .. }| {
+            let fingerprint = code.fingerprint(at.ip);
+            let mut is_same = |known: &Known| {
+                let is_at = |(distance, exit)| {
+                    code.fingerprint(at.ip.wrapping_add_signed(distance)) == Some(exit)
+                };
+                fingerprint
+                    .is_none_or(|now| now == known.fingerprint && known.exit.is_none_or(is_at))
+            };
+            if let Some(known) = known.get_mut(&at.key()).filter(|known| is_same(known)) {
+                known.read_at = at.time;
+                return None;
+            }
+            if known.len() >= MAX_REMEMBERED {
+                known.clear();
+            }
+            let (fingerprint, call) =
+                (fingerprint?, (!at.is_exact).then(|| code.call_before(at.ip)).flatten());
+            known
+                .insert(at.key(), Known { fingerprint, call, read_at: at.time, ..Known::default() })
+        });
+    }
+
+    /// As [`scan::reaches`].
+    pub fn reaches(&mut self, start: u64, goal: u64, live: &mut dyn Memory) -> bool {
+        self.timed(|_| Some(scan::reaches(&mut LiveCode(live), start, goal))) == Some(true)
+    }
+
+    fn recent(&mut self, at: &CodeAddress, live: &mut dyn Memory) -> Option<&mut Known> {
+        if self.known.get(&at.key()).is_none_or(|it| it.read_at + TRUSTED_NANOS < at.time) {
+            self.read(at, live);
+        }
+        self.known.get_mut(&at.key())
+    }
+
+    /// None if the code cannot be read.
+    pub fn call_before(&mut self, at: &CodeAddress, live: &mut dyn Memory) -> Option<Option<Call>> {
+        self.recent(at, live).map(|known| known.call)
+    }
+
+    pub fn fingerprints(
+        &self,
+        at: &CodeAddress,
+    ) -> (Option<Fingerprint>, Option<(i64, Fingerprint)>) {
+        self.known
+            .get(&at.key())
+            .map_or((None, None), |known| (Some(known.fingerprint), known.exit))
+    }
+
+    /// The compiler's own word, or else what the code suggests.
+    pub fn row(&mut self, at: &CodeAddress, live: &mut dyn Memory) -> Option<Row> {
+        let known = self.recent(at, live)?;
+        // A dump may yet grow, or be read further.
+        let is_settled = known.is_scanned && at.process.jit_dumps().is_empty();
+        if known.row.is_some() || is_settled || !at.is_exact && known.call.is_none() {
+            return known.row.as_deref().cloned();
+        }
+        self.timed(|Self { known, dumps, .. }| {
+            let (known, address) =
+                (known.get_mut(&at.key())?, at.ip.wrapping_sub(u64::from(!at.is_exact)));
+            let mut newest_first = at.process.jit_dumps().iter().rev();
+            let record =
+                newest_first.find_map(|(dump, until)| dumps.unwind_record(dump, *until, address));
+            let stated = record.and_then(|(eh_frame, offset)| row_in_eh_frame(&eh_frame, offset));
+            known.row = stated.or_else(|| known.scan(at, LiveCode(live))).map(Box::new);
+            known.row.as_deref().cloned()
+        })
+    }
+
+    pub fn remember(&mut self, at: &CodeAddress, row: Row) {
+        self.known.entry(at.key()).and_modify(|known| known.row = Some(Box::new(row)));
     }
 }
 
@@ -139,6 +185,14 @@ pub fn hotspots_interpreter() -> Row {
 }
 
 struct LiveCode<'a>(&'a mut dyn Memory);
+
+impl LiveCode<'_> {
+    fn fingerprint(&mut self, address: u64) -> Option<Fingerprint> {
+        let mut words = Fingerprint::default();
+        let is_read = !self.read(address, bytemuck::bytes_of_mut(&mut words)).is_empty();
+        is_read.then_some(words)
+    }
+}
 
 impl CodeSource for LiveCode<'_> {
     fn read<'b>(&mut self, address: u64, buffer: &'b mut [u8]) -> &'b [u8] {

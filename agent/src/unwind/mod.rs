@@ -2,17 +2,15 @@
 
 mod cache;
 mod generated;
-mod guess;
 mod memory;
 mod registers;
 mod stack;
 mod walker;
 
 pub use cache::UnwindInfoCache;
-pub use guess::Guess;
 pub use memory::CopiedStack;
 pub use memory::{CopiedStacks, Memory};
-pub use stack::{End, Frame, Truncation};
+pub use stack::{End, Frame, Guess, Truncation};
 pub use walker::{Unwound, Walker};
 
 pub use crate::process::LiveMemory;

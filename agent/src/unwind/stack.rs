@@ -1,6 +1,9 @@
 //! What unwinding gives: frames, and how they ended.
 
+use rootward_ebpf::guess::Fingerprint;
 use rootward_ebpf::record::PackedFrame;
+
+use crate::unwind_info::Row;
 
 /// One frame. The stack pointer tells apart two visits to the same code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,6 +23,17 @@ impl Frame {
             frame.sp = sp;
         }
     }
+}
+
+/// A row that held at one address.
+pub struct Guess {
+    pub ip: u64,
+    pub is_exact: bool,
+    /// Of generated code.
+    pub fingerprint: Option<Fingerprint>,
+    /// Of its way out, with the distance to that.
+    pub exit: Option<(i64, Fingerprint)>,
+    pub row: Row,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

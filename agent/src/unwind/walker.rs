@@ -1,14 +1,13 @@
 //! From a sample's registers to its root.
 
+mod guess;
+
 use rootward_ebpf::record::{Header, IpSource};
 
 use super::registers::Registers;
 use super::{End, Frame, Guess, Memory, Truncation, UnwindInfoCache};
 use crate::process::{Code, Mapping, Process};
 use crate::unwind_info::{Row, UnwindPlan};
-
-/// So far above the bottom of a fiber's stack, no frame is expected.
-const WORDS_ABOVE_A_ROOT: u64 = 32;
 
 pub struct Unwound {
     pub end: End,
@@ -19,13 +18,13 @@ pub struct Unwound {
 }
 
 pub struct Walker<'a, M> {
-    pub(super) stack: &'a mut M,
+    stack: &'a mut M,
     /// The process's memory as it is now, for generated code.
-    pub(super) live: &'a mut dyn Memory,
-    pub(super) process: &'a Process,
-    pub(super) cache: &'a mut UnwindInfoCache,
-    pub(super) time: u64,
-    pub(super) guesses: Vec<Guess>,
+    live: &'a mut dyn Memory,
+    process: &'a Process,
+    cache: &'a mut UnwindInfoCache,
+    time: u64,
+    guesses: Vec<Guess>,
     needs_agent: bool,
     /// The stack pointers to which a frame led down, by which a cycle is seen.
     lower_stacks: foldhash::HashSet<u64>,
@@ -96,6 +95,7 @@ impl<'a, M: Memory> Walker<'a, M> {
                 UnwindPlan::Row(row) => {
                     self.needs_agent |= !row.is_for_kernel();
                     let caller = registers.follow_row(row, self.stack)?;
+                    let caller = self.overrule(&registers, caller, mapping);
                     self.check_progress(&registers, caller)?
                 }
                 UnwindPlan::Interruption(row) => {
@@ -109,13 +109,6 @@ impl<'a, M: Memory> Walker<'a, M> {
                 UnwindPlan::Unknown => self.leave_undescribed(&registers, mapping, None)?,
             };
         }
-    }
-
-    /// Whether a return address that leads nowhere was planted at the bottom of a fiber's stack.
-    /// Wrong unwind information finds such addresses too, but with the true one close above.
-    fn may_be_bottom(&mut self, registers: &Registers) -> bool {
-        let above = registers.sp()..registers.sp().saturating_add(8 * WORDS_ABOVE_A_ROOT);
-        registers.ip_source == IpSource::UnwindInfo && self.return_addresses(above).0.is_empty()
     }
 
     /// Code that switches stacks marks its frame as a signal's, so that debuggers accept the jump.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rootward_ebpf::rule::Rule;
 
 use super::cfi::Cfi;
-use super::{LongRules, UnwindPlan, go};
+use super::{LongRules, Row, UnwindPlan, go};
 use crate::arch::signatures::{self, Signature};
 use crate::arch::{CodeSource, scan};
 use crate::binary::{Binary, DebugFiles, ElfAddress, GoTable};
@@ -86,6 +86,16 @@ impl UnwindInfo {
         is_exact: bool,
     ) -> Option<UnwindPlan> {
         self.ask(1, |index| index.find_plan(address, is_exact))
+    }
+
+    /// What the machine code suggests, whatever is stated.
+    pub fn scan(&mut self, ElfAddress(ip): ElfAddress, is_exact: bool) -> Option<Row> {
+        self.ask(1, |info| scan::to_return(&mut &*info.binary, ip, is_exact))?.map(Row::from)
+    }
+
+    /// As [`scan::reaches`].
+    pub fn reaches(&mut self, ElfAddress(start): ElfAddress, ElfAddress(goal): ElfAddress) -> bool {
+        self.ask(1, |info| scan::reaches(&mut &*info.binary, start, goal)) == Some(true)
     }
 
     /// None while the binary has taken too much of our time.

@@ -79,19 +79,20 @@ impl Row {
 
 impl From<Finding> for Row {
     fn from(finding: Finding) -> Self {
-        let Finding::Returns(Layout { return_address, registers }) = finding else {
+        let Finding::Returns(Layout { return_address, registers, popped, .. }) = finding else {
             return Self::by_frame_pointer();
         };
         let (base, cfa) = (return_address.base, return_address.offset.wrapping_add(8));
-        CALLEE_SAVED.iter().zip(registers).fold(
-            Self::ordinary(base, cfa),
-            |row, (&(_, number), value)| match value {
-                Value::Is(place) if (place.base, place.offset) == (number, 0) => row,
-                Value::At(place) if place.base == base => {
-                    row.with(number, Recovery::AtCfa(place.offset.wrapping_sub(cfa)))
-                }
-                _ => row.with(number, Recovery::Undefined),
-            },
-        )
+        let row = match popped {
+            0 => Self::ordinary(base, cfa),
+            _ => Self::ordinary(base, cfa).with(register::SP, Recovery::IsCfa(popped.into())),
+        };
+        CALLEE_SAVED.iter().zip(registers).fold(row, |row, (&(_, number), value)| match value {
+            Value::Is(place) if (place.base, place.offset) == (number, 0) => row,
+            Value::At(place) if place.base == base => {
+                row.with(number, Recovery::AtCfa(place.offset.wrapping_sub(cfa)))
+            }
+            _ => row.with(number, Recovery::Undefined),
+        })
     }
 }

@@ -62,6 +62,13 @@ fn assembly_without_cfi_does_not_inherit_its_neighbours_rule() {
 }
 
 #[test]
+fn wrong_cfi_is_overruled_by_the_code_and_never_makes_a_root() {
+    assert_crossed("wrong_cfi");
+    let names = ["[truncated: unknown code]", "wrong_cfi_without_exit", "payload"];
+    assert_all_begin(&record("wrong_cfi_without_exit"), "truncated", &names);
+}
+
+#[test]
 fn a_fiber_on_a_dirty_stack_gets_no_invented_caller() {
     let recording = record("fiber");
     let truth = Truth::default().library(1..=1).then(["fiber_body", "payload", "burn"]);

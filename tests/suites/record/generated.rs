@@ -54,6 +54,28 @@ fn an_interpreters_handler_has_the_interpreter_for_its_caller() {
 }
 
 #[test]
+fn host_a_callee_that_pops_its_arguments() {
+    assert_whole("anonymous", &["pushes_arguments", "pops_arguments"]);
+}
+
+#[test]
+fn host_a_guess_goes_with_its_code_even_if_only_the_epilogue_changes() {
+    let recording = record("large_frame", "rewritten");
+    let truth = Truth::main().then(["calls_copy", "large_frame"]);
+    recording.assert_never_wrong(&[&truth]);
+    let exact = recording.profile.count(|it| truth.matches(it));
+    assert!(exact as f64 > recording.due(SECONDS), "{}", recording.describe());
+}
+
+#[test]
+fn host_code_that_mremap_has_moved_is_found_again() {
+    let recording = record("large_frame", "moved");
+    let truth = Truth::main().then(["calls_copy", "[jit]"]);
+    let exact = recording.profile.count(|it| truth.matches(it));
+    assert!(exact as f64 > 0.5 * recording.due(SECONDS), "{}", recording.describe());
+}
+
+#[test]
 fn a_frame_pointer_that_is_none_or_is_anothers_is_not_followed() {
     for calls in [&["false_frame_pointer"][..], &["outer_frame_pointer", "keeps_no_frame"]] {
         true_share(&record(calls[0], "anonymous"), calls);

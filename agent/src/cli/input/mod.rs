@@ -10,7 +10,7 @@ mod url;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
@@ -52,6 +52,9 @@ pub struct InputArgs {
     /// For a `perf.data`, if the command has flags for debug files.
     #[arg(skip)]
     pub symbols: Option<symbolize::Options>,
+    /// A folder's earlier result of the same command holds the folder's other profiles again.
+    #[arg(skip)]
+    pub outputs: Vec<PathBuf>,
 }
 
 impl InputArgs {
@@ -166,6 +169,11 @@ impl InputArgs {
                 continue;
             }
             for path in Listing::of(input.as_ref())?.files {
+                let is_same =
+                    |output: &PathBuf| output.canonicalize().ok() == path.canonicalize().ok();
+                if Path::new(input.as_ref()).is_dir() && self.outputs.iter().any(is_same) {
+                    continue;
+                }
                 take(&path, read_file(&path, self.symbols.as_ref())?)?;
             }
         }

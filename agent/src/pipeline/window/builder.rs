@@ -7,8 +7,8 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 use rootward_ebpf::record::{Ending, Kind};
 
-use super::checkpoint::Recent;
 use super::locations::{Location, LocationTable};
+use super::recent::Recent;
 use super::thread_state::ThreadState;
 use super::time_log::TimeLog;
 use crate::pipeline::labels::ThreadContext;

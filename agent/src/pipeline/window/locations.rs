@@ -6,9 +6,11 @@ use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 
-use super::runtime_frames::RuntimeLocation;
+use crate::binary::Root;
 use crate::process::{AddressSpace, Code, MapVersion, Mapping, PerfMaps};
+use crate::profile::FrameKind;
 use crate::profile::{Id, LocationId};
+use crate::runtime::RuntimeFrame;
 use crate::runtime::{ByAddress, Function};
 use crate::unwind::Frame;
 
@@ -32,6 +34,13 @@ pub enum Location {
     Kernel(Box<str>),
     Note(Box<str>),
     Runtime(RuntimeLocation),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RuntimeLocation {
+    pub kind: FrameKind,
+    pub frame: RuntimeFrame,
+    pub root: ByAddress<Root>,
 }
 
 /// A file as it was first seen mapped, widened to hold its other mappings. A process with a perf

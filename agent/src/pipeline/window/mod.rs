@@ -5,6 +5,7 @@ mod checkpoint;
 mod finish;
 mod locations;
 mod profile_writer;
+mod recent;
 mod repair;
 mod runtime_frames;
 mod thread_state;

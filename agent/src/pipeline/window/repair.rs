@@ -5,7 +5,7 @@ use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
 use super::builder::{FRAMES_PER_ROW, Outcome, PartialSample, Row, Waker, WindowBuilder};
-use super::checkpoint::Recent;
+use super::recent::Recent;
 use super::time_log::TimeLog;
 use crate::limits::sampling::MAX_DEPTH;
 use crate::pipeline::options::Options;

@@ -4,19 +4,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::locations::{Location, LocationTable};
+use super::locations::{Location, LocationTable, RuntimeLocation};
 use crate::binary::{FileId, Root, version_of};
 use crate::process::{AddressSpace, Code};
-use crate::profile::{self, FrameKind, FunctionId, Line, LocationId, MappingId, Profile, StringId};
+use crate::profile::{self, FunctionId, Line, LocationId, MappingId, Profile, StringId};
 use crate::runtime::{ByAddress, Chain, MergedFrame, RuntimeFrame};
 use crate::unwind::{End, Frame, Truncation};
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct RuntimeLocation {
-    pub kind: FrameKind,
-    frame: RuntimeFrame,
-    root: ByAddress<Root>,
-}
 
 impl LocationTable {
     /// Adds the native frames to `stack`, merged with those of a chain up to `limit` in all, and

@@ -1,12 +1,11 @@
 //! The function and the inlined calls around each address, from a unit's entries.
 
-use gimli::{
-    Abbreviation, AttributeValue, DebuggingInformationEntry, EntriesRaw, UnitRef, constants as dw,
-};
+use gimli::{Abbreviation, AttributeValue, DebuggingInformationEntry, UnitRef, constants as dw};
 
 use super::file::Part;
-use super::lines::Place;
 use super::origins::OpenUnit;
+use super::place::Place;
+use super::scopes::sibling;
 use super::{Lookup, Query};
 use crate::binary::Bytes;
 use crate::limits::binaries::MAX_INLINE_DEPTH;
@@ -175,18 +174,4 @@ fn is_scope(kind: &Abbreviation) -> bool {
             | dw::DW_TAG_call_site
             | dw::DW_TAG_GNU_call_site
     )
-}
-
-/// Reads past an entry's attributes.
-pub fn sibling<'d>(
-    entries: &mut EntriesRaw<Bytes<'d>>,
-    kind: &Abbreviation,
-) -> Option<Option<AttributeValue<Bytes<'d>>>> {
-    let specs = kind.attributes();
-    let at = specs.iter().rposition(|spec| spec.name() == dw::DW_AT_sibling);
-    entries.skip_attributes(&specs[..at.unwrap_or(specs.len())]).ok()?;
-    let Some(at) = at else { return Some(None) };
-    let value = entries.read_attribute(specs[at]).ok()?.raw_value();
-    entries.skip_attributes(&specs[at + 1..]).ok()?;
-    Some(Some(value))
 }

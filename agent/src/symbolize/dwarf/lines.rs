@@ -9,17 +9,10 @@ use gimli::{
 
 use super::calls::Calls;
 use super::file::{DwarfFile, PARSED_GROWTH, Part};
+use super::place::Place;
 use super::texts::{Text, Texts};
 use super::{Budgets, Query};
 use crate::binary::Bytes;
-
-#[derive(Clone, Copy, Default)]
-pub struct Place {
-    /// A number in the unit's line table.
-    pub file: Option<u64>,
-    pub line: u32,
-    pub column: u32,
-}
 
 pub struct Table {
     pub offset: usize,

@@ -8,6 +8,7 @@ mod calls;
 mod file;
 mod lines;
 mod origins;
+mod place;
 mod qualified;
 mod scopes;
 mod split;
@@ -116,7 +117,7 @@ pub fn find(
     let mut frames = Vec::new();
     for position in 0..addresses.len() {
         let mut place = lines.place(position);
-        let frame = |function, start_line, place: lines::Place| {
+        let frame = |function, start_line, place: place::Place| {
             let file = lines.file(position, place.file);
             let (file, md5) = file.map_or(("", None), |file| (&paths[file], lines.md5(file)));
             Frame { function, file, md5, line: place.line, column: place.column, start_line }

@@ -4,10 +4,9 @@
 use std::ops::{ControlFlow, Range};
 
 use foldhash::HashMap;
-use gimli::{Abbreviation, AttributeValue, UnitOffset, UnitRef, constants as dw};
+use gimli::{Abbreviation, AttributeValue, EntriesRaw, UnitOffset, UnitRef, constants as dw};
 
 use super::Budgets;
-use super::calls::sibling;
 use crate::binary::Bytes;
 
 const MAX_DEPTH: usize = 64;
@@ -109,4 +108,18 @@ impl<'a, 'd> Scopes<'a, 'd> {
         }
         Some(())
     }
+}
+
+/// Reads past an entry's attributes.
+pub fn sibling<'d>(
+    entries: &mut EntriesRaw<Bytes<'d>>,
+    kind: &Abbreviation,
+) -> Option<Option<AttributeValue<Bytes<'d>>>> {
+    let specs = kind.attributes();
+    let at = specs.iter().rposition(|spec| spec.name() == dw::DW_AT_sibling);
+    entries.skip_attributes(&specs[..at.unwrap_or(specs.len())]).ok()?;
+    let Some(at) = at else { return Some(None) };
+    let value = entries.read_attribute(specs[at]).ok()?.raw_value();
+    entries.skip_attributes(&specs[at + 1..]).ok()?;
+    Some(Some(value))
 }

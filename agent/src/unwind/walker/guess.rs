@@ -6,52 +6,34 @@
 
 use std::ops::Range;
 
-use rootward_ebpf::guess::Fingerprint;
 use rootward_ebpf::record::IpSource;
 use rootward_ebpf::walk::is_plausible_caller;
 
-use super::generated::{Site, hotspots_interpreter, is_jvm};
-use super::registers::Registers;
-use super::{Memory, Truncation, Walker};
+use super::Walker;
 use crate::arch::{Call, register};
 use crate::process::{Code, Mapping};
+use crate::unwind::generated::{CodeAddress, hotspots_interpreter, is_jvm};
+use crate::unwind::registers::Registers;
+use crate::unwind::{Guess, Memory, Truncation};
 use crate::unwind_info::{Row, UnwindPlan};
 
 /// musl's start-up code lies this close above a frame that never returns, and so cannot be scanned.
 const WORDS_SEARCHED_FOR_A_ROOT: u64 = 8;
 /// A frame pointer further than this above the stack pointer is taken for some other value.
 const MAX_FRAME_BYTES: u64 = 1 << 20;
-/// Code this close after the target of a call is taken to be part of what was called.
-const MAX_FUNCTION_BYTES: u64 = 16 << 10;
+const FRAMES_ALWAYS_READ: usize = 8;
+/// Above the bottom of a fiber's stack lies no frame within so many bytes, and no thread's root.
+const BYTES_FREE_OF_FRAMES: u64 = 256;
+const BYTES_FREE_OF_ROOTS: u64 = 32 << 10;
 /// Beyond so many return addresses in one frame, it is not worth looking for an explanation.
 const MAX_RIVALS: usize = 64;
 
-/// A row that held at one address.
-pub struct Guess {
-    pub ip: u64,
-    pub is_exact: bool,
-    /// Of generated code.
-    pub fingerprint: Option<Fingerprint>,
-    pub row: Row,
-}
-
 /// A word on the stack that a call may have put there.
-pub(super) struct ReturnAddress {
+struct ReturnAddress {
     place: u64,
     address: u64,
     /// None if we cannot read the code, or the kernel made the frame.
     call: Option<Call>,
-}
-
-impl ReturnAddress {
-    fn target(&self) -> Option<u64> {
-        let Some(Call::Direct(distance)) = self.call else { return None };
-        Some(self.address.wrapping_add_signed(distance.into()))
-    }
-
-    fn calls_code_at(&self, ip: u64) -> bool {
-        self.target().is_some_and(|target| ip.wrapping_sub(target) < MAX_FUNCTION_BYTES)
-    }
 }
 
 impl<M: Memory> Walker<'_, M> {
@@ -60,14 +42,18 @@ impl<M: Memory> Walker<'_, M> {
         callee: &Registers,
         mapping: &Mapping,
     ) -> Result<Registers, Truncation> {
-        let site = Site::new(self.process, callee.ip(), callee.is_exact(), self.time);
-        let remembered = self.cache.generated.row(&site, self.live);
+        let at = CodeAddress::new(self.process, callee.ip(), callee.is_exact(), self.time);
+        // The kernel has mostly missed one of the innermost frames, perhaps since its code is new.
+        if self.guesses.len() < FRAMES_ALWAYS_READ {
+            self.cache.generated.read(&at, self.live);
+        }
+        let remembered = self.cache.generated.row(&at, self.live);
         if let Some(caller) = remembered.and_then(|row| self.try_row(callee, &row, true).ok()) {
             return Ok(caller);
         }
         // The code may have been replaced since we read it.
-        self.cache.generated.read(&site, self.live);
-        let row = self.cache.generated.row(&site, self.live);
+        self.cache.generated.read(&at, self.live);
+        let row = self.cache.generated.row(&at, self.live);
         self.leave_undescribed(callee, mapping, row.as_ref())
     }
 
@@ -118,17 +104,17 @@ impl<M: Memory> Walker<'_, M> {
         }
         let (ip, is_exact) = (callee.ip(), callee.is_exact());
         if is_for_kernel && self.guesses.last().is_none_or(|last| last.ip != ip) {
-            let site = Site::new(self.process, ip, is_exact, self.time);
-            let fingerprint = self.cache.generated.fingerprint(&site);
-            self.guesses.push(Guess { ip, is_exact, fingerprint, row: row.clone() });
+            let at = CodeAddress::new(self.process, ip, is_exact, self.time);
+            let (fingerprint, exit) = self.cache.generated.fingerprints(&at);
+            self.guesses.push(Guess { ip, is_exact, fingerprint, exit, row: row.clone() });
         }
         Ok(Registers { ip_source: IpSource::Heuristic, ..caller })
     }
 
     fn remember(&mut self, callee: &Registers, mapping: &Mapping, row: Row) {
-        let site = Site::new(self.process, callee.ip(), callee.is_exact(), self.time);
+        let at = CodeAddress::new(self.process, callee.ip(), callee.is_exact(), self.time);
         match mapping.module.code {
-            Code::Generated => self.cache.generated.remember(&site, row),
+            Code::Generated => self.cache.generated.remember(&at, row),
             Code::Elf(_) => {
                 self.cache.remember(mapping, callee.frame().address, callee.is_exact(), row)
             }
@@ -146,7 +132,7 @@ impl<M: Memory> Walker<'_, M> {
         let (ip, sp) = (callee.ip(), callee.sp());
         let on_top = self.return_address_at(sp).ok().flatten().filter(|_| callee.is_exact());
         let frameless = Ok(Some(Row::ordinary(register::SP, 8)));
-        if on_top.as_ref().is_some_and(|top| top.calls_code_at(ip)) {
+        if on_top.as_ref().is_some_and(|top| self.leads_to(top, ip, mapping)) {
             return frameless;
         }
         let is_plausible =
@@ -154,13 +140,9 @@ impl<M: Memory> Walker<'_, M> {
         let Some(bp) = callee.get(register::BP).ok().filter(is_plausible) else { return Ok(None) };
         let Some(caller) = self.return_address_at(bp.wrapping_add(8))? else { return Ok(None) };
         let (rivals, unread) = self.return_addresses(sp..bp);
-        // A skipped frame's function would be what the caller called, and would end before ours.
-        let are_left_over = caller.calls_code_at(ip)
-            && rivals.len() < MAX_RIVALS
-            && !rivals.iter().any(|it| (caller.target()..=Some(ip)).contains(&Some(it.address)));
         match &rivals[..] {
             _ if unread == Some(Truncation::CopyBudget) => Err(Truncation::CopyBudget),
-            _ if rivals.is_empty() || are_left_over => {
+            _ if rivals.is_empty() || self.leads_to(&caller, ip, mapping) => {
                 Ok(self.by_frame_pointer(callee, bp, mapping))
             }
             // In a frame, the stack pointer is aligned otherwise than any return address was.
@@ -170,6 +152,19 @@ impl<M: Memory> Walker<'_, M> {
                 frameless
             }
             _ => Ok(None),
+        }
+    }
+
+    /// Whether the call surely enters the function that is at `ip`, and no other in between.
+    fn leads_to(&mut self, call: &ReturnAddress, ip: u64, mapping: &Mapping) -> bool {
+        let Some(Call::Direct(distance)) = call.call else { return false };
+        let target = call.address.wrapping_add_signed(distance.into());
+        match mapping.module.code {
+            Code::Generated => self.cache.generated.reaches(target, ip, self.live),
+            _ => {
+                (mapping.start..mapping.end).contains(&target)
+                    && self.cache.reaches(mapping, target, ip)
+            }
         }
     }
 
@@ -188,16 +183,49 @@ impl<M: Memory> Walker<'_, M> {
         let above = callee.sp()..callee.sp().saturating_add(8 * WORDS_SEARCHED_FOR_A_ROOT);
         let nearest = self.return_addresses(above).0.into_iter().next()?;
         let caller = Registers::returning(nearest.place, self.stack).ok()?;
-        let address = caller.frame().address;
-        let plan = self.cache.plan(self.process.mappings.find(address)?, address, false);
-        (*plan == UnwindPlan::Root).then_some(caller)
+        self.is_root(&nearest).then_some(caller)
+    }
+
+    fn is_root(&mut self, found: &ReturnAddress) -> bool {
+        let mapping = self.process.mappings.find(found.address - 1);
+        mapping.is_some_and(|it| *self.cache.plan(it, found.address - 1, false) == UnwindPlan::Root)
+    }
+
+    /// Whether a return address that leads nowhere was planted at the bottom of a fiber's stack.
+    /// Wrong unwind information finds such addresses too, but with the rest of the stack above.
+    pub(super) fn may_be_bottom(&mut self, registers: &Registers) -> bool {
+        let sp = registers.sp();
+        // A guard page ends a stack.
+        let mut places =
+            (0..BYTES_FREE_OF_ROOTS).step_by(8).map(|offset| sp.saturating_add(offset));
+        let end = places.find(|&place| self.stack.word(place).is_err());
+        let (above, _) =
+            self.return_addresses(sp..end.unwrap_or(sp.saturating_add(BYTES_FREE_OF_ROOTS)));
+        // Another fiber's root is pushed, and a thread's is called.
+        let tells = |it: &ReturnAddress| {
+            it.place - sp < BYTES_FREE_OF_FRAMES
+                || it.call != Some(Call::Pushed) && self.is_root(it)
+        };
+        registers.ip_source == IpSource::UnwindInfo && !above.iter().any(tells)
+    }
+
+    /// Hand-written code, and some compilers' epilogues, have unwind information that is wrong.
+    pub(super) fn overrule(
+        &mut self,
+        callee: &Registers,
+        stated: Registers,
+        mapping: &Mapping,
+    ) -> Registers {
+        let is_sound = match callee.is_exact() {
+            true => self.may_return_to(stated.ip()),
+            false => stated.ip() != 0,
+        };
+        let row = (!is_sound).then(|| self.cache.scan(mapping, callee.ip(), callee.is_exact()));
+        row.flatten().and_then(|row| self.try_row(callee, &row, false).ok()).unwrap_or(stated)
     }
 
     /// With the reason, if a part of `places` could not be read.
-    pub(super) fn return_addresses(
-        &mut self,
-        places: Range<u64>,
-    ) -> (Vec<ReturnAddress>, Option<Truncation>) {
+    fn return_addresses(&mut self, places: Range<u64>) -> (Vec<ReturnAddress>, Option<Truncation>) {
         let (mut found, mut unread) = (Vec::new(), None);
         for place in places.step_by(8) {
             match self.return_address_at(place) {
@@ -230,10 +258,10 @@ impl<M: Memory> Walker<'_, M> {
                 call => Some(call),
             },
             Code::Generated => {
-                let site = Site::new(self.process, address, false, self.time);
+                let at = CodeAddress::new(self.process, address, false, self.time);
                 self.cache
                     .generated
-                    .call_before(&site, self.live)
+                    .call_before(&at, self.live)
                     .map_or(Some(None), |it| it.map(Some))
             }
             Code::Unreadable => Some(None),
