@@ -11,26 +11,26 @@ use crate::clock::{self, SECOND};
 use crate::limits::memory::MAX_UPROBES;
 use crate::sampler::{PerfLink, Uprobe, Uprobes};
 
-/// A burst may use up the allowance of this long.
+/// A burst may use up the share of this long.
 const BURST_NANOS: u64 = 2 * SECOND;
 /// Attaching holds up every fork on the host, so a target that forks all the time gets only this much.
 const ATTACHING_PERCENT: f64 = 10.0;
 
-/// A token bucket, in nanoseconds of CPU time.
-struct Allowance {
+/// In nanoseconds of CPU time.
+struct TokenBucket {
     /// Of one CPU.
     share: f64,
     left: f64,
     as_of: u64,
 }
 
-impl Allowance {
+impl TokenBucket {
     fn new(percent: f64, now: u64) -> Self {
         let share = percent / 100.0;
         Self { share, left: share * BURST_NANOS as f64, as_of: now }
     }
 
-    /// If the allowance is used up, the percentage of one CPU that was spent since the last call.
+    /// If the bucket is used up, the percentage of one CPU that was spent since the last call.
     fn spend(&mut self, nanos: f64, now: u64) -> Option<f64> {
         let passed = now.saturating_sub(std::mem::replace(&mut self.as_of, now)).max(1) as f64;
         self.left = (self.left + self.share * passed - nanos).min(self.share * BURST_NANOS as f64);
@@ -45,9 +45,9 @@ pub struct GuardedProbes {
     uprobes: Uprobes,
     by_pid: HashMap<u32, HashMap<ProbeSet, Vec<PerfLink>>>,
     links: usize,
-    allowance: Allowance,
+    bucket: TokenBucket,
     /// For the time that attaching takes, once the first targets have their probes.
-    attaching: Option<Allowance>,
+    attaching: Option<TokenBucket>,
     postponed: Vec<u32>,
     nanos_per_hit: Option<f64>,
     hits: u64,
@@ -62,7 +62,7 @@ impl GuardedProbes {
             uprobes,
             by_pid,
             links: 0,
-            allowance: Allowance::new(percent, now),
+            bucket: TokenBucket::new(percent, now),
             attaching: None,
             postponed,
             nanos_per_hit: None,
@@ -89,7 +89,7 @@ impl GuardedProbes {
             return Ok(());
         }
         let start = clock::now();
-        if self.attaching.as_mut().is_some_and(|allowance| allowance.spend(0.0, start).is_some()) {
+        if self.attaching.as_mut().is_some_and(|bucket| bucket.spend(0.0, start).is_some()) {
             self.postponed.push(pid);
             return Ok(());
         }
@@ -116,7 +116,7 @@ impl GuardedProbes {
 
     /// The processes that could not be given their probes just now.
     pub fn take_postponed(&mut self) -> Vec<u32> {
-        self.attaching.get_or_insert_with(|| Allowance::new(ATTACHING_PERCENT, clock::now()));
+        self.attaching.get_or_insert_with(|| TokenBucket::new(ATTACHING_PERCENT, clock::now()));
         std::mem::take(&mut self.postponed)
     }
 
@@ -127,12 +127,12 @@ impl GuardedProbes {
         self.remove(gone);
     }
 
-    /// `hits` is the count since the start. Past the allowance, detaches all for good and gives what
+    /// `hits` is the count since the start. Past the limit, detaches all for good and gives what
     /// they cost of late, as a percentage of one CPU.
     pub fn check(&mut self, hits: u64, now: u64) -> Option<f64> {
         let new = hits.saturating_sub(std::mem::replace(&mut self.hits, hits));
         let cost = self
-            .allowance
+            .bucket
             .spend(new as f64 * self.nanos_per_hit?, now)
             .filter(|_| !self.is_detached)?;
         self.is_detached = true;
@@ -165,10 +165,10 @@ mod tests {
 
     #[test]
     fn a_burst_passes_but_a_lasting_excess_does_not_however_long_the_calm_before() {
-        let mut allowance = Allowance::new(5.0, 0);
-        assert_eq!(allowance.spend(0.0, 1000 * SECOND), None);
+        let mut bucket = TokenBucket::new(5.0, 0);
+        assert_eq!(bucket.spend(0.0, 1000 * SECOND), None);
         let tenth =
-            |tenth: u64| allowance.spend(0.02 * SECOND as f64, 1000 * SECOND + tenth * SECOND / 10);
+            |tenth: u64| bucket.spend(0.02 * SECOND as f64, 1000 * SECOND + tenth * SECOND / 10);
         let verdicts: Vec<_> = (1..=7).map(tenth).collect();
         assert_eq!(verdicts, [None, None, None, None, None, None, Some(20.0)]);
     }
