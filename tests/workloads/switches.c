@@ -21,11 +21,11 @@ NOINLINE void segment(void) {
     KEEP_FRAME();
 }
 
-NOINLINE void *worker(void *unused) {
+NOINLINE void *worker(void *argument) {
     if (strcmp(place, "nested") == 0) segment();
     else on_stack(payload, area + (strcmp(place, "below") == 0 ? 1 : 64) * MIB);
     KEEP_FRAME();
-    return NULL;
+    return argument;
 }
 
 int main(int argc, char **argv) {

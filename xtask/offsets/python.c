@@ -3,6 +3,7 @@
 #define Py_BUILD_CORE 1
 #include <Python.h>
 #include <frameobject.h>
+#include <opcode.h>
 #include <stddef.h>
 #include <stdio.h>
 
@@ -111,6 +112,9 @@ int main(void) {
     print_structures();
 #if MINOR >= 12
     FIELD(code_version, PyCodeObject, co_version);
+#endif
+#if MINOR >= 11
+    NUMBER(yield_opcode, YIELD_VALUE);
 #endif
     FIELD(type_rich_compare, PyTypeObject, tp_richcompare);
     NUMBER(text_kind_bit, first_bit_of_kind());

@@ -99,7 +99,7 @@ fn page(shell: &Shell) -> Result<()> {
     for manifest in tracked(shell, &["*package.json"])? {
         let _inside = shell.push_dir(Path::new(&manifest).parent().unwrap_or(Path::new(".")));
         cmd!(shell, "npm ci --ignore-scripts --no-audit --no-fund").run()?;
-        cmd!(shell, "npm run lint").run()?;
+        cmd!(shell, "npm run lint --if-present").run()?;
     }
     Ok(())
 }

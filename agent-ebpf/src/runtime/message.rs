@@ -54,6 +54,8 @@ impl Entry {
     pub const ENDS_CALL: u32 = 2;
     /// A thread has a chain in each interpreter that it has entered.
     pub const STARTS_CHAIN: u32 = 4;
+    /// It passes an exception on to the frames before it, and no call of the interpreter runs it.
+    pub const IS_SUSPENDED: u32 = 8;
     /// The position in a function that has yet to run its first instruction.
     pub const NOT_STARTED: u32 = u32::MAX;
 

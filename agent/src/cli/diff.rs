@@ -11,7 +11,9 @@ use super::list::ListArgs;
 use super::output::{Output, OutputArgs, print};
 use crate::profile::Profile;
 use crate::profile::ops::compare::{Comparison, Runs, Scale, Side, Subject, Verdict};
-use crate::profile::ops::{AGENT_WINDOW, Condition, StackFilter, check_labels_exist, timestamp};
+use crate::profile::ops::{
+    AGENT_WINDOW, COMMAND_RUN, Condition, StackFilter, check_labels_exist, timestamp,
+};
 use crate::report::{Builds, ComparisonReport, Query, Summary};
 
 const REGRESSED: u8 = 3;
@@ -80,7 +82,25 @@ fn compare(args: &Args, outputs: Vec<Output>) -> Result<ExitCode> {
     let [base, new] = sides;
     let grouping = args.list.grouping();
     check_labels_exist(&grouping.keys, &[&base.profile, &new.profile])?;
-    let comparison = Comparison::new([&base, &new], args.scale, args.fail_above)?;
+    // Two stretches of time need not be equally long.
+    let times = [&args.base_selection(), &args.selection].map(|it| (it.since, it.until, it.range));
+    let is_cut_apart =
+        times[0] != times[1] && base.profile.snapshot_columns().iter().all(|&it| !it);
+    let scale = args.scale.or(is_cut_apart.then_some(Scale::Time));
+    let comparison = Comparison::new([&base, &new], scale, args.fail_above)?;
+    let lengths =
+        [&comparison.base, &comparison.new].map(|side| side.seconds / f64::from(side.files));
+    let are_commands = [&base, &new].iter().any(|side| side.profile.has_comment(COMMAND_RUN));
+    if scale.is_none()
+        && comparison.scale == Scale::Run
+        && !are_commands
+        && (lengths[0] - lengths[1]).abs() > lengths[0] / 10.0
+    {
+        let [base, new] = lengths;
+        eprintln!(
+            "rootward: a run of BASE lasts {base:.1} s, and one of NEW {new:.1} s. `--scale time` compares per second"
+        );
+    }
     if base.profile.running_total_columns().next().is_some()
         && comparison.base.files + comparison.new.files == 2
     {

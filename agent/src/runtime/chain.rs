@@ -76,7 +76,8 @@ impl Chain {
         };
         by_interpreter.sort_by_key(|entries| anchor(entries).unwrap_or(u64::MAX));
         chain.frames.reserve(entries.len());
-        for entry in by_interpreter.into_iter().flatten() {
+        let mut entries = by_interpreter.into_iter().flatten().peekable();
+        while let Some(entry) = entries.next() {
             let is_frame = entry.flags & Entry::IS_FRAME != 0;
             if is_frame {
                 let Some(function) = functions.get(entry.value).cloned() else {
@@ -88,6 +89,15 @@ impl Chain {
                     position => function.line_at(position),
                 };
                 chain.frames.push(RuntimeFrame { function, line });
+                // One that has just been resumed looks the same, but has its own call's anchor next.
+                let is_run = entries.peek().is_some_and(|next| next.flags & Entry::IS_FRAME == 0);
+                if let Some(call) = chain
+                    .calls
+                    .last_mut()
+                    .filter(|_| entry.flags & Entry::IS_SUSPENDED != 0 && !is_run)
+                {
+                    call.end = chain.frames.len();
+                }
             }
             if entry.flags & Entry::ENDS_CALL != 0 {
                 let anchor = if is_frame { 0 } else { entry.value };

@@ -88,10 +88,10 @@ impl Uprobes {
     }
 }
 
-/// It begins like most functions, with an instruction that the kernel can emulate.
+/// The kernel cannot emulate its first instruction, and must step through it, which costs the most.
 #[unsafe(naked)]
 extern "C" fn probed() {
-    std::arch::naked_asm!("push rbx", "pop rbx", "ret");
+    std::arch::naked_asm!("test rdi, rdi", "ret");
 }
 
 /// An event for all processes must name a CPU, but its program runs on all of them.

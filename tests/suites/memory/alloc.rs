@@ -39,8 +39,8 @@ fn host_counts_each_function_of_each_allocator_once() {
     for (program, allocator) in ALLOCATORS.map(|it| (&glibc, it)).into_iter().chain([(&musl, "")]) {
         let recording = record(program, &[], allocator);
         assert_kept_as_named(&recording, "inuse_space", C_WAYS);
-        // Once in the parent, and once in the child.
-        assert_mib(&recording, "inuse_space", "all_malloc", 32.0, 8.0);
+        // The child had it too, until it exited.
+        assert_mib(&recording, "inuse_space", "all_malloc", 16.0, 4.0);
         for function in ["all_malloc", "all_calloc", "all_posix_memalign", "none_reallocated"] {
             assert_mib(&recording, "alloc_space", function, 16.0, 4.0);
         }

@@ -16,8 +16,8 @@ fn follows_each_way_to_get_and_give_back_memory() {
     let recording = Record::new().args(["-e", "memory"]).command(program, &[]).run();
     assert_kept_as_named(&recording, "resident", WAYS);
     assert_kept_as_named(&recording, "resident", "none_copied all_in_child");
-    // Once in the parent, and once in the child.
-    assert_mib(&recording, "resident", "all_kept", 32.0, 3.0);
+    // The child had it too, until it exited.
+    assert_mib(&recording, "resident", "all_kept", 16.0, 1.5);
     for function in ["all_kept", "none_unmapped", "half_moved", "all_huge"] {
         assert_mib(&recording, "faulted", function, 16.0, 1.5);
     }

@@ -71,6 +71,27 @@ fn python_calls_c_calls_python() {
 }
 
 #[test]
+fn an_exception_that_is_thrown_through_generators_has_them_under_its_thrower() {
+    let is_recent = |python: &PathBuf| {
+        let check = "import sys; print(sys.version_info >= (3, 11))";
+        Command::new(python).args(["-c", check]).succeeds().stdout.trim() == "True"
+    };
+    for python in pythons().filter(is_recent) {
+        let recording = record().command(&python, &[&scenes(), "cancelled", "0.5"]).run();
+        oracle().assert_exact(&recording, &python.display().to_string());
+        for sample in burning(&recording) {
+            let generators =
+                sample.frames.iter().skip_while(|frame| !frame.name.ends_with(".outer"));
+            assert!(
+                generators.take(4).all(|frame| frame.binary == "[python]"),
+                "{}",
+                sample.describe()
+            );
+        }
+    }
+}
+
+#[test]
 fn coroutines_and_generators() {
     play(&["coroutines", "1"], |_| {});
 }

@@ -78,6 +78,27 @@ def coroutines():
     asyncio.run(both())
 
 
+def cancelled():
+    def inner():
+        try:
+            yield
+        finally:
+            burn(SECONDS)
+
+    def middle():
+        yield from inner()
+
+    def outer():
+        yield from middle()
+
+    generator = outer()
+    next(generator)
+    try:
+        generator.throw(KeyError)
+    except KeyError:
+        pass
+
+
 def make_and_call(name, file, blank_lines):
     source = f"def {name}():" + "\n" * blank_lines + f"\n burn({SECONDS / 100})"
     scope = {"burn": burn}

@@ -46,6 +46,8 @@ pub struct Layout {
     /// `co_tlbc`.
     pub code_copies: u64,
     pub code_bytes: u64,
+    /// Not an offset, but the number of `YIELD_VALUE`.
+    pub yield_opcode: u64,
 
     pub object_type: u64,
     /// That of the items of an object, and of the characters of a string.

@@ -15,6 +15,7 @@ use crate::PAGE_BYTES;
 /// From 3.12, this owner and the next mark the frame that a native call of the interpreter keeps on
 /// the C stack.
 const FIRST_NATIVE_OWNER: u8 = 3;
+const GENERATOR_OWNER: u8 = 1;
 /// How much is read below a frame.
 const WINDOW_BYTES: u64 = Fields::<128>::BYTES - Layout::MAX_STRUCTURE_BYTES;
 
@@ -157,6 +158,10 @@ impl Walker {
         if self.is_alone != 0 {
             (self.state, self.interpreter) = (0, 0);
         }
+        if self.is_suspended(layout, target) {
+            target.push(Entry::frame(function, position, Entry::IS_SUSPENDED));
+            return Ok(());
+        }
         // Up to 3.10 each frame has a native call of its own.
         let ends_call = if layout.minor <= 10 { Entry::ENDS_CALL } else { 0 };
         target.push(Entry::frame(function, position, self.take_flags() | ends_call));
@@ -165,6 +170,21 @@ impl Walker {
             self.leave_cframe(layout, target)?;
         }
         Ok(())
+    }
+
+    /// `throw`, and so a task's cancellation, links the generators that it passes through between two
+    /// native calls, and leaves them at their `yield`.
+    #[inline(always)]
+    fn is_suspended(&self, layout: &Layout, target: &mut impl Target) -> bool {
+        let follows_call = layout.minor >= 11 && self.lacks_anchor | self.flags == 0;
+        if !follows_call || self.fields.byte(self.at(layout.frame_owner)) != GENERATOR_OWNER {
+            return false;
+        }
+        // From 3.13 the frame points past it.
+        let position = self.fields.word(self.at(layout.frame_position));
+        let instruction = position.wrapping_sub(if layout.minor >= 13 { 2 } else { 0 });
+        let word = target.word(instruction & !7).unwrap_or(0);
+        word >> (instruction % 8 * 8) & 0xff == layout.yield_opcode
     }
 
     /// From 3.11 a caller's frame mostly lies just below its callee's, so one read serves several.

@@ -18,7 +18,8 @@ use anyhow::{Result, ensure};
 use self::screen::{Request, Screen};
 use self::table::List;
 use self::terminal::Terminal;
-use super::output::OutputArgs;
+use super::destination::STDOUT;
+use super::output::{Output, OutputArgs};
 use super::record::command::{RecordedCommand, Stop};
 use super::record::duration;
 use super::record::signals::StopSignals;
@@ -91,14 +92,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     options.require_sample_type(args.output.sample_type.as_deref())?;
     // A file that cannot be written is refused now, and not when there is something to lose.
-    drop(args.output.create()?);
+    let outputs = args.output.create()?;
+    let is_to_stdout = args.output.paths.iter().any(|path| path == STDOUT);
+    anyhow::ensure!(
+        args.once || !is_to_stdout,
+        "`-o -` needs --once, since the screen takes standard output"
+    );
     let mut signals = StopSignals::catch()?;
     let start = || Pipeline::start(options);
     let mut pipeline = if args.once { start() } else { away_from_terminal(start)? }?;
     let child = pipeline.take_child();
     let screen = Screen::new(args.list.clone(), args.output.sample_type.clone());
     let outcome = match args.once {
-        true => print_once(&args, &pipeline, screen, &mut signals),
+        true => print_once(&args, &pipeline, (screen, outputs), &mut signals),
         false => watch(&args, &pipeline, screen, &mut signals),
     };
     drop(pipeline);
@@ -131,7 +137,7 @@ fn away_from_terminal<T>(start: impl FnOnce() -> T) -> io::Result<T> {
 fn print_once(
     args: &Args,
     pipeline: &Pipeline,
-    mut screen: Screen,
+    (mut screen, outputs): (Screen, Vec<Output>),
     signals: &mut StopSignals,
 ) -> Result<()> {
     let start = Instant::now();
@@ -141,8 +147,9 @@ fn print_once(
     {}
     let mut symbolizer = Symbolizer::new(args.symbols.options());
     screen.show(pipeline.close_window()?.finish(&mut symbolizer, &|_, _| {}).profile);
-    if !args.output.paths.is_empty() {
-        save(&screen, &args.output)?;
+    if !outputs.is_empty() {
+        let Some(profile) = screen.selection() else { anyhow::bail!("there are no samples") };
+        outputs.into_iter().try_for_each(|output| output.write(&profile))?;
     }
     let lines = screen.text(if args.limit == 0 { usize::MAX } else { args.limit });
     Ok(writeln!(io::stdout(), "{}", lines.join("\n"))?)

@@ -26,8 +26,7 @@ use crate::profile::{LabelsId, LocationId, Mapping, MappingId, Profile, Sample, 
 /// A thread's name may hold spaces and digits, so the fields are found from the time, or else from
 /// the event.
 static HEADINGS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-    let thread =
-        r"^ *(?:(?<name>.*?) +)??(?:(?<pid>-?[0-9]+)/)?(?<tid>-?[0-9]+) +(?:\[[0-9]+\] +)?";
+    let thread = r"^ *(?:(?<name>.*?) +)??(?:(?<pid>-?[0-9]+)/)?(?<tid>-?[0-9]+) +(?:\[[0-9]+\] +)?(?:[KUHGgMESp]+ +)?";
     let event = r"(?:(?<period>[0-9]+) +)?(?<event>[^ ]+):(?: +|$)";
     [format!(r"{thread}(?<time>[0-9]+\.[0-9]+):(?: +|$)(?:{event})?"), format!("{thread}{event}")]
         .map(|pattern| Regex::new(&pattern).expect("the pattern is a constant"))
@@ -60,6 +59,11 @@ pub fn read(mut input: impl BufRead) -> Result<Profile> {
         let line = line.trim_start_matches('\u{feff}').trim_end();
         // As after `head -c`. A part of a name would be a false one.
         if !is_whole && !line.ends_with(')') {
+            if !line.is_empty() {
+                eprintln!(
+                    "rootward: line {number} has no end, and is left out: it may have been cut"
+                );
+            }
             break;
         }
         let taken = line.split('\r').try_for_each(|line| reader.take(line.trim_end()));

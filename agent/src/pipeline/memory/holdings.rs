@@ -68,6 +68,12 @@ impl Holdings {
         self.take(range).into_iter().for_each(|(_, held)| self.note(&held, -1.0, time));
     }
 
+    pub fn keep_only_those_of(&mut self, pid: u32, time: u64) {
+        let others =
+            Arc::make_mut(&mut self.samples).extract_if(.., |_, held| held.owner.pid != pid);
+        Vec::from_iter(others).into_iter().for_each(|(_, held)| self.note(&held, -1.0, time));
+    }
+
     pub fn move_to(&mut self, range: Range<u64>, destination: u64, time: u64) {
         let moved = self.take(range.clone());
         self.remove(destination..destination.saturating_add(range.end - range.start), time);

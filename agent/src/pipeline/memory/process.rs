@@ -20,6 +20,7 @@ pub struct ProcessMemory {
     /// Whether it, or what it was forked from, ran before we came.
     pub is_older: bool,
     pub has_own_points: bool,
+    is_fork: bool,
     /// It is kept a little longer, since its other threads may yet send records.
     pub exited_at: Option<u64>,
     pages: Holdings,
@@ -46,6 +47,7 @@ impl ProcessMemory {
             info: None,
             is_older: false,
             has_own_points: false,
+            is_fork: false,
             exited_at: None,
             pages,
             blocks,
@@ -61,10 +63,26 @@ impl ProcessMemory {
     pub fn fork(&self, time: u64) -> Self {
         let (pages, blocks) = (self.pages.fork(time), self.blocks.fork(time));
         let Self { is_older, has_own_points, heap_end, .. } = *self;
-        let mut child =
-            Self { pages, blocks, is_older, has_own_points, heap_end, ..Self::new(time) };
+        let mut child = Self {
+            pages,
+            blocks,
+            is_older,
+            has_own_points,
+            heap_end,
+            is_fork: true,
+            ..Self::new(time)
+        };
         child.set_resident(self.resident as u64, time);
         child
+    }
+
+    /// For a child that has exited, and stays in a recording. Each would count its parent's memory again.
+    pub fn forget_inherited(&mut self, pid: u32, time: u64) {
+        if self.is_fork {
+            self.pages.keep_only_those_of(pid, time);
+            self.blocks.keep_only_those_of(pid, time);
+            self.set_resident(self.pages.bytes() as u64, time);
+        }
     }
 
     pub fn set_resident(&mut self, bytes: u64, time: u64) {

@@ -170,6 +170,9 @@ impl SampleProcessor {
         let Some(info) = self.admitted_info(pid, &mut process, time) else { return };
         let killed = format!("{} (pid {pid})", info.name);
         if self.options.keeps_exited {
+            if !is_killed {
+                process.forget_inherited(pid, time);
+            }
             self.stats().out_of_memory.extend(is_killed.then_some(killed));
             return self.add_gauges(&info, &mut process, time);
         }

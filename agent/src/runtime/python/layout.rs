@@ -87,7 +87,7 @@ impl Version {
             cframe_frame cframe_previous frame_previous frame_code frame_position frame_is_entry
             frame_owner frame_copy code_name code_file code_lines code_first_line code_version
             code_instructions code_copies object_type object_size type_name bytes_data text_state
-            text_kind_bit text_ascii_data
+            text_kind_bit text_ascii_data yield_opcode
         );
         it.text_compact_data = it.text_ascii_data.checked_add(get("text_compact_extra")?)?;
         it.thread_bytes = extent(&[it.thread_next, it.thread_id, it.thread_frame])?;
