@@ -76,7 +76,7 @@ fn gos_stack_switch_is_left_by_frame_pointer_with_or_without_a_frame() {
     let describe = |sizes| {
         let fixture = Fixture::like_go(&[
             ("main.second", "runtime.systemstack"),
-            ("second_name, 0, 0", "second_name, 2, 0"),
+            ("second_name, 0,", "second_name, 2,"),
             ("2, 4, 48, 5, 47, 1, 0", sizes),
         ]);
         [0, 4].map(|at| {

@@ -87,6 +87,16 @@ fn selecting_a_stall_gives_the_waiter_and_the_holder_of_the_lock() {
 }
 
 #[test]
+fn host_two_stretches_of_unequal_length_are_compared_per_second() {
+    let recording = Record::new().command(Workload::new("deep.c").build(), &["3", "1"]).run();
+    let mut diff = rootward();
+    diff.arg("diff").args([recording.path(), recording.path()]);
+    let printed = diff.args(["--base-range", "..0.3s", "--range", "0.3s..", "--json"]).succeeds();
+    let comparison: Value = serde_json::from_str(&printed.stdout).unwrap();
+    assert_eq!(comparison["scale"], "time", "{comparison}");
+}
+
+#[test]
 fn host_times_take_at_most_four_bytes_a_sample() {
     let recording = Record::at(4999).command(Workload::new("maze.c").build(), &["1", "16"]).run();
     let (bytes, samples) = (recording.bytes_of_our_fields(), recording.counted("taken"));

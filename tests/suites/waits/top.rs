@@ -91,4 +91,6 @@ fn host_without_a_terminal_it_prints_one_table_or_says_how() {
     assert!(top(&[]).fails(1).contains("--once"));
     let table = top(&["--once", "-d", "60", "-n", "1"]).succeeds().stdout;
     assert!(table.starts_with("cpu: ") && table.trim_end().ends_with("burn"), "{table}");
+    let folded = top(&["--once", "-d", "60", "-o", "-", "--format", "folded"]).succeeds().stdout;
+    assert!(folded.lines().any(|line| line.contains(";main;")), "{folded}");
 }

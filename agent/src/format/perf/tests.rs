@@ -111,6 +111,7 @@ fn the_text_is_read_with_any_choice_of_fields_and_as_editors_save_it() {
         "pool 2 thread 7  3923/3934 [001] 6767.938942:    9 cycles:P: ",
         "app  3934 6767.938942001: 9 cycles:",
         "app  3934 9 cycles:",
+        "app  3934 U     6767.938942: 9 cycles:",
         "# a comment\nx 0 0.000000: PERF_RECORD_COMM: perf-exec:1/1\n:-1 -1 1.5: 9 cycles:",
     ] {
         let text = format!("{heading}\n{frames}").repeat(2);

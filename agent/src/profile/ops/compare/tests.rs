@@ -92,7 +92,7 @@ fn very_noisy_trials(
     limit: f64,
 ) -> impl Iterator<Item = Comparison> {
     let mut random = fastrand::Rng::with_seed(2);
-    (0..400).map(move |_| {
+    std::iter::repeat_with(move || {
         let mut run = |factor: f64| {
             let normal = (0..12).map(|_| random.f64()).sum::<f64>() - 6.0;
             profile(&format!("f {:.0}", 1e5 * factor * (sigma * normal).exp()))
@@ -108,18 +108,20 @@ fn heavy_noise_gives_false_alarms_and_false_passes_in_under_one_trial_of_twenty(
     for (runs, sigma) in
         [([2, 2], 0.3), ([3, 3], 0.6), ([5, 5], 0.3), ([8, 3], 0.5), ([10, 10], 1.0)]
     {
-        let alarms = very_noisy_trials(runs, sigma, 1.0, 0.0).filter(|it| it.regressed).count();
+        let alarms =
+            very_noisy_trials(runs, sigma, 1.0, 0.0).take(2000).filter(|it| it.regressed).count();
         let passes = very_noisy_trials(runs, sigma, 1.51, 50.0)
+            .take(2000)
             .filter(|it| it.verdict == Some(Verdict::Passed))
             .count();
-        assert!(alarms < 20 && passes < 20, "{alarms} and {passes} of 400: {runs:?}, {sigma}");
+        assert!(alarms < 100 && passes < 100, "{alarms} and {passes} of 2000: {runs:?}, {sigma}");
     }
 }
 
 #[test]
 fn a_threefold_slowdown_never_passes_and_no_interval_goes_below_nothing() {
     for (runs, least_caught) in [(2, 40), (3, 280), (5, 390)] {
-        let trials: Vec<_> = very_noisy_trials([runs; 2], 0.3, 3.0, 10.0).collect();
+        let trials: Vec<_> = very_noisy_trials([runs; 2], 0.3, 3.0, 10.0).take(400).collect();
         for trial in &trials {
             assert_ne!(trial.verdict, Some(Verdict::Passed));
             assert!(trial.total.estimate.interval_percent.unwrap()[0] >= -100.0);
