@@ -13,6 +13,11 @@ use crate::{lost, task};
 
 /// Skipped ticks are made up for within this time, or not at all.
 const MAX_SKIPPED_NANOS: u64 = 100_000_000;
+/// Throttling ends at the scheduler's next tick. A longer gap is a hypervisor's pause, which the
+/// thread's own clock does not always leave out.
+const MAX_GAP_NANOS: u64 = 10_000_000;
+/// A gap is spread over about so many samples. On a single stack it would pass for a regression.
+const SAMPLES_TO_CATCH_UP: u64 = 16;
 /// Threads that share a slot only lose what they are owed.
 pub const ACCOUNT_SLOTS: u32 = 4096;
 
@@ -41,7 +46,8 @@ impl Ticks {
         let period = u64::from(setting!(period));
         let elapsed = now.wrapping_sub(self.due_at).checked_div(period).unwrap_or(0) * period;
         self.due_at = if elapsed == 0 { now } else { self.due_at + elapsed };
-        let skipped = if is_idle { 0 } else { elapsed.saturating_sub(period) };
+        let gap = elapsed.saturating_sub(period);
+        let skipped = if is_idle || gap > period + MAX_GAP_NANOS { 0 } else { gap };
         self.skipped_nanos = (self.skipped_nanos + skipped).min(period + MAX_SKIPPED_NANOS);
     }
 
@@ -56,6 +62,7 @@ impl Ticks {
         }
         let behind = runtime.saturating_sub(account.sampled_until + period);
         let owed = behind.min(self.skipped_nanos).checked_div(period).unwrap_or(0);
+        let owed = owed.div_ceil(SAMPLES_TO_CATCH_UP);
         self.skipped_nanos -= owed * period;
         account.last_seen = runtime;
         account.sampled_until += (1 + owed) * period;

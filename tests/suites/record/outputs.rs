@@ -42,9 +42,9 @@ fn every_format_and_pprof_itself_tell_the_same_story() {
 fn each_sample_has_the_promised_labels() {
     let recording = Record::new().command(Workload::new("deep.c").build(), &["3", "0.3"]).run();
     let sample = recording.profile.samples.iter().find(|sample| sample.has("burn")).unwrap();
-    let own = ["container_id", "pod_uid", "systemd_unit"];
+    let own = ["cgroup", "container_id", "pod_uid", "systemd_unit"];
     let keys: Vec<_> = sample.labels.keys().filter(|key| !own.contains(&key.as_str())).collect();
-    assert_eq!(keys, ["build_id", "pid", "process", "stack", "thread", "tid"]);
+    assert_eq!(keys, ["build_id", "exe", "pid", "ppid", "process", "stack", "thread", "tid"]);
     assert_eq!(sample.label("build_id"), sample.frames[0].build_id);
     assert_eq!((sample.label("process"), sample.label("pid")), ("deep", sample.label("tid")));
 }

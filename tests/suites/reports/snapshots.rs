@@ -89,6 +89,7 @@ fn a_merge_merged_again_stays_right() {
     assert_eq!(kept(&early, &[]), 2 + 30);
     let later = merge(&[&a[3], &early, &b[0]], at("later.pb.gz"), &[]);
     assert_eq!(kept(&later, &[]), 4 + 30);
+    // The process 8 has exited by then.
     let last = merge(&[&later, &early, &b[4], &later], at("last.pb.gz"), &[]);
     assert_eq!(kept(&last, &[]), 4 + 50);
 
@@ -150,7 +151,7 @@ fn where_the_files_cannot_tell_the_user_is_asked() {
 }
 
 #[test]
-fn in_windows_of_the_agent_a_level_is_the_last_of_each_pid_and_the_rest_adds_up() {
+fn in_windows_of_the_agent_a_level_is_that_of_the_last_and_the_rest_adds_up() {
     let (history, outputs) = (scratch(), scratch());
     let window = |minute: i64, stacks: &[(&str, i64)]| {
         let mut window = Crafted::create(history.path().join(format!("{minute}.pb.gz")), "");
@@ -167,12 +168,12 @@ fn in_windows_of_the_agent_a_level_is_the_last_of_each_pid_and_the_rest_adds_up(
     let early = merge(&[&first_two[1], &first_two[0]], outputs.path().join("early.pb.gz"), &[]);
     let last = merge(&[&window(3, &[("7", 1)]), &early], outputs.path().join("last.pb.gz"), &[]);
     for input in [history.path(), &last] {
-        assert_eq!(json("report", &[input], &["--type=inuse_objects"])["total"], 201);
+        assert_eq!(json("report", &[input], &["--type=inuse_objects"])["total"], 1);
         assert_eq!(json("report", &[input], &["--type=cpu"])["total"], 309 * Crafted::PERIOD);
         let result = json("diff", &[&early, input], &["--type=inuse_objects"]);
         assert_eq!(
             (&result["total"]["base"], &result["total"]["new"]),
-            (&203.0.into(), &201.0.into())
+            (&203.0.into(), &1.0.into())
         );
     }
 }

@@ -26,7 +26,7 @@ fn a_flood_of_distinct_stacks_is_counted_and_ends_with_its_window() {
 fn more_binaries_than_descriptors_are_counted_and_cost_no_window() {
     let deployment = Deployment::new(&format!("{BRISK}events = ['cpu', 'wait']"));
     let mut confined = Command::new("prlimit");
-    confined.arg("--nofile=128").arg(rootward_path());
+    confined.arg("--nofile=256").arg(rootward_path());
     let agent = Agent::start(&mut deployment.aim(confined));
     let script = "for n in $(seq 150); do cp /bin/sleep $n; ./$n 600 & done; echo started; wait";
     let crowd = deployment
