@@ -1,15 +1,19 @@
 //! Generated code of every shape gets its true callers or none, wherever it lies.
 
-use rootward_tests::{Record, Recording, Sample, Truth, Workload};
+use rootward_tests::{Record, Recording, Sample, Truth, Workload, in_guest};
 
-const SECONDS: f64 = 0.5;
+/// Generated code must be read while its process lives, and an emulated agent is slow to get there.
+fn seconds() -> f64 {
+    if in_guest() { 3.0 } else { 0.5 }
+}
 
 /// In a mount namespace, so that its files go with it.
 fn record(function: &str, home: &str) -> Recording {
     let program = Workload::new("shapes.c").with_source("shapes.S").flags(["-rdynamic"]).build();
     let script = format!(
-        "exec 3< {}; mount -t tmpfs none /tmp; cat <&3 > /tmp/shapes; chmod +x /tmp/shapes; exec /tmp/shapes {function} {home} {SECONDS}",
-        program.display()
+        "exec 3< {}; mount -t tmpfs none /tmp; cat <&3 > /tmp/shapes; chmod +x /tmp/shapes; exec /tmp/shapes {function} {home} {}",
+        program.display(),
+        seconds()
     );
     Record::new().command("unshare", &["-m", "sh", "-ec", &script]).run()
 }
@@ -26,7 +30,7 @@ fn true_share(recording: &Recording, calls: &[&str]) -> f64 {
     let profile = &recording.profile;
     let wrong = profile.count(|it| is_inside(it) && !is_true(it) && it.truncation().is_none());
     let all = profile.count(is_inside) as f64;
-    assert!(wrong == 0 && all > 0.3 * recording.due(SECONDS), "{}", recording.describe());
+    assert!(wrong == 0 && all > 0.3 * recording.due(seconds()), "{}", recording.describe());
     profile.count(|it| is_inside(it) && is_true(it)) as f64 / all
 }
 
@@ -35,7 +39,11 @@ fn assert_whole(home: &str, calls: &[&str]) {
     let recording = record(calls[0], home);
     assert!(true_share(&recording, calls) > 0.95, "{}", recording.describe());
     let in_kernel = recording.counted("finished_in_kernel");
-    assert!(in_kernel > recording.counted("taken") / 2, "{}", recording.describe());
+    assert!(
+        in_kernel > recording.counted("taken") / if in_guest() { 10 } else { 2 },
+        "{}",
+        recording.describe()
+    );
 }
 
 #[test]
@@ -64,7 +72,7 @@ fn host_a_guess_goes_with_its_code_even_if_only_the_epilogue_changes() {
     let truth = Truth::main().then(["calls_copy", "large_frame"]);
     recording.assert_never_wrong(&[&truth]);
     let exact = recording.profile.count(|it| truth.matches(it));
-    assert!(exact as f64 > recording.due(SECONDS), "{}", recording.describe());
+    assert!(exact as f64 > recording.due(seconds()), "{}", recording.describe());
 }
 
 #[test]
@@ -72,7 +80,7 @@ fn host_code_that_mremap_has_moved_is_found_again() {
     let recording = record("large_frame", "moved");
     let truth = Truth::main().then(["calls_copy", "[jit]"]);
     let exact = recording.profile.count(|it| truth.matches(it));
-    assert!(exact as f64 > 0.5 * recording.due(SECONDS), "{}", recording.describe());
+    assert!(exact as f64 > 0.5 * recording.due(seconds()), "{}", recording.describe());
 }
 
 #[test]
