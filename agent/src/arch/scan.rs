@@ -81,6 +81,16 @@ struct Path {
 
 /// Follows the code from `start`, which is a return address unless `is_exact`.
 pub fn to_return(source: &mut impl CodeSource, start: u64, is_exact: bool) -> Option<Finding> {
+    // The usual path runs straight on. In a huge function, the jumps ahead get to the end sooner.
+    follow(source, start, is_exact, false).or_else(|| follow(source, start, is_exact, true))
+}
+
+fn follow(
+    source: &mut impl CodeSource,
+    start: u64,
+    is_exact: bool,
+    jumps_ahead: bool,
+) -> Option<Finding> {
     let sp = Some(Place { base: register::SP, offset: 0 });
     let first = Path {
         next: start,
@@ -121,8 +131,10 @@ pub fn to_return(source: &mut impl CodeSource, start: u64, is_exact: bool) -> Op
             }
             FlowControl::UnconditionalBranch => paths.push_front(target),
             FlowControl::ConditionalBranch => {
-                paths.push_front(target);
-                paths.push_front(path);
+                let is_first = jumps_ahead && target.next > path.next;
+                let [later, first] = if is_first { [path, target] } else { [target, path] };
+                paths.push_front(later);
+                paths.push_front(first);
             }
             _ if instruction.mnemonic() == Mnemonic::Syscall => paths.push_front(path),
             // A call may never return, so the ways without one come first.

@@ -84,6 +84,12 @@ fn every_instruction_of_a_prologue_and_an_epilogue_has_its_own_layout() {
 }
 
 #[test]
+fn the_end_of_a_huge_function_is_found() {
+    let code = "@je 1f; .skip 9000, 0x90; 1: mov %rbx, %rsp; add $8, %rsp; ret;";
+    assert_layouts(&[(code, &[Some((Place { base: register::BX, offset: 8 }, Value::Is(bp(0))))])]);
+}
+
+#[test]
 fn a_stub_does_not_lead_to_the_code_that_lies_after_it() {
     let fixture =
         Fixture::from_assembly("stub: jmp *8(%rip); entry: je far; ret; other: nop; far: jmp far");
