@@ -54,14 +54,16 @@ impl CopyBudget {
     }
 }
 
-impl Scratch {
-    /// False if the ring has no room for a copy.
-    #[inline(always)]
-    pub fn send_with_copy(&mut self, task: Task) -> bool {
-        self.plan_copy(task);
-        fresh(&self.header.sections.pages) != 0 && self.send_planned_copy()
-    }
+/// Gives 0 if the ring has no room for a copy. It is exported, so that the verifier checks it once.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn send_with_copy(slot: u32) -> u32 {
+    let Some(scratch) = Scratch::at(slot) else { return 0 };
+    scratch.plan_copy(Task::current());
+    (fresh(&scratch.header.sections.pages) != 0 && scratch.send_planned_copy()).into()
+}
 
+impl Scratch {
     #[inline(never)]
     fn plan_copy(&mut self, task: Task) {
         let sp = self.header.stack.registers[register::SP];

@@ -11,11 +11,11 @@ use aya_ebpf::helpers::generated::{
 use rootward_ebpf::arch::{SavedRegisters, register};
 use rootward_ebpf::record::{Ending, Header, IpSource, Kind, MAX_KERNEL_FRAMES, MAX_WALKED_FRAMES};
 
-use crate::copy::CopyBudget;
+use crate::copy::{CopyBudget, send_with_copy};
 use crate::maps::{self, RECORDS, SCRATCH, fresh, setting};
 use crate::runtime::Hook;
 use crate::task::Task;
-use crate::walker::Walk;
+use crate::walker::{Walk, walk_user_stack};
 
 /// The timer can interrupt the scheduler's hook, so each has its own scratch space.
 pub enum Context {
@@ -86,9 +86,10 @@ impl Scratch {
         };
         self.header.sections.kernel_frames = (bytes.max(0) / 8) as u16;
         if setting!(walks) != 0 && fresh(&self.header.stack.ending) == Ending::HandedOver {
-            self.walk_stack();
+            walk_user_stack(self.slot);
         }
-        if fresh(&self.header.stack.ending) == Ending::HandedOver && self.send_with_copy(task) {
+        if fresh(&self.header.stack.ending) == Ending::HandedOver && send_with_copy(self.slot) != 0
+        {
             return true;
         }
         self.header.sections.pages = 0;

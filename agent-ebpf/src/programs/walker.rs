@@ -152,6 +152,21 @@ extern "C" fn follows_call(address: u64) -> u32 {
     UserCode.call_before(address).is_some().into()
 }
 
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn walk_user_stack(slot: u32) -> u32 {
+    Scratch::at(slot).map(Scratch::walk_stack).is_some().into()
+}
+
+/// Gives [`GO_ON`] or [`STOP`].
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn visit_unusual_frame(slot: u32) -> u64 {
+    let Some(Scratch { header, walk, .. }) = Scratch::at(slot) else { return STOP };
+    let outcome = walk.leave_unusual_frame(header);
+    count_frame(header, outcome)
+}
+
 impl Walk {
     #[inline(never)]
     fn find_rule(&mut self, address: u64) {
@@ -205,8 +220,8 @@ impl Walk {
 
 impl Scratch {
     /// Leaves the header as it is if nothing is gained.
-    #[inline(never)]
-    pub fn walk_stack(&mut self) {
+    #[inline(always)]
+    fn walk_stack(&mut self) {
         let Some(ranges) = ProcessRanges::find(&Maps, self.header.pid, &self.header.image) else {
             self.is_urgent = 1;
             return;
@@ -261,7 +276,7 @@ fn depth_limit() -> u32 {
 }
 
 extern "C" fn visit_frame(_index: u32, scratch: &mut &mut Scratch) -> u64 {
-    let Scratch { header, frames, walk, .. } = &mut **scratch;
+    let Scratch { header, frames, walk, slot, .. } = &mut **scratch;
     if fresh(&walk.page.loads) >= MAX_PAGE_LOADS {
         return STOP;
     }
@@ -274,10 +289,15 @@ extern "C" fn visit_frame(_index: u32, scratch: &mut &mut Scratch) -> u64 {
     let Some(place) = frames.get_mut(position) else { return STOP };
     *place = bytemuck::cast(PackedFrame::new(address, walk.cursor.sp));
     let rule = fresh(&walk.rule);
-    let outcome = match rule.base() {
-        Some(_) => walk.cursor.leave_frame(rule, &mut walk.page),
-        None => walk.leave_unusual_frame(header),
-    };
+    match rule.base() {
+        Some(_) => count_frame(header, walk.cursor.leave_frame(rule, &mut walk.page)),
+        // The verifier wants to see that a callback returns 0 or 1.
+        None => fresh(&visit_unusual_frame(*slot)) & STOP,
+    }
+}
+
+#[inline(always)]
+fn count_frame(header: &mut Header, outcome: Result<(), Stop>) -> u64 {
     header.stack.ending = match outcome {
         Ok(()) => {
             header.sections.user_frames = fresh(&header.sections.user_frames).wrapping_add(1);
