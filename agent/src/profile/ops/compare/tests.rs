@@ -104,6 +104,7 @@ fn very_noisy_trials(
 }
 
 #[test]
+#[ignore = "needs 20,000 trials"]
 fn heavy_noise_gives_false_alarms_and_false_passes_in_under_one_trial_of_twenty() {
     for (runs, sigma) in
         [([2, 2], 0.3), ([3, 3], 0.6), ([5, 5], 0.3), ([8, 3], 0.5), ([10, 10], 1.0)]
