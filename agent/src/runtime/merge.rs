@@ -22,13 +22,8 @@ struct NativeStack<'a> {
 
 impl Chain {
     /// Leaf first. Frames of the chain that have no place among the native ones follow them, and
-    /// the stack is then truncated. `is_generated` tells whether an address is in generated code.
-    pub fn merge<'a>(
-        &'a self,
-        frames: &'a [Frame],
-        end: End,
-        is_generated: impl Fn(u64) -> bool,
-    ) -> (Vec<MergedFrame<'a>>, End) {
+    /// the stack is then truncated.
+    pub fn merge<'a>(&'a self, frames: &'a [Frame], end: End) -> (Vec<MergedFrame<'a>>, End) {
         let roles: Vec<_> = frames.iter().map(|frame| self.role(frame)).collect();
         let loops = (0..roles.len()).filter(|&at| roles[at] == Role::Loop).collect();
         let native = NativeStack { frames, roles, loops };
@@ -55,11 +50,7 @@ impl Chain {
         let is_plumbing = |at: usize| match native.roles[at] {
             Role::Loop | Role::Plumbing => true,
             Role::Other => at > innermost && self.instance.build.roles.is_dedicated,
-            Role::Work | Role::GlobalLock => false,
-            // A trampoline that only gives the call a name, as with `python -X perf`.
-            Role::Foreign => {
-                at > 0 && native.roles[at - 1] == Role::Loop && is_generated(frames[at].address)
-            }
+            Role::Work | Role::GlobalLock | Role::Foreign => false,
         };
         let mut merged = Vec::with_capacity(frames.len() + self.frames.len());
         let (mut calls, mut done) = (self.calls.iter().zip(&places).peekable(), 0);

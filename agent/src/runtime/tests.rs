@@ -45,7 +45,7 @@ fn merge(native: &str, end: End, chain: &str, chain_end: ChainEnd) -> (String, E
     let frame =
         |(position, letter): (usize, u8)| Frame { address: letter.into(), sp: sp_of(position) };
     let frames: Vec<_> = native.bytes().enumerate().map(frame).collect();
-    let (merged, end) = chain.merge(&frames, end, |address| address == u64::from(b'J'));
+    let (merged, end) = chain.merge(&frames, end);
     let name = |frame: &MergedFrame| match frame {
         MergedFrame::Native(frame) => char::from(frame.address as u8).to_string(),
         MergedFrame::Runtime(frame) => frame.function.name.to_string(),
@@ -61,7 +61,7 @@ fn whole(native: &str, chain: &str) -> (String, End) {
 fn frames_take_the_place_of_their_calls_and_work_stays() {
     for (native, chain, merged) in [
         ("XwpepoXoeoR", "12@334@8", "Xw12X34R"),
-        ("egoeJos", "1@02@3", "1g2s"),
+        ("egoeJos", "1@02@3", "1g2Js"),
         // The innermost call has yet to link its frame.
         ("epXeR", "1@3", "X1R"),
         // The loop's cold part has no name.
