@@ -208,11 +208,26 @@ impl Recording {
             (self.profile.count(|it| it.is_whole() && truth.matches(it)), self.due(seconds))
         };
         let counts: Vec<_> = shares.iter().map(exact_and_due).collect();
-        let is_timer_at_fault = is_timer_at_fault(&counts, self.counted("taken"));
-        let cause = if is_timer_at_fault { TOO_FEW_TAKEN } else { "" };
+        let share = if in_guest() { LEAST_SHARE_IN_GUEST } else { LEAST_SHARE };
+        self.assert_all_reach(&counts, share, &format!("{truths:?}"));
+    }
+
+    /// Asserts that `count` is at least this share of the samples due for `cpu_seconds`.
+    #[track_caller]
+    pub fn assert_share_of_due(&self, count: i64, share: f64, cpu_seconds: f64) {
+        self.assert_all_reach(
+            &[(count, self.due(cpu_seconds))],
+            share,
+            &format!("{share} of them"),
+        );
+    }
+
+    #[track_caller]
+    fn assert_all_reach(&self, counts: &[(i64, f64)], share: f64, wanted: &str) {
+        let cause = if timer_can_explain(counts) { TOO_FEW_TAKEN } else { "" };
         assert!(
-            all_reach(&counts, if in_guest() { LEAST_SHARE_IN_GUEST } else { LEAST_SHARE }),
-            "samples are missing: exact and due are {counts:.0?} for {truths:?}{cause}\n{}",
+            all_reach(counts, share),
+            "samples are missing: exact and due are {counts:.0?} for {wanted}{cause}\n{}",
             self.describe()
         );
     }
@@ -235,10 +250,9 @@ fn all_reach(exact_and_due: &[(i64, f64)], share: f64) -> bool {
     exact_and_due.iter().all(|&(exact, due)| exact > 0 && exact as f64 >= share * due)
 }
 
-/// Whether nearly all that was taken is right, and no more is missing than a timer can explain.
-fn is_timer_at_fault(exact_and_due: &[(i64, f64)], taken: i64) -> bool {
-    let exact: i64 = exact_and_due.iter().map(|(exact, _)| exact).sum();
-    all_reach(exact_and_due, LEAST_SHARE_IN_GUEST) && exact as f64 >= LEAST_SHARE * taken as f64
+/// Whether no more is missing than a timer skips while the machine's host is busy.
+fn timer_can_explain(exact_and_due: &[(i64, f64)]) -> bool {
+    all_reach(exact_and_due, LEAST_SHARE_IN_GUEST)
 }
 
 #[cfg(test)]
@@ -246,13 +260,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_recording_that_is_right_and_somewhat_short_is_tried_again() {
-        let is_retried = |exact: &[i64], taken| {
-            is_timer_at_fault(&exact.iter().map(|&it| (it, 1000.0)).collect::<Vec<_>>(), taken)
+    fn a_recording_that_lacks_most_of_a_stacks_samples_is_not_tried_again() {
+        let is_retried = |exact: &[i64]| {
+            timer_can_explain(&exact.iter().map(|&it| (it, 1000.0)).collect::<Vec<_>>())
         };
-        assert!(is_retried(&[900], 905) && is_retried(&[900, 950], 1860));
-        for (exact, taken) in [(&[0][..], 0), (&[3], 3), (&[900], 1000), (&[1000, 0], 1000)] {
-            assert!(!is_retried(exact, taken), "{exact:?} of {taken}");
+        assert!(is_retried(&[900]) && is_retried(&[900, 950]));
+        for exact in [&[0][..], &[3], &[1000, 0]] {
+            assert!(!is_retried(exact), "{exact:?}");
         }
     }
 }

@@ -17,7 +17,7 @@ static NOINLINE void step(int depth) {
 }
 
 int main(int argc, char **argv) {
-    double end = argc > 1 ? atof(argv[1]) : 2;
+    double seconds = argc > 1 ? atof(argv[1]) : 2;
     int depth = argc > 2 ? atoi(argv[2]) : 24;
-    while (thread_seconds() < end) step(depth);
+    REPEAT_FOR(seconds) step(depth);
 }

@@ -11,10 +11,9 @@
 /* A macro, so that each stage has the time as its own. */
 #define STAGE(name)                                                  \
     static NOINLINE void name(double seconds) {                      \
-        double end = thread_seconds() + seconds;                     \
-        do {                                                         \
+        REPEAT_FOR(seconds) {                                        \
             for (int i = 0; i < 200000; i++) __asm__ volatile("");   \
-        } while (thread_seconds() < end);                            \
+        }                                                            \
         __asm__ volatile("# " #name);                                \
     }
 

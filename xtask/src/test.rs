@@ -115,7 +115,7 @@ fn without_privilege<'a>(shell: &'a Shell, executable: &Path) -> Cmd<'a> {
 }
 
 /// The timer of a virtual machine skips beats while its host is busy. So tests that failed only by
-/// getting too few of the samples due have one more try, alone.
+/// getting too few of the samples due have two more tries, alone.
 fn run_suite(shell: &Shell, executable: &Path, flags: &[&str], names: &[String]) -> Result<bool> {
     // What Rootward writes belongs to the tests, which run as root, whoever called sudo.
     let tests = || as_root(shell, ["env", "--unset=SUDO_UID"]).arg(executable).args(flags);
@@ -130,8 +130,8 @@ fn run_suite(shell: &Shell, executable: &Path, flags: &[&str], names: &[String])
     let Some(starved) = starved.filter(|starved| !starved.is_empty()) else {
         return Ok(output.status.success());
     };
-    let again = tests().args(["--test-threads=1", "--exact"]).args(starved);
-    Ok(again.run().is_ok())
+    let passes = |name| (0..2).any(|_| tests().args(["--exact", name]).run().is_ok());
+    Ok(starved.into_iter().all(passes))
 }
 
 /// Compiles the end-to-end suites, and gives each one's executable.

@@ -53,7 +53,7 @@ fn an_unwind_expression_that_never_ends_cuts_the_stack() {
     let cut = recording.profile.count(|sample| {
         sample.has("main") && sample.truncation().is_some_and(|why| why.contains("bad unwind info"))
     });
-    assert!(cut as f64 > 0.97 * recording.due(0.2), "{}", recording.describe());
+    recording.assert_share_of_due(cut, 0.97, 0.2);
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn a_library_that_is_truncated_before_its_frames_are_named() {
     let in_library = recording.profile.count(|sample| {
         sample.frames.iter().any(|frame| frame.name.starts_with("liblayers.so+0x"))
     });
-    assert!(in_library as f64 > 0.97 * recording.due(SECONDS), "{}", recording.describe());
+    recording.assert_share_of_due(in_library, 0.97, SECONDS);
     let truth = Truth::main();
     assert!(
         recording.profile.count(|sample| truth.matches(sample)) > 0,

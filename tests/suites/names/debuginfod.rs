@@ -49,10 +49,8 @@ fn a_real_server_supplies_inlined_frames_and_what_dwz_moved() {
     let (named, truth) = (shipped.path("named.pb.gz"), with_inlined_frames());
     shipped.shell("rm -r cache; mv app kept");
     beside(&server, &shipped).arg("symbolize").arg(unaided.path()).arg("-o").arg(&named).succeeds();
-    assert!(
-        Profile::read(named).count(|sample| truth.matches(sample)) as f64
-            > 0.97 * unaided.due(SECONDS)
-    );
+    let exact = Profile::read(named).count(|sample| truth.matches(sample));
+    unaided.assert_share_of_due(exact, 0.97, SECONDS);
 
     shipped.shell("rm -r served; mv kept app");
     aided().assert_exact(&truth, SECONDS);

@@ -31,11 +31,8 @@ fn assert_across_stacks(mode: &str, truth: &Truth) {
     recording.assert_never_wrong(&[truth]);
     let exact = recording.profile.count(|sample| truth.matches(sample));
     let whole = recording.profile.count(|sample| truth.matches(sample) && sample.is_whole());
-    assert!(
-        exact as f64 >= 0.97 * recording.due(SECONDS) && whole * 2 > exact,
-        "{}",
-        recording.describe()
-    );
+    recording.assert_share_of_due(exact, 0.97, SECONDS);
+    assert!(whole * 2 > exact, "{}", recording.describe());
 }
 
 fn main_goroutine() -> Truth {
@@ -53,7 +50,7 @@ fn a_stripped_program_has_inlined_frames_and_lines() {
         recording.assert_exact(&main_goroutine().then(INTO_BURN), SECONDS);
         let mut frames = recording.profile.samples.iter().flat_map(|sample| &sample.frames);
         let frame = frames.find(|frame| frame.name == "main.inlined").unwrap();
-        assert!(frame.inlined && frame.file.ends_with("main.go") && frame.line == 33, "{frame:?}");
+        assert!(frame.inlined && frame.file.ends_with("main.go") && frame.line == 43, "{frame:?}");
     }
 }
 
@@ -72,7 +69,7 @@ fn other_versions_of_go_have_them_too() {
         eprintln!("{}", root.display());
         recording.assert_exact(&main_goroutine().then(INTO_BURN), SECONDS);
         let frames = recording.profile.samples.iter().flat_map(|sample| &sample.frames);
-        for (name, line) in [("main.inlined", 33), ("main.outer", 36)] {
+        for (name, line) in [("main.inlined", 43), ("main.outer", 46)] {
             let frame = frames.clone().find(|frame| frame.name == name).unwrap();
             assert!(frame.file.ends_with("main.go") && frame.line == line, "{frame:?}");
         }

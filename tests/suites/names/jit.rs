@@ -61,8 +61,9 @@ fn a_map_that_another_user_planted_is_not_read() {
 #[track_caller]
 fn assert_named(recording: &Recording, name: &str, seconds: f64) {
     let truth = Truth::main().then([name, "burn"]);
-    let share = recording.profile.count(|it| truth.matches(it)) as f64 / recording.due(seconds);
-    assert!((0.8..1.2).contains(&share), "{name}: {share}\n{}", recording.describe());
+    let named = recording.profile.count(|it| truth.matches(it));
+    assert!((named as f64) < 1.2 * recording.due(seconds), "{name}\n{}", recording.describe());
+    recording.assert_share_of_due(named, 0.8, seconds);
 }
 
 #[test]
@@ -104,7 +105,7 @@ fn node() {
         let order = ["node::Start", "spend ", "fibonacci "].map(position);
         sample.is_whole() && order[0].is_some() && order.is_sorted()
     });
-    assert!(exact as f64 >= 0.85 * recording.due(1.0), "{exact}\n{}", recording.describe());
+    recording.assert_share_of_due(exact, 0.85, 1.0);
 }
 
 #[test]

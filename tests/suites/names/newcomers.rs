@@ -12,7 +12,7 @@ fn a_bpf_program_that_is_loaded_later_is_named() {
     let named = recording.profile.count(|sample| {
         sample.has("main") && sample.names().iter().any(|name| name.ends_with("_loaded_later"))
     });
-    assert!(named as f64 > recording.due(0.15), "{}", recording.describe());
+    recording.assert_share_of_due(named, 0.5, 0.3);
 }
 
 #[test]

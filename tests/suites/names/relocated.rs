@@ -58,5 +58,5 @@ fn a_perf_map_names_what_a_mapped_file_does_not() {
     let recording = record_script(record(), &app, &script);
     let truth = Truth::main().then(["entry", "mapped_outer", "burn"]);
     let exact = recording.profile.count(|sample| truth.matches(sample));
-    assert!(exact as f64 > 0.9 * recording.due(SECONDS), "{}", recording.describe());
+    recording.assert_share_of_due(exact, 0.9, SECONDS);
 }

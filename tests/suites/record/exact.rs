@@ -65,8 +65,8 @@ fn host_a_walk_of_over_a_thousand_pages_goes_on_as_a_copy() {
     let program = Workload::new("deep.c").flags(["-DFRAME_BYTES=4096"]).build();
     let recording = Record::at(199).command(program, &["1100", "1"]).run();
     recording.assert_never_wrong(&[&deep(1100)]);
-    let (whole, taken) = (recording.profile.count(|s| deep(1100).matches(s)), recording.due(1.0));
-    assert!(whole as f64 >= 0.8 * taken, "{}", recording.describe());
+    let whole = recording.profile.count(|s| deep(1100).matches(s));
+    recording.assert_share_of_due(whole, 0.8, 1.0);
     assert!(recording.counted("finished_in_kernel") < whole / 10, "{}", recording.describe());
 }
 

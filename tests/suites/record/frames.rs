@@ -19,7 +19,7 @@ fn assert_crossed(mode: &str) {
 fn assert_all_begin(recording: &Recording, label: &str, names: &[&str]) {
     let is_right = |s: &Sample| s.names().starts_with(names) && s.label("stack") == label;
     let right = recording.profile.count(is_right);
-    assert!(right as f64 > recording.due(SECONDS) * 0.9, "{}", recording.describe());
+    recording.assert_share_of_due(right, 0.9, SECONDS);
     let wrong = recording.profile.count(|sample| sample.has("burn") && !is_right(sample));
     assert_eq!(wrong, 0, "{}", recording.describe());
 }

@@ -72,7 +72,7 @@ fn host_a_guess_goes_with_its_code_even_if_only_the_epilogue_changes() {
     let truth = Truth::main().then(["calls_copy", "large_frame"]);
     recording.assert_never_wrong(&[&truth]);
     let exact = recording.profile.count(|it| truth.matches(it));
-    assert!(exact as f64 > recording.due(seconds()), "{}", recording.describe());
+    recording.assert_share_of_due(exact, 1.0, seconds());
 }
 
 #[test]

@@ -22,9 +22,19 @@ func threadSeconds() float64 {
 	return float64(now.Nano()) / 1e9
 }
 
+// roundSeconds leaves out a hypervisor's pauses, like round_seconds in burn.h.
+func roundSeconds(last *float64) float64 {
+	before := *last
+	*last = threadSeconds()
+	if *last-before > 0.01 {
+		return 0.001
+	}
+	return *last - before
+}
+
 //go:noinline
 func burn(seconds float64) {
-	for end := threadSeconds() + seconds; threadSeconds() < end; {
+	for last := threadSeconds(); seconds > 0; seconds -= roundSeconds(&last) {
 		for round := 0; round < 400000; round++ {
 		}
 	}
