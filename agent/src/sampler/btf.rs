@@ -1,7 +1,9 @@
 //! Finding the fields of the kernel's structures in its BTF. aya keeps members private, and Rust's
 //! eBPF target emits no relocations for them.
 
-use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use rootward_ebpf::probe::MemoryOffsets;
@@ -12,28 +14,33 @@ pub const PATH: &str = "/sys/kernel/btf/vmlinux";
 const STRUCT: u32 = 4;
 const TYPEDEF: u32 = 8;
 const FUNCTION: u32 = 12;
+const KINDS: usize = 20;
 
 pub struct KernelTypes {
-    types: Vec<u32>,
-    strings: Vec<u8>,
-    /// Where in `types` each one begins. Type 0 is `void`, and is not listed.
+    /// The whole file, which has several megabytes.
+    words: Vec<u32>,
+    strings: Range<usize>,
+    /// Where in `words` each type begins. Type 0 is `void`, and is not listed.
     starts: Vec<u32>,
+    /// The same by kind, which a search by name goes through.
+    starts_by_kind: [Vec<u32>; KINDS],
 }
 
 impl KernelTypes {
     pub fn read() -> Result<Self> {
-        let bytes = std::fs::read(PATH).with_context(|| format!("cannot read {PATH}"))?;
-        Self::parse(&bytes).with_context(|| format!("{PATH} is in a format that we do not know"))
+        let words = read_words().with_context(|| format!("cannot read {PATH}"))?;
+        Self::parse(words).with_context(|| format!("{PATH} is in a format that we do not know"))
     }
 
-    fn parse(bytes: &[u8]) -> Option<Self> {
+    fn parse(words: Vec<u32>) -> Option<Self> {
         let [_, header, types, types_len, strings, strings_len] =
-            bytemuck::pod_read_unaligned::<[u32; 6]>(bytes.get(..24)?).map(|word| word as usize);
-        let types: Vec<u32> =
-            bytemuck::pod_collect_to_vec(bytes.get(header + types..)?.get(..types_len)?);
-        let (mut starts, mut start) = (Vec::new(), 0);
-        while let Some(&info) = types.get(start + 1) {
+            words.first_chunk()?.map(|word| word as usize);
+        let types = (header + types) / 4..(header + types + types_len) / 4;
+        let (mut starts, mut start) = (Vec::new(), types.start);
+        let mut starts_by_kind = [const { Vec::new() }; KINDS];
+        while let Some(&info) = words.get(..types.end)?.get(start + 1) {
             starts.push(start as u32);
+            starts_by_kind.get_mut(kind(info) as usize)?.push(start as u32);
             let members = (info & 0xff_ffff) as usize;
             start += 3 + match kind(info) {
                 2 | 7..=12 | 16 | 18 => 0,
@@ -44,17 +51,19 @@ impl KernelTypes {
                 _ => return None,
             };
         }
-        let strings = bytes.get(header + strings..)?.get(..strings_len)?.to_vec();
-        Some(Self { types, strings, starts })
+        let strings = header + strings..header + strings + strings_len;
+        Some(Self { words, strings, starts, starts_by_kind })
     }
 
-    fn text(&self, offset: u32) -> Option<&[u8]> {
-        Some(CStr::from_bytes_until_nul(self.strings.get(offset as usize..)?).ok()?.to_bytes())
+    fn is_text(&self, offset: u32, text: &str) -> bool {
+        let strings = bytemuck::cast_slice::<_, u8>(&self.words).get(self.strings.clone());
+        let found = strings.and_then(|it| it.get(offset as usize..)?.get(..=text.len()));
+        found.and_then(<[u8]>::split_last) == Some((&0, text.as_bytes()))
     }
 
-    fn find(&self, wanted: u32, name: &str) -> Option<&[u32]> {
-        let mut all = self.starts.iter().map(|&start| &self.types[start as usize..]);
-        all.find(|words| kind(words[1]) == wanted && self.text(words[0]) == Some(name.as_bytes()))
+    fn find(&self, kind: u32, name: &str) -> Option<&[u32]> {
+        let starts = self.starts_by_kind[kind as usize].iter();
+        starts.map(|&start| &self.words[start as usize..]).find(|it| self.is_text(it[0], name))
     }
 
     pub fn has_function(&self, name: &str) -> bool {
@@ -71,10 +80,10 @@ impl KernelTypes {
         members.chunks_exact(3).find_map(|member| {
             let position = member[2] & 0xff_ffff;
             if member[0] != 0 {
-                return (self.text(member[0])? == field.as_bytes()).then_some(position);
+                return self.is_text(member[0], field).then_some(position);
             }
             let start = *self.starts.get((member[1] as usize).checked_sub(1)?)?;
-            let inner = &self.types[start as usize..];
+            let inner = &self.words[start as usize..];
             let is_composite = matches!(kind(inner[1]), 4 | 5);
             Some(position + is_composite.then(|| self.bit_of(inner, field))??)
         })
@@ -152,4 +161,12 @@ impl KernelTypes {
 
 fn kind(info: u32) -> u32 {
     info >> 24 & 0x7f
+}
+
+fn read_words() -> io::Result<Vec<u32>> {
+    let mut file = File::open(PATH)?;
+    let bytes = file.metadata()?.len() as usize;
+    let mut words = vec![0; bytes.div_ceil(4)];
+    file.read_exact(&mut bytemuck::cast_slice_mut(&mut words)[..bytes])?;
+    Ok(words)
 }
