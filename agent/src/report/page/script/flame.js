@@ -18,7 +18,7 @@ const LEGIBLE = 0.1;
 export class Flame {
   #surface = new Surface("flame", () => this.draw());
   #repaired = this.#stripes("#0a7d52", true);
-  #truncated = this.#stripes("#555", false);
+  #truncated = { light: this.#stripes("#555", false), dark: this.#stripes("#999", false) };
   /** @type {Box[][]} */
   #rows = [];
   #laidOutWidth = 0;
@@ -28,6 +28,7 @@ export class Flame {
   #cursor;
   /** For each name, whether the search finds it. @type {boolean[] | null} */
   #matches = null;
+  #isDark = false;
 
   constructor() {
     const { pane, canvas } = this.#surface;
@@ -42,8 +43,9 @@ export class Flame {
    * @param {boolean[] | null} matches
    */
   show(zoomed, matches) {
-    this.#matches = matches;
-    if (zoomed === this.#zoomed) return this.draw();
+    const isRecoloured = matches !== this.#matches || palette.isDark !== this.#isDark;
+    [this.#matches, this.#isDark] = [matches, palette.isDark];
+    if (zoomed === this.#zoomed) return isRecoloured ? this.draw() : undefined;
     this.#zoomed = zoomed;
     this.#layOut();
     // Its callees are what the user came for, and may be out of sight.
@@ -120,7 +122,7 @@ export class Flame {
     if (repaired > 0) fill(this.#repaired, 1 - truncated - repaired, repaired);
     if (truncated > 0) {
       if (!isFound) fill(palette.shade(0, 0), 1 - truncated, truncated);
-      fill(this.#truncated, 1 - truncated, truncated);
+      fill(this.#truncated[palette.isDark ? "dark" : "light"], 1 - truncated, truncated);
     }
     context.globalAlpha = 1;
     this.#surface.label(node.shortText, x, y, width);

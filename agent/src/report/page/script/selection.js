@@ -31,11 +31,15 @@ export class Selection {
    */
   constructor(profile, query) {
     const { types, labelSets } = profile.data;
-    const most = profile.sampleStacks.length;
     this.profile = profile;
     this.query = query;
     this.unit = types[query.type].unit;
     this.stacks = profile.stacks(query.kind);
+    /** The names with which each root starts. @type {number[][]} */
+    this.roots = [];
+    const setRoots = this.#rootOfEachSet();
+    // Samples are sorted by stack.
+    const most = Math.min(profile.sampleStacks.length, profile.isLost.length * this.roots.length);
     this.rowStacks = new Int32Array(most);
     this.rowRoots = new Int32Array(most);
     this.weights = new Float64Array(most);
@@ -45,9 +49,7 @@ export class Selection {
     this.truncated = new Float64Array(most);
     /** What each set of labels costs in the range of time, whatever the filters. */
     this.setCosts = new Float64Array(labelSets.length);
-    /** The names with which each root starts. @type {number[][]} */
-    this.roots = [];
-    this.#addSamples(this.#rootOfEachSet());
+    this.#addSamples(setRoots);
     this.isDifference = query.base !== null || this.all.base > 0;
     /** What shares are shares of. */
     this.whole = this.all.weight;

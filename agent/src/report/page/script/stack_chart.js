@@ -2,7 +2,7 @@
 
 import { address } from "./address.js";
 import { palette } from "./palette.js";
-import { PASSES } from "./profile.js";
+import { hasLabel, PASSES } from "./profile.js";
 import { ROW, Surface } from "./surface.js";
 import { byId, quantity } from "./text.js";
 import { TimeAxis, within } from "./time_axis.js";
@@ -44,12 +44,13 @@ export class StackChart {
    */
   show(tracks, selection, matches) {
     const { times, profile } = tracks;
-    // Of the threads that the filters leave, the costliest.
+    // Of the threads that the filters leave, the costliest. Idle time would outweigh any work.
     const costs = tracks.threads.map(() => -1);
     for (const [set, score] of profile.scores(selection.query.filters).entries()) {
       const thread = profile.data.setThreads[set];
       if (score < PASSES || thread < 0) continue;
-      costs[thread] = Math.max(0, costs[thread]) + selection.setCosts[set];
+      const isIdle = hasLabel(profile.data.labelSets[set], "idle", "yes");
+      costs[thread] = Math.max(0, costs[thread]) + (isIdle ? 0 : selection.setCosts[set]);
     }
     const thread = costs.reduce((best, cost, at) => (cost > (costs[best] ?? -1) ? at : best), -1);
     const isOneOfMany = costs.filter((cost) => cost >= 0).length > 1;
@@ -91,7 +92,7 @@ export class StackChart {
    * @param {Tracks} tracks
    * @param {number} thread
    */
-  #samplesByColumn({ times, activities, profile }, thread) {
+  #samplesByColumn({ times, activities }, thread) {
     const { span, columns } = this.#axis;
     const from = times.nanos(span[0]);
     const scale = columns / (times.nanos(span[1]) - from);
@@ -99,7 +100,7 @@ export class StackChart {
       samples: new Int32Array(columns).fill(-1),
       states: new Int32Array(columns).fill(-1),
     };
-    for (const { ofThread, samples, starts, lengths, amounts, setStates } of thread < 0
+    for (const { ofThread, samples, starts, lengths, amounts, states } of thread < 0
       ? []
       : activities) {
       for (let [at, end] = ofThread(thread); at < end; at++) {
@@ -111,7 +112,7 @@ export class StackChart {
         for (let x = Math.max(0, Math.floor(left)); x < Math.min(columns, right); x++) {
           if (found.samples[x] >= 0 && (left > x + 0.5 || right <= x + 0.5)) continue;
           found.samples[x] = samples[at];
-          found.states[x] = setStates[profile.sampleLabels[samples[at]]];
+          found.states[x] = states[at];
         }
       }
     }

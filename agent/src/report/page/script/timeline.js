@@ -34,9 +34,8 @@ export class Timeline {
   #rows = [];
   /** The processes, by title, that the user has opened or closed. @type {Map<string, boolean>} */
   #isOpen = new Map();
-  /** @type {Map<Track, Columns>} */
+  /** By span and width: the whole profile's, and the last other. @type {Map<string, Map<Track, Columns>>} */
   #columns = new Map();
-  #columnsFor = "";
   /** For each thread, whether the filters leave any of its samples. */
   #passes = new Uint8Array();
 
@@ -177,9 +176,13 @@ export class Timeline {
    */
   #columnsOf(tracks, track) {
     const { span, columns } = this.#axis;
-    if (this.#columnsFor !== `${span} ${columns}`) this.#columns.clear();
-    this.#columnsFor = `${span} ${columns}`;
-    const known = this.#columns.get(track);
+    const [key, whole] = [span, tracks.times.span].map((span) => `${span} ${columns}`);
+    for (const old of this.#columns.keys()) {
+      if (old !== key && old !== whole) this.#columns.delete(old);
+    }
+    const byTrack = this.#columns.get(key) ?? new Map();
+    this.#columns.set(key, byTrack);
+    const known = byTrack.get(track);
     if (known) return known;
     const { type, threads, children } = track;
     const layers =
@@ -194,7 +197,7 @@ export class Timeline {
         stacked.reduce((sum, layer) => sum + layer[x], 0),
       );
     }
-    this.#columns.set(track, { layers, peak });
+    byTrack.set(track, { layers, peak });
     return { layers, peak };
   }
 

@@ -53,7 +53,11 @@ export class Tracks {
         if (!this.states[setStates[set]].isIdle)
           work[profile.data.setThreads[set]] += values[sample];
       }
-      return [{ ...timed, activity, type, setStates, work }];
+      // Looked up once, since it takes most of the time of drawing a track.
+      const states = new Int16Array(timed.samples.length);
+      for (let at = 0; at < states.length; at++)
+        states[at] = setStates[profile.sampleLabels[timed.samples[at]]];
+      return [{ ...timed, activity, type, states, work }];
     });
     /** By their place in the profile. */
     this.threads = profile.data.threads.map((set, thread) => {
@@ -111,23 +115,8 @@ export class Tracks {
     const from = this.times.nanos(span[0]);
     const scale = columns / (this.times.nanos(span[1]) - from);
     const all = this.states.map(() => new Float32Array(columns));
-    const { sampleLabels } = this.profile;
-    for (const { ofThread, samples, starts, lengths, amounts, setStates } of this.activities) {
-      for (const thread of threads) {
-        for (let [at, end] = ofThread(thread); at < end; at++) {
-          // A tick of the timer stands for the time just before it.
-          const length = lengths[at] || amounts[at];
-          const right = (starts[at] + lengths[at] - from) * scale;
-          const left = right - length * scale;
-          if (right <= 0 || left >= columns) continue;
-          const density = amounts[at] / length;
-          const sums = all[setStates[sampleLabels[samples[at]]]];
-          const last = Math.min(columns, right);
-          for (let x = Math.max(0, Math.floor(left)); sums && x < last; x++) {
-            sums[x] += (Math.min(right, x + 1) - Math.max(left, x)) * density;
-          }
-        }
-      }
+    for (const activity of this.activities) {
+      for (const thread of threads) addOccupancy(activity, thread, from, scale, all);
     }
     return all;
   }
@@ -184,18 +173,47 @@ export class Tracks {
   waitAt(thread, time, reach) {
     const waits = this.activities.find(({ activity }) => activity === "waiting");
     if (!waits) return;
-    const { starts, lengths, samples, setStates } = waits;
+    const { starts, lengths, states } = waits;
     const nanos = this.times.nanos(time);
     let [best, bestScore] = [-1, 0];
     for (let [at, end] = waits.ofThread(thread); at < end; at++) {
       const distance = Math.max(starts[at] - nanos, nanos - starts[at] - lengths[at]);
       if (distance > reach * 1e9) continue;
-      const isIdle = this.states[setStates[this.profile.sampleLabels[samples[at]]]]?.isIdle;
+      const isIdle = this.states[states[at]]?.isIdle;
       const score = isIdle ? 1 : 1 + lengths[at];
       if (score > bestScore) [best, bestScore] = [at, score];
     }
     if (best < 0) return;
     return [this.times.seconds(starts[best]), this.times.seconds(starts[best] + lengths[best])];
+  }
+}
+
+/**
+ * @param {Tracks["activities"][number]} activity
+ * @param {number} thread
+ * @param {number} from the time of the first column
+ * @param {number} scale columns in a nanosecond
+ * @param {Float32Array[]} layers the columns of each state
+ */
+function addOccupancy({ ofThread, starts, lengths, amounts, states }, thread, from, scale, layers) {
+  const [first, end] = ofThread(thread);
+  const columns = layers[0]?.length ?? 0;
+  for (let at = first; at < end; at++) {
+    // A tick of the timer stands for the time just before it.
+    const length = lengths[at] || amounts[at];
+    const right = (starts[at] + lengths[at] - from) * scale;
+    const left = right - length * scale;
+    if (right <= 0 || left >= columns || states[at] < 0) continue;
+    const sums = layers[states[at]];
+    let x = left > 0 ? left | 0 : 0;
+    if (left >= 0 && right <= x + 1) {
+      sums[x] += amounts[at] * scale;
+      continue;
+    }
+    const density = amounts[at] / length;
+    for (; x < right && x < columns; x++) {
+      sums[x] += (Math.min(right, x + 1) - Math.max(left, x)) * density;
+    }
   }
 }
 
