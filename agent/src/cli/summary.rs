@@ -10,7 +10,7 @@ use super::output::Format;
 use crate::pipeline::{Options, SampleStats, Target, Window};
 use crate::profile::Event;
 use crate::profile::Profile;
-use crate::profile::contract::sample_type::{CPU, SAMPLES};
+use crate::profile::contract::sample_type::{ALLOC_SPACE, CPU, SAMPLES};
 use crate::report::{percent, printable, quantity, top_functions};
 
 const TOP_FUNCTIONS: usize = 10;
@@ -25,8 +25,8 @@ pub fn of(
     let (profile, mut text) = (&window.profile, String::new());
     write_counts(&mut text, profile, &window.stats, options)?;
     write_top(&mut text, profile, profile.choose_column(sample_type)?)?;
-    for advice in window.naming.advice(profile).into_iter().chain(advice_if_idle(profile, options))
-    {
+    let advice = [advice_if_idle(profile, options), advice_if_no_allocations(profile, options)];
+    for advice in window.naming.advice(profile).into_iter().chain(advice.into_iter().flatten()) {
         writeln!(text, "\n{}", advice.trim_end())?;
     }
     for (path, format) in written {
@@ -173,5 +173,15 @@ fn advice_if_idle(profile: &Profile, options: &Options) -> Option<String> {
             "The target was hardly on a CPU. `--events wait` shows where it waits, and \
              `rootward stacks -p {pid}` where its threads are now."
         )
+    })
+}
+
+/// A short command may have ended before we saw whether it has the library.
+fn advice_if_no_allocations(profile: &Profile, options: &Options) -> Option<String> {
+    let is_empty = total(profile, profile.column(ALLOC_SPACE.0)?) == 0;
+    (is_empty && matches!(options.target, Target::Command(_))).then(|| {
+        "No allocation was sampled. The command allocated very little, or a wrapper such as `sudo` or \
+         `env -i` removed LD_PRELOAD: put `env LD_PRELOAD=$(rootward preload-path)` after that."
+            .to_owned()
     })
 }

@@ -118,3 +118,13 @@ fn host_reads_the_heap_of_a_go_program_that_does_not_profile_itself() {
         assert!(stacks.get(whole).is_some_and(|&bytes| bytes > 40 << 20), "{stacks:#?}");
     }
 }
+
+#[test]
+fn a_wrapper_that_clears_the_environment_is_named_as_the_likely_cause() {
+    let record = |words| Record::new().args(["-e", "alloc"]).command("env", words).run();
+    let leaks = Workload::new("leaks.c").build();
+    let is_advised =
+        |it: &rootward_tests::Recording| it.output.stderr.contains("removed LD_PRELOAD");
+    assert!(is_advised(&record(&["-i", "/bin/true"])));
+    assert!(!is_advised(&record(&[leaks.to_str().unwrap()])));
+}
