@@ -1,6 +1,7 @@
 //! What arrives is what was recorded.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use rootward_tests::{CommandExt, Deployment, Profile, Workload, rootward, scratch};
 
@@ -9,12 +10,16 @@ use crate::{BRISK, KINDS, all_kinds, assert_all_arrived, drain, pulse};
 
 /// Records a workload to a file, and to a collector in every kind.
 fn record(flags: &[&str], workload: &str, arguments: &[&str]) -> (Profile, Collector) {
+    record_command(flags, &Workload::new(workload).build(), arguments)
+}
+
+fn record_command(flags: &[&str], program: &Path, arguments: &[&str]) -> (Profile, Collector) {
     let (collector, folder) = (Collector::start(), scratch());
     let file = folder.path().join("out.pb.gz");
     let pushes = KINDS.map(|kind| format!("--push={kind}={}", collector.url()));
     let mut command = rootward();
     command.arg("record").args(flags).args(pushes).arg("-o").arg(&file);
-    command.arg("--").arg(Workload::new(workload).build()).args(arguments).succeeds();
+    command.arg("--").arg(program).args(arguments).succeeds();
     assert_eq!(collector.complaints(), BTreeSet::new());
     (Profile::read(file), collector)
 }
@@ -57,6 +62,21 @@ fn only_the_listed_labels_leave_the_host() {
     );
     let labels = collector.rows("pyroscope").remove(0).labels;
     assert_eq!((&*labels["pid"], &*labels["service_name"]), (file.samples[0].label("pid"), "shop"));
+}
+
+#[test]
+fn pythons_frames_go_through_every_kind() {
+    let scenes = rootward_tests::repository().join("tests/workloads/python/scenes.py");
+    let arguments = ["-B", scenes.to_str().unwrap(), "plain", "0.3"];
+    let (file, collector) = record_command(&[], Path::new("/usr/bin/python3"), &arguments);
+    let stacks = file.folded("samples");
+    assert!(
+        stacks.keys().any(|it| it.contains(";plain;Worker.__init__;Worker.step;")),
+        "{stacks:?}"
+    );
+    for kind in KINDS {
+        assert_eq!(collector.folded(kind, "samples"), stacks, "{kind}");
+    }
 }
 
 #[test]

@@ -233,3 +233,18 @@ fn annotate_shows_the_source() {
     let line = printed.lines().find(|line| line.contains("while time.thread_time() < end"));
     assert!(line.is_some_and(|line| line.contains('%')), "{printed}");
 }
+
+#[test]
+fn diff_names_the_function_that_grew() {
+    let python = pythons().next().unwrap();
+    let script = "import sys\ndef steady(): sum(range(10**7))\ndef grows(): sum(range(int(sys.argv[1])))\nsteady(); grows()";
+    let [base, new] =
+        ["0", "30000000"].map(|it| record().command(&python, &["-c", script, it]).run());
+    let printed = rootward().args(["diff", "--json"]).args([base.path(), new.path()]).succeeds();
+    let result: serde_json::Value = serde_json::from_str(&printed.stdout).unwrap();
+    let change = |name: &str| {
+        let function = result["functions"].as_array().unwrap().iter().find(|it| it["name"] == name);
+        function.map_or(0.0, |it| it["total"]["change_percent"].as_f64().unwrap())
+    };
+    assert!(change("grows") > 50.0 && change("grows") > 2.0 * change("steady"), "{printed}");
+}
