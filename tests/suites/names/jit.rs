@@ -38,8 +38,10 @@ fn a_symlink_leads_only_to_a_map_in_the_root_that_its_owner_owns() {
         ("$PWD/map", "0", "[jit]"),
     ] {
         let shipped = image(&Workload::new("jit.c"), "image/usr/lib/debug");
+        // The range lies above executables, since the shell has the same pid and map before `exec`.
         shipped.shell(&format!(
-            "echo 0 800000000000 outside > map; echo 0 800000000000 anything > image/map; \
+            "echo 0 800000000000 outside > map; \
+             echo 680000000000 180000000000 anything > image/map; \
              touch -d tomorrow map image/map; \
              ln -s {target} image/tmp/perf-1.map; chown -h {owner} image/tmp/perf-1.map"
         ));
