@@ -42,13 +42,29 @@ pub struct Chain {
     pub(super) calls: Vec<Call>,
     /// Why there are no more frames, unless these are all.
     pub(super) cut: Option<Truncation>,
+    /// Whether its frames are on the native stack themselves, as those of generated code are.
+    pub(super) is_on_stack: bool,
 }
 
 impl Chain {
     /// For a sample that came without one.
     pub(super) fn unread(instance: Instance) -> Self {
         let cut = Some(Truncation::RuntimeNotReady);
-        Self { instance, frames: Vec::new(), calls: Vec::new(), cut }
+        Self { instance, frames: Vec::new(), calls: Vec::new(), cut, is_on_stack: false }
+    }
+
+    /// For generated code, whose frames [`Self::replace`] then adds.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub(super) fn on_stack(instance: Instance) -> Self {
+        Self { cut: None, is_on_stack: true, ..Self::unread(instance) }
+    }
+
+    /// Puts a function, after those inlined into it, in the place of the native frame that holds
+    /// the stack address `anchor`. With no frames, that one is hidden. Calls go from the leaf up.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub(super) fn replace(&mut self, anchor: u64, frames: impl IntoIterator<Item = RuntimeFrame>) {
+        self.frames.extend(frames);
+        self.calls.push(Call { end: self.frames.len(), anchor });
     }
 
     pub(super) fn new(

@@ -24,6 +24,9 @@ impl Chain {
     /// Leaf first. Frames of the chain that have no place among the native ones follow them, and
     /// the stack is then truncated.
     pub fn merge<'a>(&'a self, frames: &'a [Frame], end: End) -> (Vec<MergedFrame<'a>>, End) {
+        if self.is_on_stack {
+            return self.merge_on_stack(frames, end);
+        }
         let roles: Vec<_> = frames.iter().map(|frame| self.role(frame)).collect();
         let loops = (0..roles.len()).filter(|&at| roles[at] == Role::Loop).collect();
         let native = NativeStack { frames, roles, loops };
@@ -70,6 +73,32 @@ impl Chain {
         }
         merged.extend(self.frames[done..].iter().map(MergedFrame::Runtime));
         (merged, end)
+    }
+
+    /// A native frame that nothing replaces stays, and so a cut chain leaves no gap.
+    fn merge_on_stack<'a>(&'a self, frames: &'a [Frame], end: End) -> (Vec<MergedFrame<'a>>, End) {
+        let mut merged = Vec::with_capacity(frames.len() + self.frames.len());
+        let (mut calls, mut done) = (self.calls.iter().peekable(), 0);
+        for (at, frame) in frames.iter().enumerate() {
+            let size = frames.get(at + 1).map_or(1, |caller| caller.sp.wrapping_sub(frame.sp));
+            let holds = |anchor: u64| {
+                anchor.wrapping_sub(frame.sp) % STACK_POINTER_MODULUS < size % STACK_POINTER_MODULUS
+            };
+            let mut is_replaced = false;
+            while let Some(call) = calls.next_if(|call| holds(call.anchor)) {
+                merged.extend(self.frames[done..call.end].iter().map(MergedFrame::Runtime));
+                (done, is_replaced) = (call.end, true);
+            }
+            let is_only = merged.is_empty() && at + 1 == frames.len();
+            if !is_replaced || is_only || self.instance.keeps_interpreter_frames {
+                merged.push(MergedFrame::Native(frame));
+            }
+        }
+        let unplaced = (done < self.frames.len()).then_some(Truncation::RuntimeNotMerged);
+        match (end, self.cut.or(unplaced)) {
+            (End::Root, Some(why)) => (merged, End::Truncated(why)),
+            _ => (merged, end),
+        }
     }
 
     fn end_if_empty(&self, native: &NativeStack, end: End) -> End {

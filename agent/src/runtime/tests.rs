@@ -4,8 +4,8 @@ use rootward_ebpf::runtime::message::{ChainEnd, Definition, Entry, Part};
 
 use super::build::{Build, Role, Roles};
 use super::chain::{Chain, Instance};
-use super::function::Functions;
-use super::{ByAddress, MergedFrame, Runtime};
+use super::function::{Function, Functions};
+use super::{ByAddress, MergedFrame, Runtime, RuntimeFrame};
 use crate::binary::Root;
 use crate::unwind::{End, Frame, Truncation};
 
@@ -36,12 +36,19 @@ fn merge(native: &str, end: End, chain: &str, chain_end: ChainEnd) -> (String, E
             }
         }
     }
+    merged(&Chain::new(instance(), &entries, chain_end, &functions), native, end)
+}
+
+fn instance() -> Instance {
+    let runtime = Runtime(0);
     let named = ROLES.map(|(letter, role)| (letter.into()..u64::from(letter) + 1, role));
     let roles = Roles::new(b'a'.into()..b'z'.into(), named.into(), true);
     let build = Build { layout: [0; _], signature: Default::default(), roles, global_lock: 0..0 };
     let (build, root) = (ByAddress(Arc::new(build)), ByAddress(Arc::new(Root::host().unwrap())));
-    let instance = Instance { runtime, build, bias: 0, root, keeps_interpreter_frames: false };
-    let chain = Chain::new(instance, &entries, chain_end, &functions);
+    Instance { runtime, build, bias: 0, root, keeps_interpreter_frames: false }
+}
+
+fn merged(chain: &Chain, native: &str, end: End) -> (String, End) {
     let frame =
         |(position, letter): (usize, u8)| Frame { address: letter.into(), sp: sp_of(position) };
     let frames: Vec<_> = native.bytes().enumerate().map(frame).collect();
@@ -114,4 +121,25 @@ fn a_cut_chain_cuts_the_stack_and_a_broken_one_gives_no_frames() {
         merge("weX", end, "1@12@3", ChainEnd::Complete),
         cut("w1X2", Truncation::CopyBudget)
     );
+}
+
+#[test]
+fn generated_frames_replace_the_native_ones_that_hold_their_anchors() {
+    let chain = |replacements: &[(usize, &str)]| {
+        let frame = |name: char| {
+            let function = Function { name: name.to_string().into(), ..Function::default() };
+            RuntimeFrame { function: ByAddress(Arc::new(function)), line: 0 }
+        };
+        let mut chain = Chain::on_stack(instance());
+        for &(position, names) in replacements {
+            chain.replace(sp_of(position), names.chars().map(frame));
+        }
+        chain
+    };
+    let named = chain(&[(1, "12"), (2, ""), (4, "3")]);
+    assert_eq!(merged(&named, "wJJXJR", End::Root), ("w12X3R".into(), End::Root));
+    let cut = End::Truncated(Truncation::CopyBudget);
+    assert_eq!(merged(&named, "wJ", cut), ("w12".into(), cut));
+    let unplaced = End::Truncated(Truncation::RuntimeNotMerged);
+    assert_eq!(merged(&named, "wJJR", End::Root), ("w12R".into(), unplaced));
 }
