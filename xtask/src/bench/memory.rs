@@ -4,13 +4,13 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rootward_tests::{CommandExt, Profile, Workload, repository, scratch, spare_address};
 
-use super::measure::{median, table};
+use super::measure::table;
 use crate::setup;
 
-const RUNS: usize = 3;
+const RUNS: usize = 7;
 const ACCURACY_RUNS: usize = 8;
 const JEMALLOC: &str = "LD_PRELOAD=libjemalloc.so.2";
 const PYTHON: &str = "import json
@@ -45,7 +45,7 @@ pub fn run(rootward: &Path) -> Result<String> {
 
 The CPU time of each program, as a multiple of that with no profiler. It includes what the kernel does
 for the profiler in the program's threads. jemalloc's profiler is compared with jemalloc alone. The
-median of {RUNS} alternating runs, but one run of heaptrack:
+least of {RUNS} alternating runs, since a busy host only ever adds time; but one run of heaptrack:
 
 {}
 A program keeps 120 MiB in small blocks and 60 MiB in large ones, amid forty times as many short-lived
@@ -75,22 +75,33 @@ fn slowdowns(rootward: &Path) -> Result<String> {
         Ok(figures.trim().split('+').map(str::parse::<f64>).sum::<Result<f64, _>>()?)
     };
     let record = |event| format!("{} record -e {event} -o out.pb.gz --", rootward.display());
-    let wrappers = [format!("LD_PRELOAD={}", library.trim()), record("alloc"), record("memory")];
+    let wrappers = [
+        String::new(),
+        format!("LD_PRELOAD={}", library.trim()),
+        record("alloc"),
+        record("memory"),
+        JEMALLOC.into(),
+        format!("{JEMALLOC} MALLOC_CONF=prof:true"),
+    ];
     let mut rows = Vec::new();
     for (name, script) in PROGRAMS {
-        let under = |outer: &str| seconds(outer, "env", script, ROUNDS);
-        let (mut runs, mut alone) = (Vec::new(), 0.0);
+        let mut least = [f64::INFINITY; 6];
         for _ in 0..RUNS {
-            alone = under("")?;
-            let mut ratios: Vec<_> =
-                wrappers.iter().map(|it| Ok(under(it)? / alone)).collect::<Result<_>>()?;
-            ratios.push(under(&format!("{JEMALLOC} MALLOC_CONF=prof:true"))? / under(JEMALLOC)?);
-            runs.push(ratios);
+            for (least, wrapper) in least.iter_mut().zip(&wrappers) {
+                *least = least.min(seconds(wrapper, "env", script, ROUNDS)?);
+            }
         }
+        let [alone, library, alloc, memory, jemalloc, profiled] = least;
         // The whole loop would take it most of a minute.
         let part = if script.contains("$ROUNDS") { 20 } else { 1 };
-        let heaptrack = seconds("", "heaptrack", script, ROUNDS / part)? * f64::from(part) / alone;
-        let ratios = (0..4).map(|at| median(runs.iter().map(|run| run[at]))).chain([heaptrack]);
+        let heaptrack = seconds("", "heaptrack", script, ROUNDS / part)? * f64::from(part);
+        let ratios = [
+            library / alone,
+            alloc / alone,
+            memory / alone,
+            profiled / jemalloc,
+            heaptrack / alone,
+        ];
         rows.push([name.into()].into_iter().chain(ratios.map(|it| format!("{it:.2} ×"))).collect());
     }
     let header = [
@@ -136,22 +147,33 @@ fn errors(rootward: &Path) -> String {
 
 fn footprint(rootward: &Path) -> Result<String> {
     let (program, folder) = (Workload::new("serves.c").build(), scratch());
-    let peak = |mebibytes: &str| {
-        let server = Command::new(&program).args([mebibytes, "0", "1048000"]).start();
+    let peak = |gibibytes: u32| {
+        let server = Command::new(&program).args(["1024", "0", "1048000"]).start();
         server.wait_for_output("ready");
         let mut record = Command::new(rootward);
         record.args(["record", "-e", "memory", "-o", "out.pb.gz", "-p", &server.pid().to_string()]);
         let recorder = record.current_dir(&folder).start();
         recorder.wait_for_output("Recording");
-        server.signal(libc::SIGUSR1);
-        server.wait_for_output("done");
-        let status = fs::read_to_string(format!("/proc/{}/status", recorder.pid()))?;
-        let heap =
-            status.lines().find_map(|line| line.strip_prefix("RssAnon:")).context("no RssAnon")?;
-        anyhow::Ok(heap.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
+        for round in 1..=gibibytes {
+            server.signal(libc::SIGUSR1);
+            server.wait_for_output(&format!("done {round}"));
+        }
+        anyhow::Ok(kibibytes(&format!("/proc/{}/status", recorder.pid()), "RssAnon:")? / 1024.0)
     };
-    let more = peak("960")? - peak("64")?;
+    let free = kibibytes("/proc/meminfo", "MemAvailable:")?;
+    ensure!(free > f64::from(18 << 20), "a process of 16 GiB does not fit in this machine");
+    let more = peak(16)? - peak(0)?;
     Ok(format!(
-        "To follow a process of 960 MiB, `record` holds {more:.1} MiB more than for one of 64 MiB."
+        "To follow a process of 16 GiB, `record` holds {more:.1} MiB more than for an empty one."
     ))
+}
+
+fn kibibytes(path: &str, key: &str) -> Result<f64> {
+    let text = fs::read_to_string(path)?;
+    let line = text.lines().find_map(|line| line.strip_prefix(key));
+    Ok(line
+        .with_context(|| format!("{path} lacks {key}"))?
+        .trim()
+        .trim_end_matches(" kB")
+        .parse()?)
 }
