@@ -77,6 +77,10 @@ fn workloads(shell: &Shell) -> Result<()> {
     cmd!(shell, "{ruff} check --quiet --no-cache {scripts...}").quiet().run()?;
 
     let output = shell.create_temp_dir()?;
+    setup::program_or_package("javac", "default-jdk-headless")?;
+    let (java_sources, classes) = (tracked(shell, &["*.java"])?, output.path());
+    cmd!(shell, "javac -Xlint:all -Werror -d {classes} {java_sources...}").quiet().run()?;
+
     for source in tracked(shell, &["tests/workloads/*.rs"])? {
         let clippy =
             cmd!(shell, "clippy-driver --edition=2024 --emit=metadata --deny warnings {source}");

@@ -16,6 +16,7 @@ type Row = fn() -> Result<()>;
 const ROWS: &[(&str, Row)] = &[
     ("toolchains", || all_variants(&[], "names", "toolchains::")),
     ("python", || all_interpreters("python", &runtimes::pythons()?)),
+    ("jvm", || all_jvms(&runtimes::javas()?)),
     ("go", || all_variants(&[], "names", "go::other_versions")),
     ("kernels", || vm::run(vm::Args::default())),
 ];
@@ -46,6 +47,14 @@ fn all_interpreters(runtime: &str, programs: &[PathBuf]) -> Result<()> {
     let shell = shell()?;
     shell.set_var(interpreters_variable(runtime), std::env::join_paths(programs)?);
     test::run_in(&shell, test::Args { suite: Some("runtimes".into()), names: vec![runtime.into()] })
+}
+
+/// A JVM publishes its layouts, so there is no table to check.
+fn all_jvms(programs: &[PathBuf]) -> Result<()> {
+    let shell = shell()?;
+    shell.set_var(MATRIX_VARIABLE, "1");
+    shell.set_var(interpreters_variable("jvm"), std::env::join_paths(programs)?);
+    test::run_in(&shell, test::Args { suite: Some("runtimes".into()), names: vec!["jvm::".into()] })
 }
 
 /// `packages` are those beyond what `cargo xtask test` installs.

@@ -13,6 +13,7 @@ const PYTHONS: &[&str] =
     &["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15", "3.15t"];
 /// conda-forge has no such build, so it has a row in the table and none in the matrix.
 const UNTESTED_PYTHON: &str = "3.15t";
+const JDKS: &[&str] = &["8", "11", "21", "23", "25"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,6 +47,11 @@ pub fn run(args: Args) -> Result<()> {
 pub fn pythons() -> Result<Vec<PathBuf>> {
     let program = |version: &&str| Ok(python_prefix(version)?.join(format!("bin/python{version}")));
     PYTHONS.iter().filter(|&&version| version != UNTESTED_PYTHON).map(program).collect()
+}
+
+pub fn javas() -> Result<Vec<PathBuf>> {
+    let program = |version: &&str| Ok(setup::conda_package("openjdk", version)?.join("bin/java"));
+    JDKS.iter().map(program).collect()
 }
 
 fn python_prefix(version: &str) -> Result<PathBuf> {

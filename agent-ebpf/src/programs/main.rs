@@ -8,6 +8,7 @@
 mod copy;
 mod count;
 mod heap;
+mod jvm;
 mod lost;
 mod maps;
 mod off_cpu;

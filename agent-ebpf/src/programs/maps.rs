@@ -10,6 +10,7 @@ use aya_ebpf::macros::btf_map;
 use rootward_ebpf::guess::GUESS_SLOTS;
 use rootward_ebpf::record::{Kind, Lost, LostKey, counter};
 use rootward_ebpf::rule::LongRule;
+use rootward_ebpf::runtime::jvm;
 use rootward_ebpf::settings::{PIDS_PER_VALUE, PidNamespace, Settings, SymbolText};
 use rootward_ebpf::tables::{
     self, BLOCK_SLOTS, OTHER_STACK_SLOTS, PROCESS_SLOTS, ProcessSlot, RANGES_PER_PROCESS, Range,
@@ -65,6 +66,9 @@ pub static PROCESSES: Array<ProcessSlot, { PROCESS_SLOTS as usize }, SHARED> = A
 #[btf_map]
 pub static RANGES: Array<Range, { (PROCESS_SLOTS * RANGES_PER_PROCESS) as usize }, SHARED> =
     Array::new();
+/// By the slot of the process, and under its sequence number.
+#[btf_map]
+pub static JVMS: Array<jvm::layout::Layout, { PROCESS_SLOTS as usize }, SHARED> = Array::new();
 #[btf_map]
 pub static BLOCKS: Array<[u64; 2], { BLOCK_SLOTS as usize }, SHARED> = Array::new();
 #[btf_map]

@@ -39,7 +39,9 @@ pub struct Scratch {
     pub budget: CopyBudget,
     /// Set when later samples will suffer until the agent has seen this one.
     pub is_urgent: u64,
-    last_wake: u64,
+    pub last_wake: u64,
+    /// Set while a JVM's frames wait for the agent to name them.
+    pub has_new_notes: u64,
     /// Its own place in the map.
     pub slot: u32,
 }

@@ -10,9 +10,11 @@ use rootward_ebpf::arch::register;
 use rootward_ebpf::guess::Code;
 use rootward_ebpf::record::{Ending, Header, MAX_WALKED_FRAMES, PackedFrame};
 use rootward_ebpf::rule::Rule;
+use rootward_ebpf::runtime::jvm::{self, note::Note};
 use rootward_ebpf::tables::{self, ProcessRanges, ProcessSlot, Range, Tables, WAYS};
 use rootward_ebpf::walk::{Cursor, Operands, Stack, Stop};
 
+use crate::jvm::{UNDESCRIBED, visit_jvm_frame};
 use crate::maps::{self, BLOCKS, GUESSES, LONG_RULES, PROCESSES, RANGES, ROWS, fresh, setting};
 use crate::sample::Scratch;
 
@@ -29,8 +31,8 @@ pub const STOP: u64 = 1;
 
 #[repr(C)]
 pub struct Walk {
-    cursor: Cursor,
-    ranges: ProcessRanges,
+    pub cursor: Cursor,
+    pub ranges: ProcessRanges,
     /// The last range and rule found: neighbouring frames mostly share one, recursion both.
     range: Range,
     rule_address: u64,
@@ -38,14 +40,17 @@ pub struct Walk {
     /// Where `rule` is a miss, a guess may stand in for it.
     guess: Rule,
     guess_address: u64,
-    callee: Cursor,
+    pub callee: Cursor,
     operands: Operands,
-    page: StackPage,
+    /// So many of the words among the user frames are notes.
+    pub note_words: u16,
+    pub jvm: jvm::Walker,
+    pub page: StackPage,
 }
 
 /// One page of the stack. A helper call for each word would cost far more.
 #[repr(C)]
-struct StackPage {
+pub struct StackPage {
     start: u64,
     loads: u64,
     words: [u64; PAGE_BYTES as usize / 8],
@@ -79,7 +84,7 @@ impl Stack for StackPage {
     }
 }
 
-struct UserCode;
+pub struct UserCode;
 
 impl Code for UserCode {
     #[inline(always)]
@@ -202,7 +207,7 @@ impl Walk {
         let rule = if fresh(&self.rule) == Rule::MISS { fresh(&self.guess) } else { self.rule };
         if let Some(index) = rule.long_index() {
             let rule = maps::value(&LONG_RULES, index).ok_or(Stop::Miss)?;
-            let is_first = fresh(&header.sections.user_frames) == 0;
+            let is_first = fresh(&header.sections.user_frames) == self.note_words;
             self.operands.set(&self.cursor, is_first.then_some(&header.stack.registers));
             self.operands.step(rule, &mut self.cursor, &mut self.page)?;
         } else {
@@ -237,6 +242,8 @@ impl Scratch {
         (walk.guess_address, walk.guess) = (0, Rule::MISS);
         (walk.page.start, walk.page.loads) = (StackPage::EMPTY, 0);
         walk.cursor = Cursor::at_leaf(&header.stack);
+        walk.note_words = 0;
+        walk.jvm.start(&header.stack.registers);
         let limit = depth_limit();
         let mut context = ptr::from_mut(self);
         // SAFETY: `visit_frame` takes a pointer to a pointer to the scratch space.
@@ -250,13 +257,16 @@ impl Scratch {
 
     #[inline(always)]
     fn stop_early(&mut self, limit: u32) {
-        let (header, Walk { cursor, range, .. }) = (&mut self.header, &self.walk);
+        let (header, Walk { cursor, range, note_words, .. }) = (&mut self.header, &self.walk);
         // The agent reads generated code from the process, which may soon change it, or exit.
         self.is_urgent |= u64::from(range.binary == Range::GENERATED);
-        if u32::from(header.sections.user_frames) >= limit.max(setting!(max_depth)) {
+        // A JVM's frames keep their notes, which are of the time of the sample.
+        let has_notes = *note_words > Note::WORDS;
+        let frames = header.sections.user_frames.wrapping_sub(*note_words);
+        if u32::from(frames) >= limit.max(setting!(max_depth)) {
             header.stack.ending = Ending::MaxDepth;
-        } else if cursor.sp.wrapping_sub(header.stack.registers[register::SP])
-            < RESTART_WITHIN_BYTES
+        } else if !has_notes
+            && cursor.sp.wrapping_sub(header.stack.registers[register::SP]) < RESTART_WITHIN_BYTES
         {
             header.sections.user_frames = 0;
         } else {
@@ -291,13 +301,20 @@ extern "C" fn visit_frame(_index: u32, scratch: &mut &mut Scratch) -> u64 {
     let rule = fresh(&walk.rule);
     match rule.base() {
         Some(_) => count_frame(header, walk.cursor.leave_frame(rule, &mut walk.page)),
-        // The verifier wants to see that a callback returns 0 or 1.
-        None => fresh(&visit_unusual_frame(*slot)) & STOP,
+        None => {
+            let is_generated = fresh(&walk.range.binary) == Range::GENERATED;
+            let outcome = match if is_generated { visit_jvm_frame(*slot) } else { UNDESCRIBED } {
+                UNDESCRIBED => visit_unusual_frame(*slot),
+                outcome => outcome,
+            };
+            // The verifier wants to see that a callback returns 0 or 1.
+            fresh(&outcome) & STOP
+        }
     }
 }
 
 #[inline(always)]
-fn count_frame(header: &mut Header, outcome: Result<(), Stop>) -> u64 {
+pub fn count_frame(header: &mut Header, outcome: Result<(), Stop>) -> u64 {
     header.stack.ending = match outcome {
         Ok(()) => {
             header.sections.user_frames = fresh(&header.sections.user_frames).wrapping_add(1);

@@ -2,6 +2,7 @@
 //! runtime has a [`ChainWalker`] that reads them at the moment of the sample. The kernel runs it on
 //! a thread that it samples, and the agent runs the same code on one that stays blocked.
 
+pub mod jvm;
 pub mod message;
 pub mod python;
 pub mod tables;

@@ -200,7 +200,12 @@ impl Path {
             }
             (Mnemonic::Pop | Mnemonic::Popfq, _) => self.pop(target),
             (Mnemonic::Leave, _) => {
-                self.set(Register::RSP, self.get(Register::RBP));
+                // HotSpot's stubs save and restore `rbp` with all other registers, inside their frame.
+                let frame = match self.get(Register::RBP) {
+                    Value::At(Place { base: register::SP, .. }) => Value::Is(OWN_FRAME),
+                    value => value,
+                };
+                self.set(Register::RSP, frame);
                 self.pop(Register::RBP);
             }
             (Mnemonic::Add, Register::RSP) => self.sp = moved(constant),

@@ -110,6 +110,8 @@ fn a_jump_is_a_way_out_only_once_the_frame_is_gone() {
         ),
         ("@pop %rax; jmp *(%r10,%rbx,8);", &[Some((bp(8), Value::At(bp(0))))]),
         ("@push %rbp; mov %rsp, %rbp; jmp *(%r10,%rbx,8);", &[None]),
+        // As its barrier at a method's entry ends.
+        ("@mov 80(%rsp), %rbp; leave; add $8, %rsp; ret;", &[Some((bp(16), Value::At(bp(0))))]),
         ("1: @dec %rdi; jmp 1b;", &[None]),
         ("@mov %rax, %rsp; ret;", &[None]),
     ]);

@@ -10,3 +10,18 @@ pub const MAX_SYMBOL_TABLE_BYTES: u64 = 8 << 20;
 
 /// Versions that incidents name. Each is a series of a metric, and any file can claim a new one.
 pub const MAX_UNKNOWN_VERSIONS: usize = 16;
+
+/// The names and lines that are remembered of all JVMs. Beyond it, the largest one's are read again.
+pub const MAX_JVM_NAME_BYTES: usize = 24 << 20;
+
+/// Rows of each table in which a JVM describes itself. It has some 900 fields and 300 stubs.
+pub const MAX_JVM_TABLE_ROWS: u64 = 4096;
+
+/// The parts of a JVM's interpreter, of which there are some 270.
+pub const MAX_JVM_CODELETS: usize = 512;
+
+/// What is read of one that starts a method.
+pub const MAX_JVM_CODELET_BYTES: u64 = 4096;
+
+/// The methods that run at one address. The JVM's own limit is 15, but for method handles.
+pub const MAX_INLINED_METHODS: usize = 256;

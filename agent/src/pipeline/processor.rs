@@ -136,9 +136,7 @@ impl SampleProcessor {
         let Some(weight) = self.weigh(record, header.time) else { return };
         let is_done = self.survives(|this| {
             // Even if a rule drops it: the kernel then gets its tables, and sends no more copies.
-            let mut stack =
-                this.unwinder.unwind_copy(record, &mut live(header, kernel), &mut this.processes);
-            this.runtimes.add_sent_chain(&mut stack, header, &mut this.processes);
+            let mut stack = this.unwind_sent(record, kernel);
             this.hold(record, &mut stack);
             this.add(record, Some(stack), weight, kernel);
         });
@@ -150,12 +148,20 @@ impl SampleProcessor {
         self.stats().count_walk(weight.samples, is_walked, is_warm);
     }
 
+    fn unwind_sent(&mut self, record: &Record, kernel: &impl Kernel) -> UserStack {
+        let (Self { unwinder, runtimes, processes, .. }, header) = (self, record.header);
+        let mut stack =
+            runtimes.unwind(header, processes, live(header, kernel), |live, processes, jvm| {
+                unwinder.unwind_copy(record, live, processes, jvm)
+            });
+        runtimes.add_sent_chain(&mut stack, header, processes);
+        stack
+    }
+
     fn hold_waker(&mut self, record: &Record, wakeup: Wakeup, kernel: &impl Kernel) {
         if is_of_target(record.header, &self.processes) {
             self.survives(|this| {
-                let live = &mut live(record.header, kernel);
-                let mut stack = this.unwinder.unwind_copy(record, live, &mut this.processes);
-                this.runtimes.add_sent_chain(&mut stack, record.header, &mut this.processes);
+                let stack = this.unwind_sent(record, kernel);
                 this.wakers.insert(record, wakeup, stack);
             });
         }
@@ -304,8 +310,11 @@ impl SampleProcessor {
         let mut has_read = false;
         self.survives(|Self { off_cpu, options, unwinder, processes, runtimes, .. }| {
             has_read = off_cpu.replace(listed.into_iter(), options.max_window_frames, |record| {
-                let [mut memory, mut code] = [(); 2].map(|()| live(record.header, kernel));
-                let mut stack = unwinder.unwind(record, (&mut memory, &mut code), processes);
+                let [mut memory, code] = [(); 2].map(|()| live(record.header, kernel));
+                let mut stack =
+                    runtimes.unwind(record.header, processes, code, |code, processes, jvm| {
+                        unwinder.unwind(record, (&mut memory, code), processes, jvm)
+                    });
                 runtimes.read_chain(&mut stack, record.header, processes, &mut memory);
                 stack
             });

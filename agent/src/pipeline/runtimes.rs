@@ -6,13 +6,13 @@ use rootward_ebpf::record::Header;
 
 use super::labels::ThreadContext;
 use super::options::Target;
-use super::unwinder::UserStack;
+use super::unwinder::{UserStack, has_user_stack};
 use crate::arch::syscall;
 use crate::clock;
 use crate::process::{Change, ProcessTable, descendants, members_of_cgroup};
 use crate::runtime::{RuntimeOptions, Runtimes};
 use crate::sampler::{Kernel, RuntimeTables};
-use crate::unwind::Memory;
+use crate::unwind::{JvmStack, Memory, PageCache};
 
 /// It does nothing unless the kernel reads such frames.
 #[derive(Default)]
@@ -96,13 +96,32 @@ impl RuntimeFrames {
         self.0.as_mut().map(Runtimes::take_incidents).unwrap_or_default()
     }
 
+    /// Runs `unwind`, with what it needs for a JVM's frames if there is one, and names those.
+    pub fn unwind(
+        &mut self,
+        sample: &Header,
+        processes: &mut ProcessTable,
+        live: impl Memory,
+        unwind: impl FnOnce(&mut dyn Memory, &mut ProcessTable, Option<&mut JvmStack>) -> UserStack,
+    ) -> UserStack {
+        let live = &mut PageCache::new(live);
+        let Some(runtimes) = self.0.as_mut().filter(|_| has_user_stack(sample)) else {
+            return unwind(live, processes, None);
+        };
+        let process = processes.target_at(sample.pid, sample.time, Some(sample.image));
+        let mut jvm = runtimes.jvm_stack(sample, process, live);
+        let mut stack = unwind(live, processes, jvm.as_mut());
+        stack.chain = runtimes.jvm_chain(sample.pid, (&mut stack.frames, jvm), live);
+        stack
+    }
+
     pub fn add_sent_chain(
         &mut self,
         stack: &mut UserStack,
         sample: &Header,
         processes: &mut ProcessTable,
     ) {
-        if let Some(runtimes) = self.0.as_mut().filter(|_| !stack.frames.is_empty()) {
+        if let Some(runtimes) = self.0.as_mut().filter(|_| stack.lacks_chain()) {
             stack.chain =
                 runtimes.chain_of(sample, processes.target_at(sample.pid, sample.time, None));
         }
@@ -116,7 +135,7 @@ impl RuntimeFrames {
         processes: &mut ProcessTable,
         memory: &mut impl Memory,
     ) {
-        if let Some(runtimes) = self.0.as_mut().filter(|_| !stack.frames.is_empty()) {
+        if let Some(runtimes) = self.0.as_mut().filter(|_| stack.lacks_chain()) {
             let process = processes.target_at(thread.pid, thread.time, None);
             stack.chain = runtimes.read_chain(thread, process, memory);
         }

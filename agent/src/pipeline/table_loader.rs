@@ -1,12 +1,14 @@
 //! Giving the kernel's walker what it lacked, and taking back what no longer holds.
 
 use std::ops::Range as Span;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::guess::GuessKey;
 use rootward_ebpf::record::Header;
 use rootward_ebpf::rule::Rule;
+use rootward_ebpf::runtime::jvm::layout::Layout;
 use rootward_ebpf::tables::{BlockKey, OTHER_STACK_SLOTS, OtherStack, RANGES_PER_PROCESS, Range};
 
 use crate::clock::SECOND;
@@ -90,7 +92,7 @@ impl UnwindTableLoader {
     /// Loads what is missing for the kernel to walk `frames` by itself.
     pub fn load(
         &mut self,
-        process: &Process,
+        (process, jvm): (&Process, Option<Arc<Layout>>),
         (frames, guesses): (&[Frame], &[Guess]),
         cache: &mut UnwindInfoCache,
         latest: u32,
@@ -121,7 +123,7 @@ impl UnwindTableLoader {
                 used.push(mapping);
             }
         }
-        self.load_ranges(process, used, latest, now);
+        self.load_ranges((process, jvm), used, latest, now);
     }
 
     fn load_guess(
@@ -179,7 +181,7 @@ impl UnwindTableLoader {
     /// A table holds only so many ranges: those in use now come first, then those that it had.
     fn load_ranges<'a>(
         &mut self,
-        process: &'a Process,
+        (process, jvm): (&'a Process, Option<Arc<Layout>>),
         mut chosen: Vec<&'a Mapping>,
         latest: u32,
         now: u64,
@@ -187,7 +189,8 @@ impl UnwindTableLoader {
         let Some(image) = process.image else { return };
         let table = self.tables.processes.get(process.pid).filter(|table| table.image() == image);
         if table.is_some_and(|table| {
-            chosen.iter().all(|m| table.covers(m.start) && table.covers(m.end - 1))
+            table.jvm == jvm
+                && chosen.iter().all(|m| table.covers(m.start) && table.covers(m.end - 1))
         }) {
             return;
         }
@@ -202,7 +205,7 @@ impl UnwindTableLoader {
             }
         }
         let ranges = chosen.into_iter().map(|mapping| self.range(mapping)).collect();
-        self.tables.processes.publish(process.pid, image, latest, ranges);
+        self.tables.processes.publish(process.pid, image, latest, (ranges, jvm));
     }
 
     fn range(&mut self, mapping: &Mapping) -> Range {

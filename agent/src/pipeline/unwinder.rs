@@ -2,7 +2,8 @@
 
 use std::io;
 
-use rootward_ebpf::record::{Ending, MAX_WALKED_FRAMES};
+use rootward_ebpf::record::{Ending, Header, MAX_WALKED_FRAMES};
+use rootward_ebpf::runtime::jvm::note::Note;
 
 use super::options::Options;
 use super::table_loader::UnwindTableLoader;
@@ -10,7 +11,7 @@ use crate::process::{Change, Mapping, Process, ProcessTable};
 use crate::runtime::Chain;
 use crate::sampler::{Record, UnwindTables};
 use crate::unwind::{
-    CopiedStacks, End, Frame, Memory, Truncation, UnwindInfoCache, Unwound, Walker,
+    CopiedStacks, End, Frame, JvmStack, Memory, Truncation, UnwindInfoCache, Unwound, Walker,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,9 +27,11 @@ impl UserStack {
     pub fn frame_count(&self) -> usize {
         self.frames.len() + self.chain.as_ref().map_or(0, Chain::frame_count)
     }
-}
 
-impl UserStack {
+    pub fn lacks_chain(&self) -> bool {
+        !self.frames.is_empty() && self.chain.is_none()
+    }
+
     pub fn truncate(&mut self, max_depth: usize) {
         if self.frames.len() > max_depth {
             self.frames.truncate(max_depth);
@@ -91,9 +94,10 @@ impl SampleUnwinder {
         record: &Record,
         live: &mut dyn Memory,
         processes: &mut ProcessTable,
+        jvm: Option<&mut JvmStack>,
     ) -> UserStack {
         let mut copies = CopiedStacks::new(&record.header.stack, record.pages);
-        let stack = self.unwind(record, (&mut copies, live), processes);
+        let stack = self.unwind(record, (&mut copies, live), processes, jvm);
         if let Some(loader) = self.loader.as_mut().filter(|_| !record.pages.is_empty()) {
             // Rules would get the kernel further, were it not for such a frame.
             let is_stuck = self.needed_agent && stack.end == End::Truncated(Truncation::CopyBudget);
@@ -112,23 +116,21 @@ impl SampleUnwinder {
         record: &Record,
         memory: (&mut impl Memory, &mut dyn Memory),
         processes: &mut ProcessTable,
+        mut jvm: Option<&mut JvmStack>,
     ) -> UserStack {
-        use Ending::{Exiting, InExec, Interrupt, KernelThread};
         let header = record.header;
-        if matches!(header.stack.ending, KernelThread | Exiting | InExec | Interrupt) {
+        if !has_user_stack(header) {
             return UserStack { frames: Vec::new(), end: End::Root, chain: None };
         }
         processes.target_at(header.pid, header.time, Some(header.image));
         processes.look_again(header.pid, header.time);
         let latest = processes.last_serial();
         let process = processes.target_at(header.pid, header.time, None);
-        let mut sp = header.stack.leaf_sp;
-        let walked = record.user_frames.iter().map(|frame| {
-            sp = frame.sp_above(sp);
-            Frame { address: frame.code_address(), sp }
-        });
-        let mut frames = walked.collect();
-        let mut end = self.finish(record, memory, process, latest, &mut frames);
+        let (mut frames, notes) = walked_frames(record);
+        if let Some(jvm) = &mut jvm {
+            jvm.notes = notes;
+        }
+        let mut end = self.finish(record, memory, (process, jvm), latest, &mut frames);
         // A record that comes late finds other code than it met.
         if process.remapped_at > header.time
             && let Some(first) = first_in(process, &frames, |it| it.replaced_at > header.time)
@@ -146,7 +148,7 @@ impl SampleUnwinder {
         &mut self,
         record: &Record,
         (stack, live): (&mut impl Memory, &mut dyn Memory),
-        process: &Process,
+        (process, jvm): (&Process, Option<&mut JvmStack>),
         latest: u32,
         frames: &mut Vec<Frame>,
     ) -> End {
@@ -168,14 +170,42 @@ impl SampleUnwinder {
             _ => {}
         }
         let Self { cache, loader, frame_limit, .. } = self;
+        let layout = jvm.as_ref().map(|jvm| jvm.layout.clone());
         let Unwound { end, guesses, needs_agent } =
-            Walker::new(stack, live, process, cache).unwind(header, *frame_limit, frames);
+            Walker::new(stack, live, process, cache, jvm).unwind(header, *frame_limit, frames);
         self.needed_agent = needs_agent;
         if let Some(loader) = loader.as_mut().filter(|_| !process.is_superseded) {
-            loader.load(process, (&frames[walked..], &guesses), cache, latest, header.time);
+            loader.load(
+                (process, layout),
+                (&frames[walked..], &guesses),
+                cache,
+                latest,
+                header.time,
+            );
         }
         end
     }
+}
+
+pub fn has_user_stack(header: &Header) -> bool {
+    use Ending::{Exiting, InExec, Interrupt, KernelThread};
+    !matches!(header.stack.ending, KernelThread | Exiting | InExec | Interrupt)
+}
+
+/// With the notes on a JVM's, by their positions.
+fn walked_frames(record: &Record) -> (Vec<Frame>, Vec<(usize, Note)>) {
+    let (mut words, mut sp) = (record.user_frames, record.header.stack.leaf_sp);
+    let (mut frames, mut notes) = (Vec::with_capacity(words.len()), Vec::new());
+    while let Some(&word) = words.split_off_first() {
+        if !Note::starts_with(bytemuck::cast(word)) {
+            sp = word.sp_above(sp);
+            frames.push(Frame { address: word.code_address(), sp });
+        // One that comes last is on the frame at which the kernel stopped.
+        } else if let Some(&body) = words.split_off_first().filter(|_| !words.is_empty()) {
+            notes.push((frames.len(), bytemuck::cast([word, body])));
+        }
+    }
+    (frames, notes)
 }
 
 /// The first frame that lies in such a mapping, or in none.

@@ -13,16 +13,18 @@ pub enum FrameKind {
     /// Stands for no code, as `[truncated: REASON]` does. It has no mapping.
     Note,
     Python,
+    Jvm,
 }
 
 /// Each kind with the file name of its mapping, if it has one of its own, and OTLP's
 /// `profile.frame.type`.
-const TABLE: [(FrameKind, Option<&str>, &str); 5] = [
+const TABLE: [(FrameKind, Option<&str>, &str); 6] = [
     (FrameKind::Native, None, "native"),
     (FrameKind::Generated, Some("[jit]"), "native"),
     (FrameKind::Kernel, Some("[kernel.kallsyms]"), "kernel"),
     (FrameKind::Note, None, "native"),
     (FrameKind::Python, Some("[python]"), "cpython"),
+    (FrameKind::Jvm, Some("[jvm]"), "jvm"),
 ];
 
 impl FrameKind {

@@ -54,14 +54,12 @@ impl Chain {
     }
 
     /// For generated code, whose frames [`Self::replace`] then adds.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub(super) fn on_stack(instance: Instance) -> Self {
         Self { cut: None, is_on_stack: true, ..Self::unread(instance) }
     }
 
     /// Puts a function, after those inlined into it, in the place of the native frame that holds
     /// the stack address `anchor`. With no frames, that one is hidden. Calls go from the leaf up.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub(super) fn replace(&mut self, anchor: u64, frames: impl IntoIterator<Item = RuntimeFrame>) {
         self.frames.extend(frames);
         self.calls.push(Call { end: self.frames.len(), anchor });

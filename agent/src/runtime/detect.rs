@@ -44,15 +44,14 @@ fn detect(binary: &Binary, among: Selection) -> Option<Found> {
     })?;
     Some(match (runtime.spec().describe)(binary, &Symbols::of(binary)) {
         Ok(build) => Ok((runtime, ByAddress(Arc::new(build)))),
-        Err(Unsupported(version)) => {
-            Err(incident(format!("no frames for {} {version}", runtime.name())))
-        }
+        Err(version) => Err(incident_of(runtime, version)),
     })
 }
 
 /// Incidents are kept under texts that last.
-fn incident(text: String) -> &'static str {
+pub fn incident_of(runtime: Runtime, Unsupported(version): Unsupported) -> &'static str {
     static TEXTS: Mutex<BTreeMap<String, &'static str>> = Mutex::new(BTreeMap::new());
+    let text = format!("no frames for {} {version}", runtime.name());
     let mut texts = TEXTS.lock().unwrap_or_else(PoisonError::into_inner);
     if texts.len() >= MAX_UNKNOWN_VERSIONS && !texts.contains_key(&text) {
         return "no frames for a runtime's version";

@@ -57,6 +57,7 @@ impl Functions {
 
     /// `bytes` are those of the parts, one after the other.
     pub fn define(&mut self, runtime: Runtime, definition: &Definition, mut bytes: &[u8]) {
+        let Some(walker) = &runtime.spec().walker else { return };
         if self.newer.contains_key(&definition.id) {
             return;
         }
@@ -66,7 +67,7 @@ impl Functions {
                 bytes: bytes.split_off(..part.bytes as usize).unwrap_or_default(),
             });
             let raw = RawFunction { first_line: definition.first_line as u32, parts };
-            ByAddress(Arc::new((runtime.spec().function)(&raw)))
+            ByAddress(Arc::new((walker.function)(&raw)))
         });
         self.newer_bytes += function.bytes();
         self.newer.insert(definition.id, function);

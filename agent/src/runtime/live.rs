@@ -1,7 +1,6 @@
 //! Running a walker in the agent, on a thread that stays blocked.
 
 use foldhash::HashMap;
-use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::record::MAX_WALKED_FRAMES;
 use rootward_ebpf::runtime::message::{ChainEnd, Definition, Entry};
 use rootward_ebpf::runtime::tables::LayoutWords;
@@ -31,18 +30,6 @@ impl<'a> LiveTarget<'a> {
     ) -> Self {
         Self { runtime, memory, functions, cache, defined_bytes: 0, frames: 0, entries: Vec::new() }
     }
-
-    fn read_bytes(&mut self, mut address: u64, mut into: &mut [u8]) -> bool {
-        while !into.is_empty() {
-            let offset = address % PAGE_BYTES;
-            let Ok(page) = self.memory.page(address - offset) else { return false };
-            let rest = &page[offset as usize..];
-            let (filled, unfilled) = into.split_at_mut(into.len().min(rest.len()));
-            filled.copy_from_slice(&rest[..filled.len()]);
-            (address, into) = (address.wrapping_add(filled.len() as u64), unfilled);
-        }
-        true
-    }
 }
 
 pub fn walk<W: ChainWalker>(
@@ -65,7 +52,7 @@ pub fn walk<W: ChainWalker>(
 impl Target for LiveTarget<'_> {
     fn read<const N: usize>(&mut self, address: u64, into: &mut [u64; N], bytes: u64) -> bool {
         let into = bytemuck::cast_slice_mut(into);
-        self.read_bytes(address, &mut into[..(bytes as usize).min(8 * N)])
+        self.memory.fill(address, &mut into[..(bytes as usize).min(8 * N)])
     }
 
     fn push(&mut self, entry: Entry) {
@@ -84,7 +71,7 @@ impl Target for LiveTarget<'_> {
         for part in &mut definition.parts {
             let start = bytes.len();
             bytes.resize(start + part.bytes as usize, 0);
-            if !self.read_bytes(part.address, &mut bytes[start..]) {
+            if !self.memory.fill(part.address, &mut bytes[start..]) {
                 bytes.truncate(start);
                 part.bytes = 0;
             }

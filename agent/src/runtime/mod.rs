@@ -11,6 +11,7 @@ mod detect;
 mod elf;
 mod function;
 mod inbox;
+mod jvm;
 mod live;
 mod merge;
 mod publish;
@@ -38,7 +39,7 @@ pub use self::tracker::Runtimes;
 use crate::binary::Binary;
 use crate::profile::FrameKind;
 
-const ALL: &[Spec] = &[python::SPEC];
+const ALL: &[Spec] = &[python::SPEC, jvm::SPEC];
 const _: () = assert!(ALL.len() <= MAX_RUNTIMES);
 
 /// All that is particular to one runtime.
@@ -52,6 +53,11 @@ struct Spec {
     /// The value of the label `wait` for a thread that waits for its turn to run code.
     global_lock: &'static str,
     describe: fn(&Binary, &Symbols) -> Result<Build, Unsupported>,
+    /// None if the native walkers leave its frames, and it has no kernel program.
+    walker: Option<WalkerSpec>,
+}
+
+struct WalkerSpec {
     /// Gives names and lines to what its walker has read.
     function: fn(&RawFunction) -> Function,
     /// [`live::walk`], for its walker.
@@ -81,6 +87,10 @@ impl Runtime {
 
     pub fn frame_kind(self) -> FrameKind {
         self.spec().kind
+    }
+
+    pub fn has_walker(self) -> bool {
+        self.spec().walker.is_some()
     }
 
     fn spec(self) -> &'static Spec {

@@ -10,16 +10,17 @@ use rootward_ebpf::runtime::tables::process_key;
 
 use super::chain::{Chain, Instance};
 use super::command::likely_run_by;
-use super::detect::Detector;
+use super::detect::{Detector, incident_of};
 use super::function::Functions;
 use super::inbox::{Inbox, Message};
+use super::jvm::Jvms;
 use super::live::LiveTarget;
 use super::publish::publish;
 use super::{ByAddress, Runtime, RuntimeOptions, Selection};
 use crate::clock::{MILLISECOND, SECOND};
 use crate::process::{Mapping, Process};
 use crate::sampler::RuntimeTables;
-use crate::unwind::Memory;
+use crate::unwind::{Frame, JvmStack, Memory};
 
 /// A process whose samples come without a chain is described anew, this often at most.
 const REPUBLISH_NANOS: u64 = 100 * MILLISECOND;
@@ -35,6 +36,7 @@ pub struct Runtimes {
     processes: HashMap<u32, Known>,
     functions: Functions,
     inbox: Inbox,
+    jvms: Jvms,
     /// What the kernel's cache is to the kernel's walks.
     live_cache: HashMap<u64, u64>,
     /// The runtimes that a process has needed, and those of them whose programs are yet to be loaded.
@@ -65,6 +67,7 @@ impl Runtimes {
             processes,
             functions,
             inbox,
+            jvms: Jvms::default(),
             live_cache,
             needed,
             unloaded,
@@ -83,7 +86,7 @@ impl Runtimes {
     }
 
     fn need(&mut self, runtime: Runtime) {
-        if !self.needed.has(runtime) {
+        if !self.needed.has(runtime) && runtime.has_walker() {
             self.needed = self.needed.with(runtime);
             self.unloaded.push(runtime);
         }
@@ -110,6 +113,7 @@ impl Runtimes {
         self.detector.forget(closed_modules);
         self.inbox.forget_before(now.saturating_sub(SECOND));
         self.processes.retain(|&pid, known| now < known.seen_at + IDLE_NANOS && is_alive(pid));
+        self.jvms.retain(|pid| self.processes.contains_key(&pid));
     }
 
     /// False if the bytes are no message, and so a record.
@@ -155,7 +159,9 @@ impl Runtimes {
             .mappings
             .iter()
             .find_map(|mapping| Some((self.instance_in(process, mapping)?, mapping.clone())));
-        if let Some((instance, mapping)) = &instance {
+        if let Some((instance, mapping)) = &instance
+            && instance.runtime.has_walker()
+        {
             publish(&mut self.tables, process, &mapping.module, instance);
             self.need(instance.runtime);
         }
@@ -191,7 +197,8 @@ impl Runtimes {
         self.look_at(process, sample.time);
         let received = self.inbox.take(sample);
         let known = self.processes.get_mut(&process.pid)?;
-        let (instance, mapping) = known.instance.as_ref()?;
+        let (instance, mapping) =
+            known.instance.as_ref().filter(|(it, _)| it.runtime.has_walker())?;
         if let Some(chain) = received.filter(|chain| chain.runtime == instance.runtime.number()) {
             return Some(Chain::new(instance.clone(), &chain.entries, chain.end, &self.functions));
         }
@@ -200,6 +207,34 @@ impl Runtimes {
             publish(&mut self.tables, process, &mapping.module, instance);
         }
         Some(Chain::unread(instance.clone()))
+    }
+
+    /// What the native walk of a sample needs, if its process is a JVM.
+    pub fn jvm_stack(
+        &mut self,
+        sample: &Header,
+        process: &Process,
+        memory: &mut dyn Memory,
+    ) -> Option<JvmStack> {
+        self.look_at(process, sample.time);
+        let found = self.processes.get(&process.pid)?.instance.as_ref();
+        let found = found.filter(|(instance, _)| !instance.runtime.has_walker())?;
+        self.jvms.stack((sample, process), found, memory).unwrap_or_else(|version| {
+            *self.incidents.entry(incident_of(found.0.runtime, version)).or_default() += 1;
+            None
+        })
+    }
+
+    /// The chain of a sample that has been walked with [`Self::jvm_stack`].
+    pub fn jvm_chain(
+        &mut self,
+        pid: u32,
+        walked: (&mut [Frame], Option<JvmStack>),
+        memory: &mut dyn Memory,
+    ) -> Option<Chain> {
+        let (instance, _) = self.processes.get(&pid)?.instance.as_ref()?;
+        (!instance.runtime.has_walker())
+            .then(|| self.jvms.chain((pid, instance), walked, memory))?
     }
 
     /// The chain of a thread that is off the CPU.
@@ -212,6 +247,7 @@ impl Runtimes {
         self.look_at(process, thread.time);
         self.age_functions();
         let (instance, _) = self.processes.get(&process.pid)?.instance.as_ref()?;
+        let walker = instance.runtime.spec().walker.as_ref()?;
         let process_key = process_key(thread.pid, &thread.image);
         let thread = Thread {
             bias: instance.bias,
@@ -222,7 +258,7 @@ impl Runtimes {
         };
         let mut target =
             LiveTarget::new(instance.runtime, memory, &mut self.functions, &mut self.live_cache);
-        let end = (instance.runtime.spec().walk)(&instance.build.layout, &thread, &mut target);
+        let end = (walker.walk)(&instance.build.layout, &thread, &mut target);
         let entries = target.entries;
         Some(Chain::new(instance.clone(), &entries, end, &self.functions))
     }

@@ -1,8 +1,10 @@
 //! Telling the kernel's walker which code each process has where.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use rootward_ebpf::record::Image;
+use rootward_ebpf::runtime::jvm::layout::Layout;
 use rootward_ebpf::tables::{
     PROCESS_SLOTS, ProcessSlot, RANGES_PER_PROCESS, Range, WAYS, first_process_slot,
 };
@@ -12,6 +14,7 @@ use super::shared::Shared;
 pub struct ProcessTables {
     shared_slots: Shared,
     shared_ranges: Shared,
+    shared_jvms: Shared,
     /// Our copy of what each slot holds.
     tables: Vec<Table>,
     clock: u64,
@@ -21,6 +24,7 @@ pub struct ProcessTables {
 pub struct Table {
     slot: ProcessSlot,
     pub ranges: Vec<Range>,
+    pub jvm: Option<Arc<Layout>>,
     last_used: u64,
 }
 
@@ -40,9 +44,9 @@ impl Table {
 }
 
 impl ProcessTables {
-    pub(super) fn new(shared_slots: Shared, shared_ranges: Shared) -> Self {
+    pub(super) fn new(shared_slots: Shared, shared_ranges: Shared, shared_jvms: Shared) -> Self {
         let tables = vec![Table::default(); PROCESS_SLOTS as usize];
-        Self { shared_slots, shared_ranges, tables, clock: 0 }
+        Self { shared_slots, shared_ranges, shared_jvms, tables, clock: 0 }
     }
 
     fn ways(pid: u32) -> std::ops::Range<usize> {
@@ -61,14 +65,20 @@ impl ProcessTables {
         Some(&self.tables[index])
     }
 
-    pub fn publish(&mut self, pid: u32, image: Image, as_of: u32, mut ranges: Vec<Range>) {
+    pub fn publish(
+        &mut self,
+        pid: u32,
+        image: Image,
+        as_of: u32,
+        (mut ranges, jvm): (Vec<Range>, Option<Arc<Layout>>),
+    ) {
         let oldest = || Self::ways(pid).min_by_key(|&index| self.tables[index].last_used);
         let Some(index) = self.position(pid).or_else(oldest) else { return };
         ranges.truncate(RANGES_PER_PROCESS as usize);
         ranges.sort_unstable_by_key(|range| range.start);
         self.clock += 1;
         let slot = ProcessSlot { sequence: 0, pid, image, as_of, ranges: ranges.len() as u32 };
-        self.write(index, Table { slot, ranges, last_used: self.clock });
+        self.write(index, Table { slot, ranges, jvm, last_used: self.clock });
     }
 
     pub fn withdraw(&mut self, pid: u32) {
@@ -91,6 +101,12 @@ impl ProcessTables {
         let words: &[u64] = bytemuck::cast_slice(&table.ranges);
         for (place, &word) in self.shared_ranges.words()[first..].iter().zip(words) {
             place.store(word, Release);
+        }
+        if table.jvm != self.tables[index].jvm {
+            let layout = table.jvm.as_deref().copied().unwrap_or_else(bytemuck::Zeroable::zeroed);
+            let words: [u64; size_of::<Layout>() / 8] = bytemuck::cast(layout);
+            let places = &self.shared_jvms.words()[index * words.len()..];
+            places.iter().zip(words).for_each(|(place, word)| place.store(word, Release));
         }
         slot[0].store(sequence.wrapping_add(2), Release);
         self.tables[index] = table;

@@ -15,18 +15,18 @@ pub struct UnwindTables {
     pub extra: ExtraTables,
 }
 
-pub(super) const TABLE_MAPS: [&str; 7] =
-    ["PROCESSES", "RANGES", "BLOCKS", "ROWS", "LONG_RULES", "GUESSES", "OTHER_STACKS"];
+pub(super) const TABLE_MAPS: [&str; 8] =
+    ["PROCESSES", "RANGES", "BLOCKS", "ROWS", "LONG_RULES", "GUESSES", "OTHER_STACKS", "JVMS"];
 pub(super) type TableMaps = [Shared; TABLE_MAPS.len()];
 
 impl UnwindTables {
     pub(super) fn new(
-        [slots, ranges, blocks, rows, extra @ ..]: TableMaps,
+        [slots, ranges, blocks, rows, extra @ .., jvms]: TableMaps,
         max_blocks: usize,
         seed: u64,
     ) -> Self {
         Self {
-            processes: ProcessTables::new(slots, ranges),
+            processes: ProcessTables::new(slots, ranges, jvms),
             rules: RulePool::new(blocks, rows, max_blocks),
             extra: ExtraTables::new(extra, seed),
         }

@@ -1,7 +1,9 @@
 //! Where the unwinder reads a stack, and generated code, from.
 
 use std::cell::LazyCell;
+use std::collections::hash_map::Entry;
 
+use foldhash::HashMap;
 use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::record::{PageCopy, UserStack};
 
@@ -15,6 +17,45 @@ pub trait Memory {
         let offset = address % PAGE_BYTES;
         let bytes = self.page(address - offset)?[offset as usize..].first_chunk();
         bytes.map(|bytes| u64::from_le_bytes(*bytes)).ok_or(Truncation::BadUnwindInfo)
+    }
+
+    /// False unless all of `into` could be read.
+    fn fill(&mut self, mut address: u64, mut into: &mut [u8]) -> bool {
+        while !into.is_empty() {
+            let offset = address % PAGE_BYTES;
+            let Ok(page) = self.page(address - offset) else { return false };
+            let rest = &page[offset as usize..];
+            let (filled, unfilled) = into.split_at_mut(into.len().min(rest.len()));
+            filled.copy_from_slice(&rest[..filled.len()]);
+            (address, into) = (address.wrapping_add(filled.len() as u64), unfilled);
+        }
+        true
+    }
+}
+
+/// Keeps the pages that one sample has needed, since its reads go back and forth between a few.
+pub struct PageCache<M> {
+    memory: M,
+    pages: HashMap<u64, Box<[u8; PAGE_BYTES as usize]>>,
+}
+
+impl<M> PageCache<M> {
+    const MAX_PAGES: usize = 64;
+
+    pub fn new(memory: M) -> Self {
+        Self { memory, pages: HashMap::default() }
+    }
+}
+
+impl<M: Memory> Memory for PageCache<M> {
+    fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation> {
+        if self.pages.len() >= Self::MAX_PAGES {
+            self.pages.clear();
+        }
+        Ok(match self.pages.entry(start) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(vacant) => vacant.insert(Box::new(*self.memory.page(start)?)),
+        })
     }
 }
 

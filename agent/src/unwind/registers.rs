@@ -2,6 +2,7 @@
 
 use gimli::{EndianSlice, EvaluationResult, LittleEndian, Location, Piece, Value};
 use rootward_ebpf::record::{IpSource, UserStack};
+use rootward_ebpf::walk::Cursor;
 
 use super::{Frame, Memory, Truncation};
 use crate::arch::{offset_in_signal_frame, register};
@@ -18,6 +19,12 @@ pub struct Registers {
 impl Registers {
     pub fn of(stack: &UserStack) -> Self {
         Self { values: stack.registers, known: stack.known_registers, ip_source: stack.ip_source }
+    }
+
+    pub fn at(cursor: &Cursor) -> Self {
+        let mut stack: UserStack = bytemuck::Zeroable::zeroed();
+        cursor.hand_over(&mut stack);
+        Self::of(&stack)
     }
 
     /// Whether the instruction pointer is that of an interrupted instruction, not a return address.

@@ -58,6 +58,7 @@ pub enum Truncation {
     BadRuntimeFrames,
     RuntimeFramesLost,
     RuntimeNotMerged,
+    FramesOnHeap,
 }
 
 impl Truncation {
@@ -76,6 +77,7 @@ impl Truncation {
             Self::BadRuntimeFrames => "bad runtime frames",
             Self::RuntimeFramesLost => "runtime frames lost",
             Self::RuntimeNotMerged => "runtime frames not merged",
+            Self::FramesOnHeap => "virtual thread",
         }
     }
 

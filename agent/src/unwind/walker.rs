@@ -1,11 +1,13 @@
 //! From a sample's registers to its root.
 
 mod guess;
+mod jvm;
 
 use rootward_ebpf::record::{Header, IpSource};
 
+use self::jvm::JvmWalk;
 use super::registers::Registers;
-use super::{End, Frame, Guess, Memory, Truncation, UnwindInfoCache};
+use super::{End, Frame, Guess, JvmStack, Memory, Truncation, UnwindInfoCache};
 use crate::process::{Code, Mapping, Process};
 use crate::unwind_info::{Row, UnwindPlan};
 
@@ -23,6 +25,7 @@ pub struct Walker<'a, M> {
     live: &'a mut dyn Memory,
     process: &'a Process,
     cache: &'a mut UnwindInfoCache,
+    jvm: Option<JvmWalk<'a>>,
     time: u64,
     guesses: Vec<Guess>,
     needs_agent: bool,
@@ -36,15 +39,18 @@ impl<'a, M: Memory> Walker<'a, M> {
         live: &'a mut dyn Memory,
         process: &'a Process,
         cache: &'a mut UnwindInfoCache,
+        jvm: Option<&'a mut JvmStack>,
     ) -> Self {
+        let jvm = jvm.map(JvmWalk::new);
         let (time, guesses, needs_agent, lower_stacks) = Default::default();
-        Self { stack, live, process, cache, time, guesses, needs_agent, lower_stacks }
+        Self { stack, live, process, cache, jvm, time, guesses, needs_agent, lower_stacks }
     }
 
     /// Adds frames to `frames`, from the one in the header's registers on, until there are `limit`.
     pub fn unwind(mut self, header: &Header, limit: usize, frames: &mut Vec<Frame>) -> Unwound {
         let registers = Registers::of(&header.stack);
         self.time = header.time;
+        self.jvm.iter_mut().for_each(|jvm| jvm.start(&registers));
         let end = if header.is_unstarted_thread() {
             frames.push(registers.frame());
             End::Root
@@ -77,7 +83,10 @@ impl<'a, M: Memory> Walker<'a, M> {
             };
             frames.push(frame);
             if matches!(mapping.module.code, Code::Generated) {
-                registers = self.leave_generated(&registers, mapping)?;
+                registers = match self.leave_jvm_frame(&registers, mapping, frames) {
+                    Some(caller) => caller?,
+                    None => self.leave_generated(&registers, mapping)?,
+                };
                 continue;
             }
             registers = match self.cache.plan(mapping, frame.address, registers.is_exact()) {

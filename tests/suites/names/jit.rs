@@ -131,7 +131,8 @@ fn a_jvm_without_frame_pointers_has_each_method_under_its_caller() {
              -XX:CompileCommand=quiet -XX:CompileCommand=exclude,Calls::{exclusion}"
         );
         let command = format!("cd {}; echo $$; exec java {flags} Calls", folder.path().display());
-        let recording = Record::new().command("sh", &["-c", &command]).run();
+        let recording =
+            Record::new().args(["--runtimes", "none"]).command("sh", &["-c", &command]).run();
         fs::remove_file(format!("/tmp/perf-{}.map", recording.output.stdout.trim())).unwrap();
         let is_inner =
             |sample: &Sample| sample.names().iter().any(|it| it.contains("Calls.inner("));

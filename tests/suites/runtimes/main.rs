@@ -1,5 +1,6 @@
 //! The frames of interpreters, in one stack with the native ones.
 
+mod jvm;
 mod oracle;
 mod pretender;
 mod python;

@@ -53,7 +53,7 @@ pub fn run(rootward: &Path) -> Result<String> {
     ))
 }
 
-fn measure(rootward: &Path, name: &str, script: &str) -> Result<Vec<String>> {
+pub fn measure(rootward: &Path, name: &str, script: &str) -> Result<Vec<String>> {
     let sink = Sink::start()?;
     let deployment =
         Deployment::new(&format!("push = [{{ kind = 'pyroscope', url = '{}' }}]", sink.url));

@@ -2,6 +2,7 @@
 
 mod agent;
 mod formats;
+mod jvm;
 pub mod measure;
 mod memory;
 mod oracle;
@@ -31,6 +32,7 @@ const SECTIONS: &[(&str, Benchmark)] = &[
     ("sampling", sampling::run),
     ("oracle", oracle::run),
     ("python", python::run),
+    ("jvm", jvm::run),
     ("waits", waits::run),
     ("times", times::run),
     ("memory", memory::run),

@@ -17,6 +17,7 @@ use rootward_ebpf::runtime::tables::{
     MAX_RUNTIMES, process_key,
 };
 
+pub use self::output::read_user;
 use crate::maps::{self, fresh, setting};
 use crate::sample::Scratch;
 use crate::task::Task;

@@ -74,7 +74,10 @@ impl StackRepairer {
         tid: u32,
     ) -> Option<StackId> {
         let thread = ThreadKey { generation: space.generation, tid };
-        if self.is_enabled && end != End::Truncated(Truncation::Remapped) {
+        // A JVM's interpreted frames look alike, and only their own sample tells their methods.
+        let is_enabled =
+            self.is_enabled && chain.as_ref().is_none_or(|it| it.runtime().has_walker());
+        if is_enabled && end != End::Truncated(Truncation::Remapped) {
             if self.callers.is_full() {
                 self.complete(window);
                 self.callers.age();
@@ -89,7 +92,7 @@ impl StackRepairer {
         }
         let is_repairable = matches!(end, End::Truncated(why) if why.is_repairable());
         let (last, mut unmerged) =
-            (frames.last().copied().filter(|_| self.is_enabled && is_repairable), None);
+            (frames.last().copied().filter(|_| is_enabled && is_repairable), None);
         match chain {
             Some(chain) if last.is_some() => unmerged = Some(self.hold(frames, chain)),
             chain => {

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 use rootward_ebpf::guess::GUESS_SLOTS;
 use rootward_ebpf::record::Image;
 use rootward_ebpf::rule::{LongRule, Rule};
+use rootward_ebpf::runtime::jvm::layout::Layout;
 use rootward_ebpf::tables::{
     self, BLOCK_SLOTS, LONG_RULES, OTHER_STACK_SLOTS, PROCESS_SLOTS, ProcessRanges, ProcessSlot,
     RANGES_PER_PROCESS, Range, Tables, WAYS,
@@ -24,6 +25,7 @@ impl UnwindTables {
             LONG_RULES as usize * size_of::<LongRule>(),
             (GUESS_SLOTS * WAYS) as usize * 8,
             OTHER_STACK_SLOTS as usize * 8,
+            PROCESS_SLOTS as usize * size_of::<Layout>(),
         ];
         let files = sizes.map(|bytes| {
             let file = tempfile::tempfile().unwrap();

@@ -82,7 +82,7 @@ fn walkers_that_race_with_a_writer_get_the_right_rule_or_a_miss() {
                 first_page: page,
                 binary: binary(process, page),
             });
-            tables.processes.publish(pid(process), Image::default(), 0, ranges.collect());
+            tables.processes.publish(pid(process), Image::default(), 0, (ranges.collect(), None));
             let binary = binary(process, page);
             let starts = (0..4096).step_by(row_bytes(binary, page) as usize);
             let rows: Vec<_> = starts.zip((0..).map(|row| rule(binary, page, row))).collect();

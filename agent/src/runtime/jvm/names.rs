@@ -1,0 +1,177 @@
+//! From the note on a frame to the methods that it runs. What has been read is remembered by what
+//! the JVM never uses again, so it needs no second look.
+
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+use foldhash::HashMap;
+use rootward_ebpf::runtime::jvm::MethodIdentity;
+use rootward_ebpf::runtime::jvm::layout::Layout;
+use rootward_ebpf::runtime::jvm::note::{Place, Subject};
+
+use super::library::Library;
+use super::methods::MethodReader;
+use super::scopes::ScopeReader;
+use super::structs::Structs;
+use super::stubs::Stubs;
+use crate::runtime::{ByAddress, Function, RuntimeFrame};
+use crate::unwind::LiveJvm;
+
+/// What an entry of a table takes, with the room that the table keeps free.
+const ENTRY_BYTES: usize = 64;
+/// Stubs that only pass a call on.
+const PLUMBING: [&str; 3] = ["call_stub", "I2C/C2I adapters", "MethodHandles adapters"];
+
+pub struct Names {
+    pub layout: Arc<Layout>,
+    library: Arc<Library>,
+    version: u64,
+    method_reader: MethodReader,
+    scope_reader: ScopeReader,
+    stubs: Stubs,
+    remembered: Remembered,
+}
+
+#[derive(Default)]
+struct Remembered {
+    /// By address and stamp.
+    methods: HashMap<(u64, u32), ByAddress<Function>>,
+    /// By compile id and offset.
+    sites: HashMap<(u32, u32), Site>,
+    stubs: HashMap<u64, Option<ByAddress<Function>>>,
+    bytes: usize,
+}
+
+struct Site {
+    frames: Box<[RuntimeFrame]>,
+    is_call: bool,
+}
+
+pub enum Unnamed {
+    /// The process has exited, or freed what the note tells of.
+    Gone,
+    /// No Java method returns there, so the walk has gone astray.
+    NoCall,
+}
+
+impl Names {
+    /// None if a field is not published.
+    pub fn new(
+        structs: &Structs,
+        version: u64,
+        library: Arc<Library>,
+        layout: Layout,
+    ) -> Option<Self> {
+        Some(Self {
+            layout: Arc::new(layout),
+            library,
+            version,
+            method_reader: MethodReader::new(structs, version)?,
+            scope_reader: ScopeReader::new(structs, version)?,
+            stubs: Stubs::default(),
+            remembered: Remembered::default(),
+        })
+    }
+
+    pub fn remembered_bytes(&self) -> usize {
+        self.remembered.bytes
+    }
+
+    pub fn forget(&mut self) {
+        self.remembered = Remembered::default();
+    }
+
+    /// Adds the frames at `address` to `frames`, the innermost first.
+    pub fn add_frames(
+        &mut self,
+        (subject, address): (Subject, u64),
+        calls_java: bool,
+        vm: &mut LiveJvm,
+        frames: &mut Vec<RuntimeFrame>,
+    ) -> Result<(), Unnamed> {
+        match subject {
+            Subject::Interpreted { method, stamp, bci } => {
+                let known = self.remembered.methods.get(&(method, stamp)).cloned();
+                let function = known.or_else(|| self.method(method, Some(stamp), vm));
+                frames.push(frame(function.ok_or(Unnamed::Gone)?, bci.map(u32::from)));
+            }
+            Subject::Compiled { compile_id, offset, place } => {
+                let site = self.site((compile_id, offset), (address, place), vm);
+                match site.ok_or(Unnamed::Gone)? {
+                    Site { is_call: false, .. } if calls_java => return Err(Unnamed::NoCall),
+                    site => frames.extend_from_slice(&site.frames),
+                }
+            }
+            Subject::Stub { offset } => {
+                let function = self.stub(address, offset, vm).ok_or(Unnamed::Gone)?;
+                frames.extend(function.map(|function| frame(function, None)));
+            }
+            Subject::Transition => {}
+            Subject::Unknown => return Err(Unnamed::Gone),
+        }
+        Ok(())
+    }
+
+    fn method(
+        &mut self,
+        address: u64,
+        stamp: Option<u32>,
+        vm: &mut LiveJvm,
+    ) -> Option<ByAddress<Function>> {
+        let mut method = MethodIdentity::zeroed();
+        method.read(&self.layout, address, vm)?;
+        let key = (address, method.stamp as u32);
+        stamp.is_none_or(|stamp| stamp == key.1).then_some(())?;
+        if let Some(known) = self.remembered.methods.get(&key) {
+            return Some(known.clone());
+        }
+        let function =
+            ByAddress(Arc::new(self.method_reader.function(&self.layout, &method, vm)?));
+        self.remembered.bytes += function.bytes() + ENTRY_BYTES;
+        self.remembered.methods.insert(key, function.clone());
+        Some(function)
+    }
+
+    fn site(
+        &mut self,
+        key @ (compile_id, offset): (u32, u32),
+        (address, place): (u64, Place),
+        vm: &mut LiveJvm,
+    ) -> Option<&Site> {
+        if !self.remembered.sites.contains_key(&key) {
+            let nmethod = (address.wrapping_sub(offset.into()), compile_id);
+            let scopes = self.scope_reader.read(&self.layout, nmethod, (address, place), vm)?;
+            let frames = scopes.methods.into_iter();
+            let frames =
+                frames.map(|(method, bci)| Some(frame(self.method(method, None, vm)?, bci)));
+            let site = Site { frames: frames.collect::<Option<_>>()?, is_call: scopes.is_call };
+            self.remembered.bytes += size_of_val(&*site.frames) + ENTRY_BYTES;
+            self.remembered.sites.insert(key, site);
+        }
+        self.remembered.sites.get(&key)
+    }
+
+    /// The inner None is for plumbing.
+    fn stub(
+        &mut self,
+        address: u64,
+        offset: u32,
+        vm: &mut LiveJvm,
+    ) -> Option<Option<ByAddress<Function>>> {
+        if let Some(known) = self.remembered.stubs.get(&address) {
+            return Some(known.clone());
+        }
+        let (jvm, blob) =
+            ((&*self.library, &*self.layout, self.version), address.wrapping_sub(offset.into()));
+        let name = self.stubs.name(jvm, (blob, address), vm)?;
+        let function = Function { name: name.into(), ..Function::default() };
+        self.remembered.bytes += function.bytes() + ENTRY_BYTES;
+        let function =
+            (!PLUMBING.contains(&&*function.name)).then(|| ByAddress(Arc::new(function)));
+        Some(self.remembered.stubs.entry(address).or_insert(function).clone())
+    }
+}
+
+fn frame(function: ByAddress<Function>, bci: Option<u32>) -> RuntimeFrame {
+    RuntimeFrame { line: bci.map_or(0, |bci| function.line_at(bci)), function }
+}

@@ -1,0 +1,168 @@
+//! Knows each running JVM, and gives its samples their Java frames.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use rootward_ebpf::record::{Header, Image};
+use rootward_ebpf::runtime::jvm::note::Subject;
+
+use super::layout;
+use super::library::{Exports, Library};
+use super::names::{Names, Unnamed};
+use super::structs::Structs;
+use crate::limits::runtimes::MAX_JVM_NAME_BYTES;
+use crate::process::{Code, Mapping, Process};
+use crate::runtime::build::{Role, Unsupported};
+use crate::runtime::chain::{Chain, Instance};
+use crate::unwind::{Frame, JvmStack, LiveJvm, Memory, Truncation};
+
+/// The interpreter's frames and code are not among what HotSpot publishes.
+const VERSIONS: RangeInclusive<u64> = 8..=25;
+/// A JVM that is not ready is looked at again after this part of the time that it has taken.
+const RETRY_DIVISOR: u64 = 16;
+
+/// By pid.
+#[derive(Default)]
+pub struct Jvms(HashMap<u32, (Image, State)>);
+
+enum State {
+    Starting { structs: Option<Structs>, since: u64, retry_at: u64 },
+    Running(Box<Names>),
+    Unsupported,
+}
+
+impl Jvms {
+    pub fn retain(&mut self, keep: impl Fn(u32) -> bool) {
+        self.0.retain(|&pid, _| keep(pid));
+    }
+
+    /// What the walk of a sample needs, once the JVM has started. An error comes only once.
+    pub(in crate::runtime) fn stack(
+        &mut self,
+        (sample, process): (&Header, &Process),
+        (instance, mapping): &(Instance, Mapping),
+        memory: &mut dyn Memory,
+    ) -> Result<Option<JvmStack>, Unsupported> {
+        if self.0.get(&sample.pid).is_none_or(|(image, _)| *image != sample.image) {
+            let is_generated = |mapping: &Mapping| matches!(mapping.module.code, Code::Generated);
+            if process.is_superseded || !process.mappings.iter().any(is_generated) {
+                return Ok(None);
+            }
+            let state = State::Starting { structs: None, since: sample.time, retry_at: 0 };
+            self.0.insert(sample.pid, (sample.image, state));
+        }
+        let Some((_, state)) = self.0.get_mut(&sample.pid) else { return Ok(None) };
+        if let State::Starting { structs, since, retry_at } = state
+            && *retry_at <= sample.time
+            && let Some(binary) = mapping.module.binary().cloned()
+        {
+            *retry_at = sample.time + sample.time.saturating_sub(*since) / RETRY_DIVISOR;
+            let exports = &bytemuck::bytes_of(&instance.build.layout)[..size_of::<Exports>()];
+            let exports = bytemuck::pod_read_unaligned(exports);
+            let library = Arc::new(Library { binary, bias: instance.bias, exports });
+            match start(structs, library, &mut LiveJvm(memory)) {
+                Some(Ok(names)) => *state = State::Running(Box::new(names)),
+                Some(Err(unsupported)) => {
+                    *state = State::Unsupported;
+                    return Err(unsupported);
+                }
+                None => {}
+            }
+        }
+        let State::Running(names) = state else { return Ok(None) };
+        Ok(Some(JvmStack { layout: names.layout.clone(), notes: Vec::new() }))
+    }
+
+    /// None for a version that gets native frames only.
+    pub(in crate::runtime) fn chain(
+        &mut self,
+        (pid, instance): (u32, &Instance),
+        (frames, stack): (&mut [Frame], Option<JvmStack>),
+        memory: &mut dyn Memory,
+    ) -> Option<Chain> {
+        let mut chain = Chain::on_stack(instance.clone());
+        let (names, stack) = match (self.0.get_mut(&pid), stack) {
+            (Some((_, State::Unsupported)), _) => return None,
+            (Some((_, State::Running(names))), Some(stack)) => (names, stack),
+            _ => return Some(chain),
+        };
+        // An anchor must lie in its frame, and one that is being built or left may be empty.
+        if let [leaf, caller, ..] = frames
+            && leaf.sp == caller.sp
+        {
+            leaf.sp = leaf.sp.wrapping_sub(8);
+        }
+        let before = names.remembered_bytes();
+        add_frames(&mut chain, names, (frames, &stack), &mut LiveJvm(memory));
+        if names.remembered_bytes() >> 16 != before >> 16 {
+            self.limit_memory();
+        }
+        Some(chain)
+    }
+
+    fn limit_memory(&mut self) {
+        let running = self.0.values_mut().filter_map(|(_, state)| match state {
+            State::Running(names) => Some(names),
+            _ => None,
+        });
+        let mut running: Vec<_> = running.collect();
+        if running.iter().map(|names| names.remembered_bytes()).sum::<usize>() > MAX_JVM_NAME_BYTES
+        {
+            running.sort_by_key(|names| names.remembered_bytes());
+            running.pop().into_iter().for_each(|largest| largest.forget());
+        }
+    }
+}
+
+/// None while the JVM is not ready.
+fn start(
+    structs: &mut Option<Structs>,
+    library: Arc<Library>,
+    vm: &mut LiveJvm,
+) -> Option<Result<Names, Unsupported>> {
+    if structs.is_none() {
+        *structs = Structs::read(&library, vm);
+    }
+    let structs = structs.as_ref()?;
+    let version = structs.version(vm)?;
+    let unsupported = || Unsupported(version.to_string());
+    let fixed = layout::of_structures(structs, version).filter(|_| VERSIONS.contains(&version));
+    let Some(fixed) = fixed else { return Some(Err(unsupported())) };
+    let layout = layout::with_code(fixed, structs, &library, vm)?;
+    Some(Names::new(structs, version, library, layout).ok_or_else(unsupported))
+}
+
+/// A frame that cannot be named stays as generated code, and the stack is then not whole.
+fn add_frames(
+    chain: &mut Chain,
+    names: &mut Names,
+    (frames, stack): (&[Frame], &JvmStack),
+    vm: &mut LiveJvm,
+) {
+    let (mut notes, mut methods) = (stack.notes.iter().peekable(), Vec::new());
+    let (mut has_java, mut calls_java) = (false, false);
+    for (position, frame) in frames.iter().enumerate() {
+        let Some(subject) = notes.next_if(|(at, _)| *at == position).map(|(_, it)| it.subject())
+        else {
+            if stack.layout.holds(frame.address) {
+                // The kernel walked it before it knew of the JVM.
+                chain.cut.get_or_insert(Truncation::RuntimeNotReady);
+            } else if has_java && chain.role(frame) != Role::Foreign {
+                chain.replace(frame.sp, []);
+            }
+            calls_java = false;
+            continue;
+        };
+        match names.add_frames((subject, frame.address), calls_java, vm, &mut methods) {
+            Ok(()) => chain.replace(frame.sp, methods.drain(..)),
+            Err(Unnamed::Gone) => drop(chain.cut.get_or_insert(Truncation::RuntimeFramesLost)),
+            Err(Unnamed::NoCall) => {
+                frames[position..].iter().for_each(|frame| chain.replace(frame.sp, []));
+                return chain.cut = Some(Truncation::BadRuntimeFrames);
+            }
+        }
+        calls_java = matches!(subject, Subject::Interpreted { .. } | Subject::Compiled { .. });
+        has_java |= calls_java;
+    }
+}

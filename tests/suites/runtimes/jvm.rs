@@ -1,0 +1,209 @@
+//! HotSpot's stacks, judged by its own traces.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use rootward_tests::{
+    CommandExt, Record, Recording, Sample, Workload, interpreters, repository, rootward, scratch,
+    variants,
+};
+
+use crate::oracle::{Oracle, describe};
+
+/// So that the oracle's traces have the frames of lambdas' classes. It changes no code.
+const FULL_TRACES: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+ShowHiddenFrames";
+
+static CLASSES: LazyLock<PathBuf> = LazyLock::new(|| {
+    let classes = Path::new(env!("CARGO_TARGET_TMPDIR")).join("java");
+    let files = ["Oracle.java", "Scenes.java", "Twin0.java"].map(|file| sources().join(file));
+    Command::new("javac").args(["--release", "8", "-d"]).arg(&classes).args(files).succeeds();
+    classes
+});
+
+fn sources() -> PathBuf {
+    repository().join("tests/workloads/java")
+}
+
+/// Each with its version.
+fn javas() -> impl Iterator<Item = (PathBuf, u32)> {
+    interpreters("jvm", "java").map(|java| {
+        let printed = Command::new(&java).arg("-version").succeeds().stderr;
+        let mut numbers = printed.split(['"', '.', '-']).filter_map(|it| it.parse().ok());
+        (java, numbers.find(|&number| number > 1).unwrap())
+    })
+}
+
+fn oracle() -> Oracle {
+    let source = include_str!("../../workloads/java/Oracle.java");
+    let line = source.lines().position(|line| line.contains("while (rounds > 0)")).unwrap();
+    Oracle { mapping: "[jvm]", spinning_line: line as i64 + 1 }
+}
+
+/// `words` are the JVM's flags, `Scenes`, and its arguments.
+fn record(java: &Path, words: &str) -> Recording {
+    let record = Record::new().env("CLASSPATH", &*CLASSES).command(java, &[]);
+    record.args(FULL_TRACES.split(' ')).args(words.split_whitespace()).run()
+}
+
+/// Records a scene under each version, compiled and interpreted, and asserts that its stacks are exact.
+fn play(scene: &str, check: impl Fn(&Sample)) {
+    for (java, version) in javas() {
+        for flag in ["", "-Xint"] {
+            let recording = record(&java, &format!("{flag} Scenes {scene}"));
+            oracle().assert_exact(&recording, &format!("JDK {version} {flag} {scene}"));
+            let samples = recording.profile.samples.iter();
+            samples.filter(|it| it.is_whole() && it.has("Oracle.burn")).for_each(&check);
+        }
+    }
+}
+
+#[test]
+fn plain_calls_have_their_inlined_methods_and_no_frame_of_the_vm() {
+    play("plain 0.7", |sample| {
+        let frames = sample.frames.iter().skip_while(|frame| frame.name != "Scenes.main");
+        let mut callers = frames.take_while(|frame| frame.name != "Oracle.burn");
+        assert!(callers.all(|frame| frame.binary == "[jvm]"), "{}", sample.describe());
+        assert_eq!(sample.label("runtime"), "jvm");
+    });
+}
+
+#[test]
+fn nine_hundred_deep() {
+    play("deep 0.5", |_| {});
+}
+
+#[test]
+fn callbacks_through_the_library() {
+    play("library 0.7", |_| {});
+}
+
+#[test]
+fn java_calls_c_calls_java() {
+    let library = Workload::new("calls_java.c").library("calls_java").build();
+    play(&format!("native 0.5 {}", library.display()), |sample| {
+        let order = ["Scenes.callBack", "Java_Scenes_callBack", "Scenes.calledBack"];
+        assert!(sample.names().windows(3).any(|it| it == order), "{}", sample.describe());
+    });
+}
+
+#[test]
+fn no_frame_is_stale_while_classes_are_unloaded_and_code_is_deoptimized() {
+    let eager = "-XX:ReservedCodeCacheSize=6m -XX:Tier3InvocationThreshold=50 \
+        -XX:Tier4InvocationThreshold=600 -XX:Tier4MinInvocationThreshold=100 -XX:Tier4CompileThreshold=700";
+    let template = CLASSES.join("Twin0.class");
+    for (java, version) in javas() {
+        let collectors = [("Serial", 8), ("Parallel", 8), ("G1", 8), ("Z", 17), ("Shenandoah", 17)];
+        for (collector, _) in variants(collectors).filter(|&(_, since)| version >= since) {
+            let flags = format!("-Xmx64m -XX:+Use{collector}GC {eager}");
+            let recording =
+                record(&java, &format!("{flags} Scenes churn 0.7 {}", template.display()));
+            let truths = recording.output.stdout.lines().filter_map(|it| it.splitn(3, ' ').nth(2));
+            let truths: Vec<_> = truths.collect();
+            let (mut right, mut wrong) = (0, BTreeSet::new());
+            for sample in recording.profile.samples.iter().filter(|it| it.is_whole()) {
+                let frames = oracle().frames(sample);
+                let is_judged = |name: &str| [".run", ".step"].iter().any(|it| name.ends_with(it));
+                let last = frames
+                    .iter()
+                    .rposition(|it| it.name.starts_with("Twin") && is_judged(&it.name));
+                let Some(last) = last else { continue };
+                let start = format!("{};{}@", describe(&frames[..last]), frames[last].name);
+                match truths.iter().any(|truth| truth.starts_with(&start)) {
+                    true => right += sample.values[recording.profile.column("samples")],
+                    false => drop(wrong.insert(start)),
+                }
+            }
+            let what = format!(
+                "JDK {version}, {collector}: {right} right of {}",
+                recording.counted("taken")
+            );
+            eprintln!("{what}, {}", recording.summary["truncated"]);
+            assert!(wrong.is_empty(), "{what}, and {wrong:#?}\nof {truths:#?}");
+            assert!(right > 50, "{what}\n{}", recording.describe());
+        }
+    }
+}
+
+#[test]
+fn an_intrinsic_lies_under_its_method_and_the_vms_threads_stay_native() {
+    for (java, _) in javas() {
+        let recording = record(&java, "Scenes intrinsic 0.5");
+        let profile = &recording.profile;
+        let is_in_stub = |it: &Sample| it.has("updateBytesCRC32");
+        let placed =
+            profile.count(|it| is_in_stub(it) && it.is_whole() && it.has("Scenes.checksum"));
+        assert!(
+            placed > 50 && placed * 100 >= profile.count(is_in_stub) * 95,
+            "{}",
+            recording.describe()
+        );
+        let compiles = |it: &Sample| it.has("CompileBroker::compiler_thread_loop()");
+        assert!(profile.count(|it| it.is_whole() && compiles(it)) > 0, "{}", recording.describe());
+    }
+}
+
+#[test]
+fn a_virtual_thread_is_whole_or_says_that_its_callers_are_on_the_heap() {
+    for (java, _) in javas().filter(|&(_, version)| version >= 21) {
+        let recording = record(&java, "Scenes virtual 1");
+        let count = |keep: fn(&Sample) -> bool| recording.profile.count(keep);
+        let is_mounted = |it: &Sample| {
+            it.is_whole() && it.has("Scenes.middle") && it.has("jdk.internal.vm.Continuation.run")
+        };
+        let is_frozen =
+            |it: &Sample| it.has("Scenes.yieldDeep") && it.truncation() == Some("virtual thread");
+        let skips_callers = |it: &Sample| {
+            it.is_whole() && it.has("Scenes.yieldDeep") && !it.has("java.lang.VirtualThread.run")
+        };
+        let counts = [count(is_mounted), count(is_frozen), count(skips_callers)];
+        assert!(matches!(counts, [(20..), (20..), 0]), "{counts:?}\n{}", recording.describe());
+    }
+}
+
+#[test]
+fn blocked_threads_of_a_running_jvm_have_their_frames() {
+    for (java, _) in javas() {
+        let target = Command::new(java)
+            .env("CLASSPATH", &*CLASSES)
+            .args(["Scenes", "blocked", "120"])
+            .start();
+        target.wait_for_output("blocked");
+        let printed =
+            rootward().args(["stacks", "-p", &target.pid().to_string()]).succeeds().stdout;
+        for text in
+            ["Scenes.awaitWork", "java.util.concurrent.LinkedBlockingQueue.take", "Scenes.java:"]
+        {
+            assert!(printed.contains(text), "{printed}");
+        }
+        let recording =
+            Record::new().args(["--events", "wait", "-d", "0.3"]).pid(target.pid()).run();
+        for (method, is_idle) in [("Scenes.awaitWork", true), ("Scenes.awaitLock", false)] {
+            let sample =
+                recording.profile.samples.iter().find(|it| it.is_whole() && it.has(method));
+            let found = sample.map(|it| it.label("idle") == "yes");
+            assert_eq!(found, Some(is_idle), "{method}: {sample:?}");
+        }
+    }
+}
+
+#[test]
+fn in_a_container_and_annotated_with_its_source() {
+    let (java, folder) = (javas().next().unwrap().0, scratch());
+    let (root, classes) = (folder.path().display(), CLASSES.display());
+    let script = format!(
+        "mount -t tmpfs none {root}; cd {root}; mkdir usr etc proc app old empty; cp {classes}/* app
+         for it in usr etc; do mount -t overlay -o lowerdir=/$it:empty none $it; done
+         mount -t proc none proc; ln -s usr/lib usr/lib64 .; pivot_root . old
+         {} {FULL_TRACES} -cp /app Scenes plain 0.5",
+        java.display()
+    );
+    let words = ["--mount", "--pid", "--fork", "sh", "-ec", &script];
+    let recording = Record::new().command("unshare", &words).run();
+    oracle().assert_exact(&recording, "container");
+    let mut annotate = rootward();
+    annotate.arg("annotate").arg(recording.path()).arg("Oracle.burn");
+    let printed = annotate.arg(format!("--source-map=.={}", sources().display())).succeeds().stdout;
+    assert!(printed.contains("while (rounds > 0)"), "{printed}");
+}

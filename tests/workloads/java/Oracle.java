@@ -1,0 +1,48 @@
+import java.lang.management.ManagementFactory;
+import java.lang.management.ThreadMXBean;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+
+/** Spins, and tells from Java's own traces where it did. */
+public final class Oracle {
+    private static final ThreadMXBean CLOCK = ManagementFactory.getThreadMXBean();
+    private static final Set<String> STACKS = ConcurrentHashMap.newKeySet();
+    /** The calls that lead to burn, and the clock, may take the rest of the time. */
+    private static final double SHARE = 0.98;
+    static volatile boolean isTracing;
+    /** The compiler cannot know that it is, and so keeps the loop, with a safepoint in it. */
+    static long zero;
+
+    private Oracle() {}
+
+    public static void burn(long rounds) {
+        if (isTracing) STACKS.add(describe(new Throwable().getStackTrace()));
+        while (rounds > 0) rounds -= 1 + (rounds * rounds * rounds & zero);
+    }
+
+    /** From the root to the caller of burn, as `name@file:line` with `;` between. */
+    private static String describe(StackTraceElement[] trace) {
+        StringBuilder stack = new StringBuilder();
+        for (int at = trace.length - 1; at > 0; at--) {
+            String type = trace[at].getClassName();
+            int cut = type.indexOf("$$Lambda") >= 0 ? type.indexOf("$$Lambda") + 8 : type.indexOf('/');
+            type = cut < 0 ? type : type.substring(0, cut);
+            String folder = type.substring(0, type.lastIndexOf('.') + 1).replace('.', '/');
+            String file = trace[at].getFileName() == null ? "" : folder + trace[at].getFileName();
+            stack.append(type).append('.').append(trace[at].getMethodName()).append('@').append(file);
+            stack.append(':').append(Math.max(0, trace[at].getLineNumber())).append(at > 1 ? ";" : "");
+        }
+        return stack.toString();
+    }
+
+    /** Runs the scene for so much CPU time, after a first round in which it is traced. */
+    static void repeat(double seconds, int runsPerRound, Runnable scene) {
+        long start = 0;
+        for (isTracing = true; isTracing || CLOCK.getCurrentThreadCpuTime() - start < seconds * 1e9; ) {
+            for (int run = isTracing ? 1 : runsPerRound; run > 0; run--) scene.run();
+            start = isTracing ? CLOCK.getCurrentThreadCpuTime() : start;
+            isTracing = false;
+        }
+        for (String stack : STACKS) System.out.println("burned " + SHARE * seconds / STACKS.size() + " " + stack);
+    }
+}
