@@ -33,7 +33,7 @@ public final class Scenes {
     static void sortInStream() {
         List<Integer> numbers = Arrays.asList(2, 1);
         numbers.stream().sorted((a, b) -> {
-            Oracle.burn(100_000);
+            Oracle.burn(500_000);
             return a - b;
         }).toArray();
     }
@@ -41,7 +41,7 @@ public final class Scenes {
     static native void callBack();
 
     static void calledBack() {
-        Oracle.burn(100_000);
+        Oracle.burn(500_000);
     }
 
     static final class Loader extends ClassLoader {
@@ -134,11 +134,11 @@ public final class Scenes {
                 Oracle.repeat(seconds, 1, () -> descend(900));
                 break;
             case "library":
-                Oracle.repeat(seconds, 10, Scenes::sortInStream);
+                Oracle.repeat(seconds, 2, Scenes::sortInStream);
                 break;
             case "native":
                 System.load(words[2]);
-                Oracle.repeat(seconds, 10, Scenes::callBack);
+                Oracle.repeat(seconds, 2, Scenes::callBack);
                 break;
             case "churn":
                 byte[] template = Files.readAllBytes(Paths.get(words[2]));
