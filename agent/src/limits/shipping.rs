@@ -5,6 +5,12 @@ use std::time::Duration;
 /// Before compression. nginx refuses a body over 1 MiB, and Pyroscope more than 2 MiB at once.
 pub const REQUEST_BYTES: usize = 1_000_000;
 
+/// Without TLS, each needs a connection of its own.
+pub const REQUESTS_AT_ONCE: usize = 32;
+
+/// A service that was refused, and has not been tried for this long, is forgotten.
+pub const REFUSAL_AGE: Duration = Duration::from_secs(3600);
+
 /// Half of what Pyroscope takes.
 pub const REQUEST_SAMPLES: usize = 8_000;
 

@@ -2,7 +2,8 @@
 //!
 //! A window is stamped with its `labels` and stored in each destination's `spool`. When its `schedule`
 //! allows, a `sender` cuts it into `series` and starts a `delivery`, in which the `client` speaks the
-//! collector's `protocol`. `record` and `check` send at `once`, without a spool.
+//! collector's `protocol`. Its `refusals` keep one service from holding up the others.
+//! `record` and `check` send at `once`, without a spool.
 
 mod client;
 mod delivery;
@@ -11,6 +12,7 @@ mod labels;
 mod metrics;
 mod once;
 mod protocol;
+mod refusals;
 mod schedule;
 mod sender;
 mod series;

@@ -10,6 +10,7 @@ use super::client::Client;
 use super::delivery::Delivery;
 use super::labels::Labeling;
 use super::protocol::FailureClass;
+use super::refusals::Refusals;
 use crate::profile::contract::sample_type::{CPU, SAMPLES};
 use crate::profile::label::PROCESS;
 use crate::profile::{Profile, Sample};
@@ -57,7 +58,7 @@ fn send_to_all(
         let mut profile = profile.clone();
         labeling.stamp(&mut profile);
         let requests = client.destination.kind.requests(profile, &labeling.pushed_names());
-        let delivery = Delivery::new(requests, Default::default());
+        let delivery = Delivery::new(requests, &[]);
         runtime.spawn(send(client.clone(), delivery, timeout, pauses))
     };
     let tasks: Vec<_> = clients.iter().map(start).collect();
@@ -70,15 +71,18 @@ async fn send(
     timeout: Duration,
     pauses: &[Duration],
 ) -> Result<()> {
-    let (mut taken, mut failures_in_a_row) = (0, 0);
+    let (mut answered, mut taken, mut failures_in_a_row) = (0, 0, 0);
+    let mut refusals = Refusals::default();
     let problem = loop {
         let note = |result: Result<_, _>, _| {
             if result.is_ok() {
                 (taken, failures_in_a_row) = (taken + 1, 0);
             }
         };
-        let Err(failure) = delivery.send(&client, timeout, note).await else {
-            break delivery.rejection;
+        let attempt = delivery.send(&client, timeout, &mut refusals, note).await;
+        answered += attempt.answered;
+        let Some(failure) = attempt.failure else {
+            break delivery.rejection.take();
         };
         let may_pass = failure.class != FailureClass::Misconfigured;
         let Some(&pause) = pauses.get(failures_in_a_row).filter(|_| may_pass) else {
@@ -88,6 +92,7 @@ async fn send(
         tokio::time::sleep(failure.retry_after.unwrap_or(pause).clamp(pause, timeout)).await;
     };
     let Some(problem) = problem else { return Ok(()) };
-    ensure!(taken == 0, "it took {taken} of {} requests: {problem}", delivery.progress.requests);
+    let requests = answered + delivery.open_requests();
+    ensure!(taken == 0, "it took {taken} of {requests} requests: {problem}");
     bail!(problem)
 }

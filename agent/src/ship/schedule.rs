@@ -8,6 +8,9 @@ use crate::limits::shipping::RETRY_AFTER;
 /// The longest pause after failures, in intervals.
 const LONGEST_PAUSE: f64 = 6.0;
 
+/// Between spooled windows that are read only to find that they must wait, in intervals.
+const SKIP_PAUSE: f64 = 0.05;
+
 /// When more new windows than this are waiting, the oldest is left to the replay.
 const LIVE_WINDOWS: usize = 4;
 
@@ -83,15 +86,31 @@ impl SendSchedule {
         }
     }
 
+    /// The window that was begun took no request, so the next need not wait its turn.
+    pub fn skip(&mut self, now: Instant) {
+        if self.replayed_last {
+            self.next_replay = now + self.interval.mul_f64(SKIP_PAUSE);
+        }
+    }
+
     pub fn succeed(&mut self) {
         self.failures = 0;
     }
 
-    pub fn fail(&mut self, now: Instant, retry_after: Option<Duration>) {
-        let longest = (0.5 * 2f64.powi(self.failures)).min(LONGEST_PAUSE);
+    pub fn is_failing(&self) -> bool {
+        self.failures > 0
+    }
+
+    /// How long to pause after a failure that followed so many others.
+    pub fn pause(&mut self, failures: i32, retry_after: Option<Duration>) -> Duration {
+        let longest = (0.5 * 2f64.powi(failures)).min(LONGEST_PAUSE);
         let pause = self.interval.mul_f64(longest * (0.25 + 0.75 * self.random.f64()));
         // The pause comes on top, or all hosts that were told the same time would return together.
-        self.paused_until = now + retry_after.unwrap_or_default().min(RETRY_AFTER) + pause;
+        retry_after.unwrap_or_default().min(RETRY_AFTER) + pause
+    }
+
+    pub fn fail(&mut self, now: Instant, retry_after: Option<Duration>) {
+        self.paused_until = now + self.pause(self.failures, retry_after);
         self.failures = self.failures.saturating_add(1);
         self.live.drain(..self.live.len().saturating_sub(1));
     }

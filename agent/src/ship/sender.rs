@@ -7,12 +7,13 @@ use foldhash::HashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, error::TryRecvError};
 
 use super::client::Client;
-use super::delivery::Delivery;
+use super::delivery::{Attempt, Delivery};
 use super::metrics::Dropped;
 use super::protocol::{Failure, FailureClass};
+use super::refusals::{Refusals, Service};
 use super::schedule::SendSchedule;
 use super::spool::Spool;
-use super::spool_file::{Progress, SpooledWindow};
+use super::spool_file::{Answer, SpooledWindow};
 
 /// A window is given up after this many server errors, each with another window's success before it.
 const MAX_SERVER_ERRORS: u32 = 5;
@@ -30,10 +31,16 @@ pub struct Sender {
     spool: Arc<Spool>,
     client: Option<Arc<Client>>,
     schedule: SendSchedule,
-    /// For each window that met a server error: how many, and the windows sent by the last.
+    refusals: Refusals,
+    /// For each window that was tried, the services whose requests are left.
+    unsent: HashMap<u64, Vec<Service>>,
+    /// The attempts in which the collector answered any request.
+    successes: u64,
+    /// For each window that met a server error: how many, and `successes` after the last.
     server_errors: HashMap<u64, (u32, u64)>,
     /// A lasting failure is logged once.
     last_failure: Option<FailureClass>,
+    has_logged_refusal: bool,
 }
 
 impl Sender {
@@ -45,6 +52,10 @@ impl Sender {
             schedule,
             server_errors: HashMap::default(),
             last_failure: None,
+            has_logged_refusal: false,
+            refusals: Refusals::default(),
+            unsent: HashMap::default(),
+            successes: 0,
         }
     }
 
@@ -55,15 +66,24 @@ impl Sender {
                 Ok(message) => self.handle(message),
                 Err(TryRecvError::Disconnected) => break,
                 Err(TryRecvError::Empty) => {
-                    let replay = self.spool.replay_candidates(self.schedule.interval());
-                    let next = self.schedule.next(replay, Instant::now());
+                    let now = Instant::now();
+                    let is_due = |window| {
+                        !self
+                            .unsent
+                            .get(&window)
+                            .is_some_and(|it| self.refusals.are_paused(it, now))
+                    };
+                    let replay = self.spool.replay_candidates(self.schedule.interval(), is_due);
+                    let next = self.schedule.next(replay, now);
+                    let resumption = self.refusals.next_end_of_pause(now);
                     let next = next.filter(|_| self.client.is_some());
-                    let (window, due) = next.unwrap_or((0, Instant::now()));
+                    let (window, due) = next.unwrap_or((0, now));
                     tokio::select! {
                         message = inbox.recv() => message.into_iter().for_each(|message| self.handle(message)),
                         () = tokio::time::sleep_until(due.into()), if next.is_some() => {
                             self.deliver(window).await;
                         }
+                        () = tokio::time::sleep_until(resumption.unwrap_or(now).into()), if resumption.is_some() => {}
                     }
                 }
             }
@@ -86,63 +106,97 @@ impl Sender {
     async fn deliver(&mut self, window: u64) {
         self.schedule.begin(window, Instant::now());
         let Some(client) = self.client.clone() else { return };
-        let outcome = match self.spool.read(window) {
-            Ok(Some(contents)) => self.send(&client, window, contents).await,
-            Ok(None) => return,
-            Err(cause) => Err(FailureClass::Unavailable.because(format!("{cause:#}"))),
-        };
-        let destination = &client.destination;
-        let Err(Failure { class, message, retry_after }) = outcome else {
-            self.schedule.succeed();
-            if self.last_failure.take().is_some() {
-                tracing::info!("{destination} answers again");
-            }
-            return;
-        };
-        self.schedule.fail(Instant::now(), retry_after);
-        if class == FailureClass::ServerError
-            && self.count_server_error(window) >= MAX_SERVER_ERRORS
+        let SpooledWindow { window: profile, pushed_labels, answers } = match self
+            .spool
+            .read(window)
         {
-            self.spool.discard(window, Dropped::Rejected, &format!(": {message}"));
-        } else if self.last_failure.replace(class) != Some(class) {
+            Ok(Some(contents)) => contents,
+            Ok(None) => return,
+            Err(cause) => {
+                return self
+                    .back_off(&client, FailureClass::Unavailable.because(format!("{cause:#}")));
+            }
+        };
+        let requests = client.destination.kind.requests(profile, &pushed_labels);
+        let mut delivery = Delivery::new(requests, &answers);
+        delivery.is_probing = self.schedule.is_failing();
+        let note = |result, answer: Option<Answer>| {
+            self.spool.metrics.count_request(result);
+            answer.into_iter().for_each(|answer| self.spool.note_answer(window, answer));
+        };
+        let attempt =
+            delivery.send(&client, self.schedule.timeout(), &mut self.refusals, note).await;
+        self.settle(window, &delivery, &attempt);
+        self.pace(&client, attempt);
+    }
+
+    /// Takes a window out of the spool if nothing of it is left to send.
+    fn settle(&mut self, window: u64, delivery: &Delivery, attempt: &Attempt) {
+        let oldest = self.spool.oldest();
+        self.server_errors.retain(|&failed, _| Some(failed) >= oldest);
+        self.unsent.retain(|&tried, _| Some(tried) >= oldest && tried != window);
+        let successes_before = self.successes;
+        self.successes += u64::from(attempt.answered > 0);
+        let mut rejection = delivery.rejection.as_ref();
+        if let Some(Failure { class: FailureClass::ServerError, message, .. }) = &attempt.failure
+            && self.count_server_error(window, successes_before) >= MAX_SERVER_ERRORS
+        {
+            rejection = Some(message);
+        } else if delivery.open_requests() > 0 {
+            self.unsent.insert(window, delivery.open_services());
+            return;
+        } else if !delivery.is_rejected {
+            return self.spool.note_sent(window);
+        }
+        self.server_errors.remove(&window);
+        let detail = rejection.map(|reason| format!(": {reason}")).unwrap_or_default();
+        self.spool.discard(window, Dropped::Rejected, &detail);
+    }
+
+    /// An error counts against a window only if the collector has taken some of another since the
+    /// last, so an outage costs none.
+    fn count_server_error(&mut self, window: u64, successes_before: u64) -> u32 {
+        let (errors, after_last) =
+            self.server_errors.entry(window).or_insert((1, successes_before));
+        *errors += u32::from(std::mem::replace(after_last, self.successes) != successes_before);
+        *errors
+    }
+
+    /// Pauses the services that were refused, or all if the fault may be the collector's.
+    fn pace(&mut self, client: &Client, attempt: Attempt) {
+        let (destination, now) = (&client.destination, Instant::now());
+        self.refusals.forget_old(now);
+        self.has_logged_refusal &= !self.refusals.is_empty();
+        let takes_others = !attempt.is_collector_away
+            && (attempt.answered > 0 || !(attempt.has_new_refusal || self.schedule.is_failing()));
+        match attempt.failure {
+            None if attempt.answered == 0 => return self.schedule.skip(now),
+            None => {}
+            Some(failure) if !takes_others => return self.back_off(client, failure),
+            Some(Failure { message, retry_after, .. }) => {
+                for service in &attempt.refused {
+                    self.refusals.pause(service, |pauses| self.schedule.pause(pauses, retry_after));
+                }
+                if let Some(service) = attempt.refused.first()
+                    && !std::mem::replace(&mut self.has_logged_refusal, true)
+                {
+                    tracing::warn!(
+                        "{destination} refuses the service {service:?}, whose samples wait in the spool while others go on: {message}"
+                    );
+                }
+            }
+        }
+        self.schedule.succeed();
+        if self.last_failure.take().is_some() {
+            tracing::info!("{destination} answers again");
+        }
+    }
+
+    fn back_off(&mut self, client: &Client, Failure { class, message, retry_after }: Failure) {
+        self.schedule.fail(Instant::now(), retry_after);
+        if self.last_failure.replace(class) != Some(class) {
+            let destination = &client.destination;
             tracing::warn!("cannot push to {destination}, so windows wait in the spool: {message}");
         }
-    }
-
-    /// Sends those of a window's requests that have no answer yet.
-    async fn send(
-        &self,
-        client: &Arc<Client>,
-        window: u64,
-        contents: SpooledWindow,
-    ) -> Result<(), Failure> {
-        let SpooledWindow { window: profile, pushed_labels, progress } = contents;
-        let requests = client.destination.kind.requests(profile, &pushed_labels);
-        let mut delivery = Delivery::new(requests, progress);
-        delivery.is_probing = self.last_failure.is_some();
-        let note = |result, progress: Progress| {
-            self.spool.metrics.count_request(result);
-            if !progress.is_complete() && matches!(result, Ok(_) | Err(FailureClass::Rejected)) {
-                self.spool.note_progress(window, progress);
-            }
-        };
-        delivery.send(client, self.schedule.timeout(), note).await?;
-        if delivery.progress.is_rejected {
-            let detail = delivery.rejection.map(|reason| format!(": {reason}"));
-            self.spool.discard(window, Dropped::Rejected, &detail.unwrap_or_default());
-        } else {
-            self.spool.note_sent(window);
-        }
-        Ok(())
-    }
-
-    /// An error counts against a window only if the collector has taken another since the last, so
-    /// an outage costs none.
-    fn count_server_error(&mut self, window: u64) -> u32 {
-        let (oldest, sent) = (self.spool.oldest(), self.spool.metrics.sent.get());
-        self.server_errors.retain(|&failed, _| Some(failed) >= oldest);
-        let (errors, sent_before) = self.server_errors.entry(window).or_insert((1, sent));
-        *errors += u32::from(std::mem::replace(sent_before, sent) != sent);
-        *errors
     }
 }

@@ -7,9 +7,11 @@ use foldhash::HashMap;
 use indexmap::{IndexMap, IndexSet};
 
 use super::labels::relabel;
+use super::refusals::Service;
 use crate::format::pprof;
 use crate::limits::shipping::{REQUEST_BYTES, REQUEST_SAMPLES};
 use crate::profile::event::Aggregation::{Gauge, Sum};
+use crate::profile::label::SERVICE_NAME;
 use crate::profile::{Event, Label, LabelsId, Profile, Sample, counted};
 
 /// Stands for the middle of a stack that is too long for its receiver.
@@ -90,6 +92,16 @@ pub fn group<K: Hash + Eq>(
     groups.into_values().map(|rows| profile.select(rows))
 }
 
+pub fn by_service(profile: &Profile) -> impl Iterator<Item = Profile> {
+    group(profile, |labels| profile.label(labels, SERVICE_NAME).copied())
+}
+
+pub fn services(profile: &Profile) -> Vec<Service> {
+    let labels = profile.samples.iter().filter_map(|it| profile.label(it.labels, SERVICE_NAME));
+    let names: IndexSet<_> = labels.map(|label| label.text).collect();
+    names.into_iter().map(|name| profile.strings[name].into()).collect()
+}
+
 /// Takes the labels that all samples share off them.
 pub fn take_shared_labels(profile: &mut Profile) -> Vec<(String, String)> {
     let mut sets = profile.samples.iter().map(|sample| &profile.labels[sample.labels]);
@@ -107,11 +119,14 @@ pub struct Request {
     pub body: Bytes,
     /// The bytes that it counts for at the receiver, which unpacks and converts it.
     pub weight: usize,
+    pub services: Vec<Service>,
+    /// Where there are several: the same samples, in a request for each.
+    pub by_service: Option<Box<dyn FnOnce() -> Vec<Request> + Send>>,
 }
 
 impl Request {
     pub fn plain(body: Vec<u8>) -> Self {
-        Self { weight: body.len(), body: body.into() }
+        Self { weight: body.len(), body: body.into(), services: Vec::new(), by_service: None }
     }
 
     pub fn pprof(profile: &Profile) -> Self {
@@ -124,7 +139,7 @@ impl Request {
 }
 
 /// Encodes a profile in as many pieces as it takes for each to fit in a request.
-pub fn encode_in_pieces(profile: Profile, encode: fn(&Profile) -> Request) -> Vec<Request> {
+pub fn encode_in_pieces(profile: Profile, encode: impl Fn(&Profile) -> Request) -> Vec<Request> {
     let (start, mut encoded, mut waiting) = (profile.time_nanos, Vec::new(), vec![profile]);
     while let Some(mut piece) = waiting.pop() {
         // Of the profiles with one series and one millisecond, Pyroscope may keep only the first.

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -12,7 +11,7 @@ use anyhow::{Context, Result};
 use bytesize::ByteSize;
 
 use super::metrics::{DestinationMetrics, Dropped};
-use super::spool_file::{Progress, SpoolFile, SpooledWindow};
+use super::spool_file::{Answer, SpoolFile, SpooledWindow};
 use crate::atomic_file::{self, BLOCK_BYTES, create_private_folder};
 use crate::limits::shipping::{
     FREE_DISK_DIVISOR, RECENT_WINDOW_AGE, SPOOL_FILE_BYTES, UNSPOOLED_BYTES,
@@ -60,7 +59,8 @@ struct Entry {
     age_when_indexed: Duration,
     /// The window itself, if the disk did not take it.
     unspooled: Option<SpoolFile>,
-    progress: Option<Progress>,
+    /// Those that the disk did not take.
+    answers: Vec<Answer>,
 }
 
 impl Entry {
@@ -125,7 +125,7 @@ impl Spool {
             indexed_at: Instant::now(),
             age_when_indexed,
             unspooled,
-            progress: None,
+            answers: Vec::new(),
         };
         index.windows.insert(number, entry);
         self.metrics.queued.inc();
@@ -165,15 +165,14 @@ impl Spool {
 
     /// The windows to replay, in order of preference: the oldest that Pyroscope still takes, and the
     /// oldest of all. The first must not grow too old while a collector refuses the second.
-    pub fn replay_candidates(&self, interval: Duration) -> impl Iterator<Item = u64> + use<> {
+    pub fn replay_candidates(&self, interval: Duration, is_due: impl Fn(u64) -> bool) -> Vec<u64> {
         // Pyroscope counts from a window's start, and the spool from its end.
         let is_recent = |entry: &Entry| entry.age() + interval < RECENT_WINDOW_AGE;
         let index = self.index();
-        let recent = index.windows.iter().rev().take_while(|(_, entry)| is_recent(entry)).last();
-        [recent, index.windows.first_key_value()]
-            .map(|found| found.map(|(&number, _)| number))
-            .into_iter()
-            .flatten()
+        let recent = index.windows.iter().rev().take_while(|(_, entry)| is_recent(entry));
+        let recent = recent.map(|(&number, _)| number).filter(|&number| is_due(number)).last();
+        let oldest = index.windows.keys().copied().find(|&number| is_due(number));
+        recent.into_iter().chain(oldest).collect()
     }
 
     pub fn newest_if_starts_at(&self, start: i64) -> Option<Profile> {
@@ -190,8 +189,9 @@ impl Spool {
 
     /// Gives nothing if the window is gone, and drops it if it is damaged. An error may pass.
     pub fn read(&self, number: u64) -> Result<Option<SpooledWindow>> {
-        let known = self.index().windows.get(&number).map(|it| (it.unspooled.clone(), it.progress));
-        let Some((unspooled, progress)) = known else { return Ok(None) };
+        let known =
+            self.index().windows.get(&number).map(|it| (it.unspooled.clone(), it.answers.clone()));
+        let Some((unspooled, answers)) = known else { return Ok(None) };
         let path = self.path(number);
         let read = || {
             let mut bytes = Vec::new();
@@ -213,17 +213,21 @@ impl Spool {
             self.discard(number, Dropped::Damaged, &format!(": {}: {cause:#}", path.display()));
         };
         let contents = contents.inspect_err(damaged).ok();
-        Ok(contents.map(|it| SpooledWindow { progress: progress.unwrap_or(it.progress), ..it }))
+        Ok(contents.map(|it| SpooledWindow { answers: [it.answers, answers].concat(), ..it }))
     }
 
-    pub fn note_progress(&self, number: u64, progress: Progress) {
-        self.index().windows.entry(number).and_modify(|entry| entry.progress = Some(progress));
-        // Failing here costs at most a repeat after a restart.
-        let _ = File::options().write(true).open(self.path(number)).and_then(|file| {
-            let modified = file.metadata()?.modified()?;
-            file.write_all_at(&progress.to_bytes(), Progress::OFFSET)?;
-            file.set_modified(modified)
+    pub fn note_answer(&self, number: u64, answer: Answer) {
+        let written = File::options().append(true).open(self.path(number)).and_then(|mut file| {
+            let before = file.metadata()?;
+            let written = file.write_all(&answer.to_record());
+            // Half a record would damage the window.
+            let written = written.inspect_err(|_| drop(file.set_len(before.len())));
+            file.set_modified(before.modified()?).and(written)
         });
+        // This costs at most a repeat after a restart.
+        if written.is_err() {
+            self.index().windows.entry(number).and_modify(|entry| entry.answers.push(answer));
+        }
     }
 
     pub fn note_sent(&self, number: u64) {
@@ -287,6 +291,7 @@ mod tests {
     use super::*;
     use crate::format::pprof;
     use crate::ship::PushMetrics;
+    use crate::ship::spool_file::RequestId;
 
     impl Spool {
         fn add(&self, file: &SpoolFile) -> (u64, Result<()>) {
@@ -314,25 +319,24 @@ mod tests {
         for (number, minutes) in (0..).zip([180, 61, 50, 20, 0]) {
             spool.insert(number, 1, Duration::from_secs(60 * minutes), None);
         }
-        let candidates =
-            |seconds| Vec::from_iter(spool.replay_candidates(Duration::from_secs(seconds)));
+        let candidates = |seconds| spool.replay_candidates(Duration::from_secs(seconds), |_| true);
         assert_eq!([candidates(10), candidates(1800)], [[2, 0], [3, 0]]);
     }
 
     #[test]
-    fn progress_and_age_outlive_the_process() {
+    fn answers_and_age_outlive_the_process() {
         let folder = tempfile::tempdir().unwrap();
         let spool = open(folder.path());
         let [old, new] = [(); 2].map(|()| spool.add(&spool_file()).0);
         let long_ago = SystemTime::now() - Duration::from_secs(7200);
         File::open(spool.path(old)).unwrap().set_modified(long_ago).unwrap();
-        let progress = Progress { answered: 2, ahead: 4, is_rejected: true, requests: 5 };
-        [old, new].into_iter().for_each(|number| spool.note_progress(number, progress));
+        let answer = Answer { id: RequestId { index: 2, part: 4 }, is_rejected: true, requests: 5 };
+        [old, new].into_iter().for_each(|number| spool.note_answer(number, answer));
 
         let spool = open(folder.path());
         spool.prune(LIMITS);
         assert_eq!((spool.oldest(), spool.metrics.dropped(Dropped::Expired).get()), (Some(new), 1));
-        assert_eq!(spool.read(new).unwrap().unwrap().progress, progress);
+        assert_eq!(spool.read(new).unwrap().unwrap().answers, [answer]);
         assert_eq!(spool.add(&spool_file()).0, new + 1);
     }
 

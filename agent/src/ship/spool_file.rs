@@ -3,12 +3,13 @@
 //! | Bytes | Content |
 //! |---|---|
 //! | 17 | `rootward spool 1` and a line feed |
-//! | 16 | [`Progress`]: three numbers and their CRC-32, rewritten in place |
-//! | 4 | CRC-32 of the rest |
+//! | 16 | a record of the answers that version 0.1.0 noted: the first request without one, a bit for each from there on that has one, and the number of requests. Bit 0 stands for a rejection |
+//! | 4 | CRC-32 of the next two |
 //! | | the names of the labels to push, with commas between them and a line feed after |
 //! | | the window, as gzipped pprof |
+//! | 16 each | a record for each [`Answer`], appended as it comes |
 //!
-//! Numbers have 32 bits and are little-endian.
+//! A record is three numbers and their CRC-32. Numbers have 32 bits and are little-endian.
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -17,54 +18,50 @@ use crate::format::pprof;
 use crate::profile::Profile;
 
 const MAGIC: &[u8] = b"rootward spool 1\n";
-const PROGRESS_BYTES: usize = 16;
 
-/// How far sending has come, so that neither a retry nor a restart repeats what was taken.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Progress {
-    /// The first request without an answer.
-    pub answered: u32,
-    /// Bit N is set if request `answered` + N has one.
-    pub ahead: u32,
-    /// Stored as bit 0 of `ahead`, which is otherwise clear.
+type Record = [u8; 16];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RequestId {
+    pub index: u32,
+    /// From 1 for the requests that it was split into, and 0 for the whole.
+    pub part: u32,
+}
+
+/// It is noted so that neither a retry nor a restart repeats what was taken.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Answer {
+    pub id: RequestId,
     pub is_rejected: bool,
     /// Another version, or another kind of collector, may cut the window differently.
     pub requests: u32,
 }
 
-impl Progress {
-    pub const OFFSET: u64 = MAGIC.len() as u64;
-
-    pub fn is_complete(self) -> bool {
-        self.answered >= self.requests
+impl Answer {
+    pub fn to_record(self) -> Vec<u8> {
+        record([self.id.index, self.id.part << 1 | u32::from(self.is_rejected), self.requests])
     }
 
-    /// The requests that may be sent now: those without an answer, as far as `ahead` reaches.
-    pub fn open(self) -> impl Iterator<Item = u32> {
-        let near = (self.answered..self.requests).zip(0..u32::BITS);
-        near.filter(move |(_, bit)| self.ahead & (1 << bit) == 0).map(|(index, _)| index)
+    fn of_record([index, bits, requests]: [u32; 3]) -> Self {
+        Self { id: RequestId { index, part: bits >> 1 }, is_rejected: bits & 1 == 1, requests }
     }
 
-    /// Notes the answer to one of [`Self::open`].
-    pub fn answer(&mut self, index: u32) {
-        let ahead = self.ahead | (1 << (index - self.answered));
-        self.answered = self.answered.saturating_add(ahead.trailing_ones());
-        self.ahead = ahead.unbounded_shr(ahead.trailing_ones());
+    fn all_of_header([first_open, bits, requests]: [u32; 3]) -> impl Iterator<Item = Self> {
+        let ahead = (1..u32::BITS).filter(move |bit| bits >> bit & 1 == 1);
+        let ahead = ahead.map(move |bit| first_open.saturating_add(bit));
+        let indexes = (0..first_open.min(u16::MAX.into())).chain(ahead);
+        indexes.map(move |index| Self::of_record([index, bits & 1, requests]))
     }
+}
 
-    pub fn to_bytes(self) -> Vec<u8> {
-        let numbers = [self.answered, self.ahead | u32::from(self.is_rejected), self.requests];
-        let numbers = numbers.map(u32::to_le_bytes).concat();
-        [&numbers[..], &crc32fast::hash(&numbers).to_le_bytes()].concat()
-    }
+fn record(numbers: [u32; 3]) -> Vec<u8> {
+    let numbers = numbers.map(u32::to_le_bytes).concat();
+    [&numbers[..], &crc32fast::hash(&numbers).to_le_bytes()].concat()
+}
 
-    /// Damage here means sending again, which beats skipping.
-    fn from_bytes(bytes: &[u8; PROGRESS_BYTES]) -> Self {
-        let [answered, bits, requests] =
-            [0, 1, 2].map(|index| u32::from_le_bytes(bytes.as_chunks().0[index]));
-        let progress = Self { answered, ahead: bits & !1, is_rejected: bits & 1 == 1, requests };
-        if progress.to_bytes() == bytes { progress } else { Self::default() }
-    }
+fn numbers_of(bytes: &Record) -> Option<[u32; 3]> {
+    let numbers = [0, 1, 2].map(|index| u32::from_le_bytes(bytes.as_chunks().0[index]));
+    (record(numbers) == bytes).then_some(numbers)
 }
 
 #[derive(Clone)]
@@ -73,27 +70,37 @@ pub struct SpoolFile(pub Bytes);
 pub struct SpooledWindow {
     pub window: Profile,
     pub pushed_labels: Vec<String>,
-    pub progress: Progress,
+    pub answers: Vec<Answer>,
 }
 
 impl SpoolFile {
     pub fn new(gzipped_pprof: &[u8], pushed_labels: &[String]) -> Self {
         let rest = [pushed_labels.join(",").as_bytes(), b"\n", gzipped_pprof].concat();
         let checksum = crc32fast::hash(&rest).to_le_bytes();
-        Self([MAGIC, &Progress::default().to_bytes(), &checksum, &rest].concat().into())
+        Self([MAGIC, &record([0; 3]), &checksum, &rest].concat().into())
     }
 
     pub fn open(&self) -> Result<SpooledWindow> {
         let rest = self.0.strip_prefix(MAGIC).context("it is no spool file of version 1")?;
-        let (progress, rest) = rest.split_first_chunk().context("it is cut short")?;
-        let (checksum, rest) = rest.split_first_chunk().context("it is cut short")?;
+        let (header, rest) = rest.split_first_chunk().context("it is cut short")?;
+        let (checksum, mut rest) = rest.split_first_chunk().context("it is cut short")?;
+        // Damage to the header means sending again, which beats skipping.
+        let mut answers =
+            Vec::from_iter(numbers_of(header).into_iter().flat_map(Answer::all_of_header));
+        // A power cut can leave zeros in place of a record.
+        while let Some((before, last)) = rest.split_last_chunk()
+            && (numbers_of(last).is_some() || *last == Record::default())
+        {
+            answers.extend(numbers_of(last).map(Answer::of_record));
+            rest = before;
+        }
         ensure!(crc32fast::hash(rest).to_le_bytes() == *checksum, "its checksum is wrong");
         let (names, window) =
             rest.split_at(memchr::memchr(b'\n', rest).context("it has no labels")?);
         Ok(SpooledWindow {
             window: pprof::decode(&window[1..])?,
             pushed_labels: str::from_utf8(names)?.split_terminator(',').map(Into::into).collect(),
-            progress: Progress::from_bytes(progress),
+            answers,
         })
     }
 }
@@ -103,17 +110,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn answers_in_any_order_leave_each_request_open_until_its_own() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut progress = Progress { requests: 500, is_rejected: true, ..Progress::default() };
-        let mut answered = Vec::new();
-        while let Some(index) = random.choice(Vec::from_iter(progress.open())) {
-            answered.push(index);
-            progress.answer(index);
-            assert_eq!(Progress::from_bytes(&progress.to_bytes().try_into().unwrap()), progress);
-        }
-        answered.sort_unstable();
-        assert!(progress.is_complete() && answered == Vec::from_iter(0..500));
+    fn answers_are_read_from_the_header_and_from_the_end() {
+        let mut bytes = SpoolFile::new(&pprof::encode_gzipped(&Profile::default()), &[]).0.to_vec();
+        bytes.splice(MAGIC.len()..MAGIC.len() + 16, record([2, 0b100, 90]));
+        let last = Answer { id: RequestId { index: 80, part: 7 }, is_rejected: true, requests: 90 };
+        bytes.extend([&last.to_record()[..], &[0; 16]].concat());
+        let answers = SpoolFile(bytes.into()).open().unwrap().answers;
+        let found = answers.iter().map(|it| (it.id.index, it.id.part, it.is_rejected));
+        assert!(found.eq([(0, 0, false), (1, 0, false), (4, 0, false), (80, 7, true)]));
     }
 
     #[test]
@@ -126,9 +130,9 @@ mod tests {
             assert!(SpoolFile(whole.slice(..at)).open().is_err(), "cut at {at}");
             let mut changed = whole.to_vec();
             changed[at] ^= 1;
-            let progress = SpoolFile(changed.into()).open().ok().map(|contents| contents.progress);
-            let is_in_progress = (MAGIC.len()..MAGIC.len() + PROGRESS_BYTES).contains(&at);
-            assert_eq!(progress, is_in_progress.then(Progress::default), "changed at {at}");
+            let answers = SpoolFile(changed.into()).open().ok().map(|contents| contents.answers);
+            let is_in_header = (MAGIC.len()..MAGIC.len() + size_of::<Record>()).contains(&at);
+            assert_eq!(answers, is_in_header.then(Vec::new), "changed at {at}");
         }
     }
 }

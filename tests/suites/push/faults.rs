@@ -8,7 +8,7 @@ use std::{fs, io, thread};
 
 use rootward_tests::{Agent, CommandExt, Deployment, wait_until};
 
-use crate::stand_in::{Behavior, Collector};
+use crate::stand_in::{Behavior, Collector, Row};
 use crate::{
     BRISK, KINDS, all_kinds, assert_all_arrived, crowd, drain, pulse, stored_windows, table,
 };
@@ -101,6 +101,66 @@ fn requests_go_side_by_side_and_none_that_was_taken_is_repeated_after_a_restart(
     collector.set_behavior(Behavior::Accept);
     deployment.start().wait_for(SENT, 1);
     assert_all_arrived(&deployment, &collector, &["pyroscope"]);
+}
+
+/// The CPU samples that arrived of all services but `except`, and those that are stored.
+fn arrived_and_stored(deployment: &Deployment, rows: Vec<Row>, except: &str) -> [i64; 2] {
+    let rows = rows.iter().filter(|row| row.sample_type == "samples" && row.service() != except);
+    let stored =
+        deployment.history().map(|window| window.count(|it| it.label("process") != except));
+    [rows.map(|row| row.value).sum(), stored.sum()]
+}
+
+#[test]
+fn a_service_that_is_throttled_for_good_costs_the_others_nothing() {
+    let collector = Collector::start();
+    collector.set_behavior(Behavior::Refuse("pulse", 429));
+    let pushes = all_kinds(&collector.url(), "");
+    // The first window has the refused service first, and more others than go in one batch.
+    let deployment = Deployment::new(&format!("frequency = 499\ninterval = '10m'\n{pushes}"));
+    let (agent, load) = (deployment.start(), pulse(&deployment));
+    crowd(&deployment, 40);
+    agent.stop();
+
+    deployment.configure(&format!("{BRISK}{pushes}"));
+    let agent = deployment.start();
+    crowd(&deployment, 20);
+    drop(load);
+    agent.wait_for_a_new_window();
+    for kind in KINDS {
+        wait_until(&format!("the other services to reach {kind}"), || {
+            let [arrived, stored] = arrived_and_stored(&deployment, collector.rows(kind), "pulse");
+            assert!(arrived <= stored, "{kind} got samples twice");
+            arrived == stored
+        });
+    }
+    assert!(agent.stop().stderr.contains("refuses the service \"pulse\""));
+
+    collector.set_behavior(Behavior::Accept);
+    let agent = deployment.start();
+    agent.wait_for("rootward_push_windows_queued_total", 4);
+    wait_until("an empty spool", || agent.metrics().get("rootward_spool_windows") == 0);
+    assert_all_arrived(&deployment, &collector, &KINDS);
+}
+
+#[test]
+fn a_service_that_fails_the_server_is_given_up_alone() {
+    let collector = Collector::start();
+    collector.set_behavior(Behavior::Refuse("service-0", 500));
+    let deployment = deploy(&table("pyroscope", &collector.url()));
+    let (agent, load) = (deployment.start(), pulse(&deployment));
+    wait_until("a sample of that service", || {
+        crowd(&deployment, 1);
+        agent.metrics().get("rootward_push_requests_total{result=\"server_error\"}") > 0
+    });
+    agent.wait_for(&format!("{DROPPED}{{reason=\"rejected\"}}"), 1);
+    drop(load);
+    agent.wait_for_a_new_window();
+    wait_until("the other services", || {
+        let rows = collector.rows("pyroscope");
+        let [arrived, stored] = arrived_and_stored(&deployment, rows, "service-0");
+        arrived == stored
+    });
 }
 
 #[test]

@@ -16,8 +16,9 @@ pub fn frame(message: &[u8], is_gzipped: bool) -> Vec<u8> {
     [&[is_gzipped.into()][..], &(message.len() as u32).to_be_bytes(), message].concat()
 }
 
-/// Gives the reply's message. The table is OTLP's, which suits Parca too.
-pub fn check(response: &Response) -> Result<Vec<u8>, Failure> {
+/// Gives the reply's message. The table is OTLP's, but for `internal`, the class of the codes with
+/// which a server says that it has failed itself.
+pub fn check(response: &Response, internal: FailureClass) -> Result<Vec<u8>, Failure> {
     let Some(code) = response.header("grpc-status") else {
         response.check_status(FailureClass::ServerError, None)?;
         let message = "the answer is not gRPC: check the URL and the kind";
@@ -36,6 +37,7 @@ pub fn check(response: &Response) -> Result<Vec<u8>, Failure> {
         Ok(1 | 4 | 10 | 11 | 14 | 15) => (FailureClass::Unavailable, ""),
         Ok(8) if retry_after.is_some() || is_from_store => (FailureClass::Throttled, ""),
         Ok(2 | 13) if is_from_store => (FailureClass::ServerError, ""),
+        Ok(2 | 13) => (internal, ""),
         _ => (FailureClass::Rejected, ""),
     };
     let message = format!("gRPC status {code}{advice} ({explanation})");

@@ -88,8 +88,8 @@ impl Kind {
     pub fn check(self, response: &Response) -> Result<(), Failure> {
         match self {
             Self::Pyroscope => pyroscope::check(response),
-            Self::Parca => grpc::check(response).map(drop),
-            Self::OtlpGrpc => otlp::check_message(grpc::check(response)?),
+            Self::Parca => grpc::check(response, FailureClass::ServerError).map(drop),
+            Self::OtlpGrpc => otlp::check_message(grpc::check(response, FailureClass::Rejected)?),
             Self::OtlpHttp => otlp::check_http(response),
         }
     }
@@ -134,6 +134,12 @@ mod tests {
             [None, Some(Rejected), Some(Rejected), Some(Unavailable), Some(Misconfigured)];
         assert_eq!(["0", "3", "8", "14", "16"].map(with), expected);
         assert_eq!(class(Kind::Parca, response(200, &[])), Some(Misconfigured));
+    }
+
+    #[test]
+    fn a_failure_inside_parca_costs_no_window() {
+        let with = |code| class(Kind::Parca, response(200, &[("grpc-status", code)]));
+        assert_eq!(["2", "13", "3"].map(with), [ServerError, ServerError, Rejected].map(Some));
     }
 
     #[test]

@@ -23,7 +23,15 @@ pub const HTTP_HEADERS: &[(&str, &str)] =
 /// The most that a mapping takes in pprof.
 const MAPPING_BYTES: usize = 48;
 
-pub fn http_requests(mut part: Profile) -> Vec<Request> {
+pub fn http_requests(part: Profile) -> Vec<Request> {
+    requests(part, gzip::deflate)
+}
+
+pub fn grpc_requests(part: Profile) -> Vec<Request> {
+    requests(part, |message| grpc::frame(&gzip::deflate(message), true))
+}
+
+fn requests(mut part: Profile, wrap: fn(&[u8]) -> Vec<u8>) -> Vec<Request> {
     // Receivers multiply the count by the period, so sending the time too would count it twice.
     if let (Some(count), Some(_)) = (part.column(SAMPLES.0), part.column(CPU.0)) {
         part.values = part.column_rows(count).map(|(_, value)| value).collect();
@@ -32,13 +40,17 @@ pub fn http_requests(mut part: Profile) -> Vec<Request> {
         times.into_iter().for_each(|times| part.times.set(0, times));
     }
     let part = part.select(0..part.samples.len());
-    let pieces = series::encode_in_pieces(part, encode);
-    pieces.into_iter().map(|piece| piece.wrap(gzip::deflate)).collect()
-}
-
-pub fn grpc_requests(part: Profile) -> Vec<Request> {
-    let frame = |request: Request| request.wrap(|message| grpc::frame(message, true));
-    http_requests(part).into_iter().map(frame).collect()
+    let encode = |piece: &Profile| {
+        let mut request = Request { services: series::services(piece), ..encode(piece) };
+        if request.services.len() > 1 {
+            let piece = piece.clone();
+            let alone = move |service| requests(service, wrap);
+            let by_service = move || series::by_service(&piece).flat_map(alone).collect();
+            request.by_service = Some(Box::new(by_service));
+        }
+        request
+    };
+    series::encode_in_pieces(part, encode).into_iter().map(|piece| piece.wrap(wrap)).collect()
 }
 
 /// Pyroscope's limits apply once it has made a pprof file of each resource and sample type. Each

@@ -1,5 +1,6 @@
 //! Parca's `WriteRaw` call, over gRPC.
 
+use indexmap::IndexMap;
 use prost::Message;
 
 use super::grpc;
@@ -7,6 +8,7 @@ use super::messages::{LabelPair, RawSample, label_pairs};
 use crate::format::gzip;
 use crate::limits::shipping::REQUEST_BYTES;
 use crate::profile::Profile;
+use crate::ship::refusals::Service;
 use crate::ship::series::{self, Request};
 
 pub const ROUTE: &str = "/parca.profilestore.v1alpha1.ProfileStoreService/WriteRaw";
@@ -15,8 +17,10 @@ pub const HEADERS: &[(&str, &str)] = &[("content-type", "application/grpc"), ("t
 /// A series for each set of labels, since Parca discards those of samples. It stores all of a
 /// request or nothing, so many can share one.
 pub fn requests(name: &str, part: &Profile) -> Vec<Request> {
-    let mut requests: Vec<Vec<u8>> = Vec::new();
+    let mut requests: Vec<Messages> = Vec::new();
+    let mut room = 0;
     for mut alike in series::group(part, |labels| labels) {
+        let services = series::services(&alike);
         let mut labels = series::take_shared_labels(&mut alike);
         labels.push(("__name__".into(), name.into()));
         for piece in series::encode_in_pieces(alike, Request::pprof) {
@@ -24,15 +28,31 @@ pub fn requests(name: &str, part: &Profile) -> Vec<Request> {
                 labels: Some(LabelSet { labels: label_pairs(&labels) }),
                 samples: vec![RawSample { raw_profile: gzip::deflate(&piece.body) }],
             }];
-            // Protobuf messages that follow one another decode as one.
             let message = WriteRawRequest { series }.encode_to_vec();
-            match requests.last_mut() {
-                Some(open) if open.len() + message.len() <= REQUEST_BYTES => open.extend(message),
-                _ => requests.push(message),
+            if message.len() > room {
+                requests.push(Messages::new());
+                room = REQUEST_BYTES;
             }
+            room = room.saturating_sub(message.len());
+            let open = requests.last_mut().expect("the first message has made one");
+            open.entry(services.clone()).or_default().extend(message);
         }
     }
-    requests.iter().map(|message| Request::plain(grpc::frame(message, false))).collect()
+    requests.into_iter().map(request).collect()
+}
+
+/// By service. Protobuf messages that follow one another decode as one.
+type Messages = IndexMap<Vec<Service>, Vec<u8>>;
+
+fn request(messages: Messages) -> Request {
+    let whole = Vec::from_iter(messages.values().flatten().copied());
+    let mut shared = Request::plain(grpc::frame(&whole, false));
+    shared.services = messages.keys().flatten().cloned().collect();
+    if messages.len() > 1 {
+        let by_service = || messages.into_iter().map(|one| request([one].into())).collect();
+        shared.by_service = Some(Box::new(by_service));
+    }
+    shared
 }
 
 #[derive(Message)]

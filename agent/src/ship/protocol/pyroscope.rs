@@ -6,7 +6,6 @@ use super::messages::{LabelPair, RawSample, label_pairs};
 use super::response::{Failure, FailureClass, Response};
 use crate::format::gzip;
 use crate::profile::Profile;
-use crate::profile::label::SERVICE_NAME;
 use crate::ship::series::{self, Request};
 
 pub const ROUTE: &str = "/push.v1.PusherService/Push";
@@ -21,7 +20,8 @@ pub const STORE_FAILED: &str = "failed to make a GRPC request";
 /// series of the samples' labels itself, so one profile can hold a whole service.
 pub fn requests(name: &str, part: &Profile) -> Vec<Request> {
     let mut requests = Vec::new();
-    for mut service in series::group(part, |labels| part.label(labels, SERVICE_NAME).copied()) {
+    for mut service in series::by_service(part) {
+        let services = series::services(&service);
         let mut labels = series::take_shared_labels(&mut service);
         labels.push(("__name__".into(), name.into()));
         labels.push(("__delta__".into(), "false".into()));
@@ -31,7 +31,11 @@ pub fn requests(name: &str, part: &Profile) -> Vec<Request> {
             PushRequest { series }.encode_to_vec()
         };
         let pieces = series::encode_in_pieces(service, Request::pprof);
-        requests.extend(pieces.into_iter().map(|piece| piece.wrap(message)));
+        requests.extend(
+            pieces
+                .into_iter()
+                .map(|piece| Request { services: services.clone(), ..piece.wrap(message) }),
+        );
     }
     requests
 }

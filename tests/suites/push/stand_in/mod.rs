@@ -43,6 +43,13 @@ pub struct Row {
     pub value: i64,
 }
 
+impl Row {
+    pub fn service(&self) -> &str {
+        let name = self.labels.get("service_name").or(self.labels.get("service.name"));
+        name.expect("each sample has a service")
+    }
+}
+
 /// Parca adds up over time whatever has a duration.
 fn check_duration(sample_type: &str, has_duration: bool) -> anyhow::Result<()> {
     let is_gauge = ["resident", "inuse_space", "inuse_objects"].contains(&sample_type);
@@ -58,6 +65,8 @@ pub enum Behavior {
     Hang,
     /// Answers none until this many requests wait, then takes every other one, and after that none.
     Gather(usize),
+    /// Answers with this status to each request that holds a sample of this service.
+    Refuse(&'static str, u16),
 }
 
 /// The kind, the millisecond, the sample type and the labels.
@@ -186,6 +195,12 @@ async fn answer(
     match behavior {
         Behavior::Accept => {}
         Behavior::Answer(status) => return StatusCode::from_u16(status).unwrap().into_response(),
+        Behavior::Refuse(service, status) => {
+            let kind = ROUTES.iter().find(|route| route.1 == uri.path()).unwrap().0;
+            if decode(kind, &headers, &body).unwrap().iter().any(|row| row.service() == service) {
+                return StatusCode::from_u16(status).unwrap().into_response();
+            }
+        }
         Behavior::Hang => return std::future::pending().await,
         Behavior::Gather(count) => {
             let gathered = store.lock().unwrap().gathered.clone();
