@@ -11,6 +11,9 @@ pub mod scope {
     pub const HOST: u32 = 2;
 }
 
+/// How many cgroups can be sampled at once.
+pub const MAX_CGROUPS: usize = 16;
+
 /// The map of target pids has one byte for each pid, in values of this size.
 pub const PIDS_PER_VALUE: u32 = 4096;
 

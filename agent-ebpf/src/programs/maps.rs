@@ -56,7 +56,7 @@ pub static LOST_BY_KIND: PerCpuArray<Lost, { Kind::ALL.len() }> = PerCpuArray::n
 #[btf_map]
 pub static TARGET_PIDS: Array<[u8; PIDS_PER_VALUE as usize], 1, SHARED> = Array::new();
 #[btf_map]
-pub static CGROUP: CgroupArray<1> = CgroupArray::new();
+pub static CGROUP: CgroupArray<{ rootward_ebpf::settings::MAX_CGROUPS }> = CgroupArray::new();
 #[btf_map]
 pub static PID_NAMESPACE: Array<PidNamespace, 1> = Array::new();
 #[btf_map]

@@ -105,9 +105,7 @@ impl Task {
     /// Only for the current task. This runs for every thread of the host, so it is kept short.
     #[inline(always)]
     pub fn is_current_in_scope(self) -> bool {
-        // SAFETY: the map is one of cgroups, and has this entry.
-        let is_in_cgroup = || unsafe { bpf_current_task_under_cgroup(maps::raw(&CGROUP), 0) } == 1;
-        if setting!(scope) == scope::CGROUP && !is_in_cgroup() {
+        if setting!(scope) == scope::CGROUP && !is_current_in_cgroups() {
             return false;
         }
         let pid = match is_in_first_pid_namespace() {
@@ -282,4 +280,16 @@ pub fn is_target(pid: u32) -> bool {
 #[inline(always)]
 pub fn is_in_first_pid_namespace() -> bool {
     maps::value(&PID_NAMESPACE, 0).is_some_and(|namespace| namespace.level == 0)
+}
+
+#[inline(always)]
+fn is_current_in_cgroups() -> bool {
+    for index in 0..rootward_ebpf::settings::MAX_CGROUPS as u32 {
+        // SAFETY: the map is one of cgroups. The first empty entry gives an error.
+        match unsafe { bpf_current_task_under_cgroup(maps::raw(&CGROUP), index) } {
+            0 => {}
+            answer => return answer == 1,
+        }
+    }
+    false
 }

@@ -122,6 +122,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let only_check = args.check_config;
     let sources = or_usage_error(args.sources());
     let config = or_usage_error(sources.load());
+    or_usage_error(config.check_target());
     if only_check {
         eprintln!("The configuration is valid.");
         return Ok(ExitCode::SUCCESS);

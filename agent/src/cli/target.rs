@@ -14,9 +14,9 @@ pub struct TargetArgs {
     /// Profile these running processes, by pid or by name, and their children
     #[arg(short = 'p', long = "pid", value_name = "PID|NAME", value_delimiter = ',')]
     processes: Vec<String>,
-    /// Profile every process in this cgroup v2 folder and below it
+    /// Profile every process in this cgroup v2 folder and below it (repeatable)
     #[arg(long, value_name = "PATH", value_hint = clap::ValueHint::DirPath)]
-    cgroup: Option<PathBuf>,
+    cgroup: Vec<PathBuf>,
     /// Profile the whole host
     #[arg(short = 'a', long)]
     all: bool,
@@ -24,11 +24,13 @@ pub struct TargetArgs {
 
 impl TargetArgs {
     pub fn target(&self) -> Result<Option<Target>> {
-        Ok(match &self.cgroup {
-            Some(path) => Some(Target::Cgroup(path.clone())),
-            None if self.all => Some(Target::Host),
-            None if self.processes.is_empty() => None,
-            None => Some(Target::Processes(pids_of(&self.processes, Children::Implied)?)),
+        Ok(match self {
+            Self { cgroup, .. } if !cgroup.is_empty() => Some(Target::Cgroup(cgroup.clone())),
+            Self { all: true, .. } => Some(Target::Host),
+            Self { processes, .. } if processes.is_empty() => None,
+            Self { processes, .. } => {
+                Some(Target::Processes(pids_of(processes, Children::Implied)?))
+            }
         })
     }
 }

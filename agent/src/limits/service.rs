@@ -46,5 +46,9 @@ pub const HTTP_HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer spans are in the history, where they cost no memory.
 pub const CAPTURE_SECONDS: RangeInclusive<u64> = 1..=600;
 
+/// The start and the end of each capture cut a part off the open window, which waits in memory.
+/// After this many the window ends early.
+pub const WINDOW_PARTS: u32 = 256;
+
 /// Each capture holds a merged profile in memory.
 pub const CAPTURES: usize = 4;

@@ -31,6 +31,7 @@ pub use options::{Options, Overhead, Target, Tuning};
 pub use perf_data::{Replayed, read_perf_data};
 pub use sampling_thread::trial;
 pub use stats::SampleStats;
+pub use targets::open_cgroups;
 pub use window::{RawWindow, ThreadState, Window};
 
 pub use crate::sampler::UnsupportedHost;

@@ -12,6 +12,7 @@ use crate::limits::sampling::{MAX_WINDOW_FRAMES, MAX_WINDOW_TIMES};
 use crate::profile::Event;
 use crate::profile::counted::{self, CountedEvent, EventChoice};
 use crate::runtime::RuntimeOptions;
+use crate::text::printable;
 
 /// Whose threads are sampled. Children are followed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,9 +20,22 @@ pub enum Target {
     /// A program and its arguments, started by us and sampled from its first instruction.
     Command(Vec<OsString>),
     Processes(Vec<u32>),
-    /// A cgroup v2 folder, with those below it.
-    Cgroup(PathBuf),
+    /// Folders of cgroup v2, with those below them.
+    Cgroup(Vec<PathBuf>),
     Host,
+}
+
+/// A command's arguments may hold secrets, and are left out.
+impl std::fmt::Display for Target {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let (prefix, items): (_, Vec<_>) = match self {
+            Self::Command(words) => ("", vec![words[0].display().to_string()]),
+            Self::Processes(pids) => ("pid ", pids.iter().map(u32::to_string).collect()),
+            Self::Cgroup(paths) => ("", paths.iter().map(|it| it.display().to_string()).collect()),
+            Self::Host => ("the whole host", Vec::new()),
+        };
+        write!(formatter, "{prefix}{}", printable(&items.join(", ")))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -37,7 +37,7 @@ impl RuntimeFrames {
                 Vec::new()
             }
             Target::Processes(pids) => descendants(pids),
-            Target::Cgroup(path) => members_of_cgroup(path),
+            Target::Cgroup(paths) => members_of_cgroup(paths),
             Target::Host => Vec::new(),
         };
         for pid in pids {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rootward_ebpf::settings::MAX_CGROUPS;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
 
@@ -47,8 +48,8 @@ pub fn scope_of(target: &Target) -> Result<Scope> {
             pids.iter().try_for_each(|&pid| watch(pid).map(drop))?;
             Ok(Scope::TargetPids)
         }
-        Target::Cgroup(path) => {
-            Ok(Scope::Cgroup { path: path.clone(), folder: open_cgroup(path)? })
+        Target::Cgroup(paths) => {
+            Ok(Scope::Cgroup { paths: paths.clone(), folders: open_cgroups(paths)? })
         }
         Target::Host => Ok(Scope::Host),
     }
@@ -84,8 +85,8 @@ pub fn start(
                 exits: pids.iter().map(|&pid| watch(pid)).collect::<Result<_>>()?,
             })
         }
-        Target::Cgroup(path) => {
-            for pid in members_of_cgroup(path) {
+        Target::Cgroup(paths) => {
+            for pid in members_of_cgroup(paths) {
                 processes.add_target(pid);
             }
             Ok(Started::default())
@@ -116,6 +117,11 @@ fn watch(pid: u32) -> Result<OwnedFd> {
             Err(_) => anyhow!("there is no process with pid {pid}"),
         }
     })
+}
+
+pub fn open_cgroups(paths: &[PathBuf]) -> Result<Vec<File>> {
+    ensure!(paths.len() <= MAX_CGROUPS, "at most {MAX_CGROUPS} cgroups can be profiled at once");
+    paths.iter().map(|path| open_cgroup(path)).collect()
 }
 
 fn open_cgroup(path: &Path) -> Result<File> {

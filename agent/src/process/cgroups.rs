@@ -1,5 +1,6 @@
 //! Reading the cgroup v2 tree.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,9 +11,10 @@ use foldhash::HashMap;
 /// The tree is read again for an unknown id, but for at most this part of the time.
 const SCAN_SHARE: u32 = 200;
 
-/// The processes in a cgroup and in those below it.
-pub fn members_of_cgroup(top: &Path) -> Vec<u32> {
-    let lists = folders(top).filter_map(|at| fs::read_to_string(at.join("cgroup.procs")).ok());
+/// The processes in these cgroups and in those below them.
+pub fn members_of_cgroup(tops: &[PathBuf]) -> Vec<u32> {
+    let all: BTreeSet<_> = tops.iter().flat_map(|top| folders(top)).collect();
+    let lists = all.iter().filter_map(|at| fs::read_to_string(at.join("cgroup.procs")).ok());
     lists.collect::<String>().lines().filter_map(|pid| pid.parse().ok()).collect()
 }
 

@@ -38,7 +38,7 @@ pub struct LiveKernel {
     counters: Counters,
     probes: ProbePrograms,
     pub target_pids: TargetPids,
-    cgroup: Option<PathBuf>,
+    cgroup: Option<Vec<PathBuf>>,
     is_whole_host: bool,
 }
 
@@ -57,7 +57,7 @@ impl Sampler {
         } = Programs::load(plan)?;
         let perf_events = PerfEvents::start(timer.zip(plan.period.map(u64::from)))?;
         let cgroup = match &plan.scope {
-            Scope::Cgroup { path, .. } => Some(path.clone()),
+            Scope::Cgroup { paths, .. } => Some(paths.clone()),
             _ => None,
         };
         let is_whole_host = matches!(plan.scope, Scope::Host);

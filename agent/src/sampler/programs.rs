@@ -34,7 +34,7 @@ const PID_LIMIT: u32 = 1 << 22;
 
 pub enum Scope {
     TargetPids,
-    Cgroup { path: PathBuf, folder: File },
+    Cgroup { paths: Vec<PathBuf>, folders: Vec<File> },
     Host,
 }
 
@@ -102,9 +102,10 @@ impl Programs {
             (settings(plan, &types)?, types.has_tracepoint("sched_exit_tp"));
         drop(types);
         let mut ebpf = create_maps(plan, &settings)?;
-        if let Scope::Cgroup { folder, .. } = &plan.scope {
+        if let Scope::Cgroup { folders, .. } = &plan.scope {
             let map = ebpf.map_mut("CGROUP").context("a map is missing")?;
-            CgroupArray::try_from(map)?.set(0, folder.as_fd(), 0)?;
+            let mut cgroups = CgroupArray::try_from(map)?;
+            (0..).zip(folders).try_for_each(|(index, it)| cgroups.set(index, it.as_fd(), 0))?;
         }
         let unmapped =
             ["SCRATCH", "THREADS", "SNAPSHOT", "LOST_BY_THREAD", "ACCOUNTS", "NOTES"].into_iter();

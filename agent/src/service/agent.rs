@@ -24,9 +24,9 @@ use super::pending::PendingWindows;
 use super::schedule::Schedule;
 use super::state::StateFolder;
 use super::systemd;
-use super::target::{self, CgroupId};
+use super::target::{self, Cgroups};
 use super::writer::{Job, Writer};
-use crate::limits::service::{STALL, WINDOWS_WAITING};
+use crate::limits::service::{STALL, WINDOW_PARTS, WINDOWS_WAITING};
 use crate::pipeline::{Options, Pipeline, RawWindow, Target};
 use crate::ship::{PushMetrics, Shipper};
 
@@ -34,10 +34,12 @@ struct Agent<'a> {
     sources: &'a Sources,
     config: Arc<Config>,
     pipeline: Pipeline,
-    cgroup: Option<CgroupId>,
+    cgroups: Cgroups,
     schedule: Schedule,
     /// The open window's number, which names its journal.
     window: u64,
+    /// How many parts of it the writer has, since captures began or ended in it.
+    parts: u32,
     checkpointer: Checkpointer,
     jobs: mpsc::Sender<Job>,
     pending: Arc<PendingWindows>,
@@ -47,6 +49,13 @@ struct Agent<'a> {
 
 /// Runs until a signal stops it or its target ends. `config` is what `sources` gave.
 pub fn run(sources: &Sources, config: Config) -> Result<()> {
+    let file = sources.file.as_ref().map(|path| std::path::absolute(path).unwrap_or(path.clone()));
+    let file = file.map_or("no configuration file".into(), |path| path.display().to_string());
+    info!(
+        "rootward {} starts with {file}; {}",
+        env!("CARGO_PKG_VERSION"),
+        describe(&config.sampling)
+    );
     let config = Arc::new(config);
     let (controls, inbox) = mpsc::channel();
     control::forward_signals(controls.clone())?;
@@ -78,7 +87,7 @@ pub fn run(sources: &Sources, config: Config) -> Result<()> {
     }
 
     systemd::warn_of_tight_sandbox();
-    let cgroup = CgroupId::of(&config.sampling.target);
+    let cgroups = Cgroups::of(&config.sampling.target);
     let mut pipeline = Pipeline::start(config.sampling.clone())?;
     let schedule = Schedule::new(Instant::now(), config.interval);
     let command = pipeline.take_child();
@@ -101,9 +110,10 @@ pub fn run(sources: &Sources, config: Config) -> Result<()> {
         sources,
         config,
         pipeline,
-        cgroup,
+        cgroups,
         schedule,
         window,
+        parts: 0,
         checkpointer,
         jobs,
         pending,
@@ -121,6 +131,13 @@ pub fn run(sources: &Sources, config: Config) -> Result<()> {
         writer.join().map_err(|_| anyhow!("the writer has crashed"))?;
     }
     served.and(stopped).inspect(|()| info!("stopped"))
+}
+
+fn describe(sampling: &Options) -> String {
+    let events = sampling.events.iter().map(|event| event.name());
+    let events =
+        Vec::from_iter(events.chain(sampling.counted.iter().map(|event| event.word.clone())));
+    format!("target: {}; events: {}", sampling.target, events.join(", "))
 }
 
 /// The one thread for all sockets. It ends with the process.
@@ -151,7 +168,7 @@ impl Agent<'_> {
             state_dir.display(),
             if clients.is_empty() { "nothing".to_owned() } else { destinations.join(", ") },
         );
-        self.pending.note_deadline(self.schedule.deadline());
+        self.pending.note_deadline(self.schedule.window_end());
         info!("{status}");
         systemd::ready(&status);
     }
@@ -201,7 +218,12 @@ impl Agent<'_> {
 
     /// Unless it `is_forced` or a capture waits for it, a window runs on while the writer is behind.
     fn cut(&mut self, is_forced: bool) -> Result<()> {
-        let captures = self.schedule.end_window(Instant::now());
+        let now = Instant::now();
+        let is_over = now >= self.schedule.window_end() || self.parts >= WINDOW_PARTS;
+        let captures = self.schedule.end_window(now);
+        if !is_over {
+            return self.cut_part(captures);
+        }
         if self.pending.closed_windows() >= WINDOWS_WAITING && captures.is_empty() && !is_forced {
             // At a short interval no checkpoint is ever due.
             return if self.config.stores_windows() { self.checkpoint() } else { Ok(()) };
@@ -210,11 +232,23 @@ impl Agent<'_> {
         self.begin_next_window(raw, captures)
     }
 
+    /// The window goes on, and the writer joins its parts.
+    fn cut_part(&mut self, captures: Vec<CaptureSender>) -> Result<()> {
+        // The next checkpoint will start from here, so this one cannot be left to it.
+        if self.config.stores_windows() {
+            self.schedule.note_saved(Instant::now());
+            self.checkpointer.submit(self.window, self.pipeline.checkpoint()?, self.config.clone());
+        }
+        self.parts += 1;
+        let raw = Box::new(self.pipeline.close_window()?);
+        self.jobs.send(Job::Part { raw, captures }).ok().context("the writer has crashed")
+    }
+
     fn begin_next_window(&mut self, closed: RawWindow, captures: Vec<CaptureSender>) -> Result<()> {
         self.pending.begin_window();
-        self.pending.note_deadline(self.schedule.deadline());
+        self.pending.note_deadline(self.schedule.window_end());
         self.schedule.note_saved(Instant::now());
-        self.window += 1;
+        (self.window, self.parts) = (self.window + 1, 0);
         hand_over(&self.jobs, self.window - 1, closed, captures)
     }
 
@@ -225,27 +259,29 @@ impl Agent<'_> {
 
     /// The old one runs until the new one is known to work.
     fn replace_pipeline(&mut self, sampling: Options) -> Result<()> {
-        let cgroup = CgroupId::of(&sampling.target);
+        let cgroups = Cgroups::of(&sampling.target);
         let pipeline = Pipeline::start(sampling)?;
         // What both have seen is taken from the old one alone. The first call works off the new
         // one's start, so that the last follows the old one's at once.
         pipeline.close_window()?;
         let raw = self.pipeline.close_window()?;
         pipeline.close_window()?;
-        (self.pipeline, self.cgroup) = (pipeline, cgroup);
+        (self.pipeline, self.cgroups) = (pipeline, cgroups);
         let captures = self.schedule.end_window(Instant::now());
         self.begin_next_window(raw, captures)
     }
 
     /// The sampler holds on to a cgroup, and would see nothing of another that takes its path.
     fn follow_cgroup(&mut self) -> Result<()> {
-        let found = CgroupId::of(&self.config.sampling.target);
-        if found.is_none() || found == self.cgroup {
+        let found = Cgroups::of(&self.config.sampling.target);
+        if found.are_all_among(&self.cgroups) {
             return Ok(());
         }
-        match self.replace_pipeline(self.config.sampling.clone()) {
+        match self
+            .replace_pipeline(Options { target: found.target(), ..self.config.sampling.clone() })
+        {
             // A service that fails at once has taken its cgroup away again.
-            Err(_) if CgroupId::of(&self.config.sampling.target) != found => Ok(()),
+            Err(_) if Cgroups::of(&self.config.sampling.target) != found => Ok(()),
             replaced => replaced.inspect(|()| info!("the cgroup was made anew: sampling that one")),
         }
     }
@@ -255,7 +291,7 @@ impl Agent<'_> {
         let outcome = self.sources.load().and_then(|config| self.apply(config));
         self.metrics.count_reload(outcome.is_ok());
         match outcome {
-            Ok(()) => info!("reloaded the configuration"),
+            Ok(()) => info!("reloaded the configuration; {}", describe(&self.config.sampling)),
             Err(cause) => warn!("keeping the running configuration: {cause:#}"),
         }
         self.announce();

@@ -108,9 +108,10 @@ impl Metrics {
         metrics
     }
 
-    pub fn count_window(&self, stats: &SampleStats) {
+    /// `stats` are those of a window, or of a part of one.
+    pub fn count_window(&self, stats: &SampleStats, ends_window: bool) {
         let _no_scrape = self.registry();
-        self.windows.inc();
+        self.windows.inc_by(ends_window.into());
         self.count_samples(stats);
         for (&kind, &count) in &stats.incidents {
             self.incidents.get_or_create(&[("kind", kind)]).inc_by(count);

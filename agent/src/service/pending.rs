@@ -40,6 +40,10 @@ impl PendingWindows {
         self.counts().progress = Some(Instant::now());
     }
 
+    pub fn note_idle(&self) {
+        self.counts().progress = None;
+    }
+
     /// The oldest window is now stored, or counted as lost.
     pub fn settle_window(&self, unspooled: u64) {
         let mut counts = self.counts();

@@ -17,7 +17,11 @@ impl Schedule {
         Self { interval, next_tick: now + interval, last_saved: now, captures: Vec::new() }
     }
 
-    /// When the open window should end.
+    pub fn window_end(&self) -> Instant {
+        self.next_tick
+    }
+
+    /// When the open window should end, or a part of it that a capture waits for.
     pub fn deadline(&self) -> Instant {
         self.captures.iter().map(|&(end, _)| end).fold(self.next_tick, Instant::min)
     }
@@ -33,7 +37,7 @@ impl Schedule {
         self.last_saved = now;
     }
 
-    /// Notes that the open window ends now, and says who wants to see it.
+    /// Notes that the open window, or a part of it, ends now, and says who wants to see it.
     pub fn end_window(&mut self, now: Instant) -> Vec<CaptureSender> {
         if now >= self.next_tick {
             // Ticks keep to their grid, so small delays do not add up. A long one starts a new grid.

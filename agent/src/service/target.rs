@@ -1,6 +1,7 @@
 //! Noticing that the target has ended, or has been replaced.
 
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::pipeline::Target;
@@ -14,13 +15,23 @@ pub fn poll_period(target: &Target) -> Option<Duration> {
     }
 }
 
-/// Tells apart the cgroups that have had one path: systemd makes a service a new one at each restart.
-#[derive(Clone, Copy, PartialEq)]
-pub struct CgroupId(u64);
+/// The target's cgroups that exist, each with its inode. That tells apart those that have had one
+/// path: systemd makes a service a new one at each restart.
+#[derive(PartialEq)]
+pub struct Cgroups(Vec<(PathBuf, u64)>);
 
-impl CgroupId {
-    pub fn of(target: &Target) -> Option<Self> {
-        let Target::Cgroup(path) = target else { return None };
-        path.metadata().ok().map(|folder| Self(folder.ino()))
+impl Cgroups {
+    pub fn of(target: &Target) -> Self {
+        let Target::Cgroup(paths) = target else { return Self(Vec::new()) };
+        let with_inode = |path: &PathBuf| Some((path.clone(), path.metadata().ok()?.ino()));
+        Self(paths.iter().filter_map(with_inode).collect())
+    }
+
+    pub fn are_all_among(&self, others: &Self) -> bool {
+        self.0.iter().all(|cgroup| others.0.contains(cgroup))
+    }
+
+    pub fn target(&self) -> Target {
+        Target::Cgroup(self.0.iter().map(|(path, _)| path.clone()).collect())
     }
 }

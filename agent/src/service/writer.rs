@@ -17,14 +17,23 @@ use super::window_totals::WindowTotals;
 use crate::format::pprof;
 use crate::pipeline::RawWindow;
 use crate::profile::Profile;
-use crate::profile::ops::AGENT_WINDOW;
+use crate::profile::ops::{AGENT_WINDOW, Merger};
 use crate::report::describe_kill;
 use crate::ship::{Shipper, SpoolFile};
 use crate::symbolize::Symbolizer;
 use crate::text::printable;
 
 pub enum Job {
-    Window { number: u64, raw: Box<RawWindow>, captures: Vec<CaptureSender> },
+    Window {
+        number: u64,
+        raw: Box<RawWindow>,
+        captures: Vec<CaptureSender>,
+    },
+    /// The start of the next `Window`, up to where a capture begins or ends.
+    Part {
+        raw: Box<RawWindow>,
+        captures: Vec<CaptureSender>,
+    },
     Configure(Arc<Config>),
 }
 
@@ -36,6 +45,8 @@ pub struct Writer {
     shipper: Shipper,
     pending: Arc<PendingWindows>,
     metrics: Arc<Metrics>,
+    /// The start of the open window, and the sum of its parts so far.
+    parts: Option<(i64, Merger)>,
     /// A disk that fails is logged once, and again when it works.
     is_disk_failing: bool,
     /// The last window's warnings, which are not logged again.
@@ -61,6 +72,7 @@ impl Writer {
             shipper,
             pending,
             metrics,
+            parts: None,
             is_disk_failing: false,
             warned: Vec::new(),
         }
@@ -78,6 +90,7 @@ impl Writer {
         for job in jobs {
             match job {
                 Job::Window { number, raw, captures } => self.take(number, *raw, &captures),
+                Job::Part { raw, captures } => self.take_part(*raw, &captures),
                 Job::Configure(config) => self.configure(config),
             }
         }
@@ -124,20 +137,56 @@ impl Writer {
     }
 
     fn take(&mut self, number: u64, raw: RawWindow, captures: &[CaptureSender]) {
+        let last = self.try_to_name(raw, true);
+        let served = last.as_ref().filter(|_| !captures.is_empty()).map(|last| self.served(last));
+        let window = match self.parts.take() {
+            Some((_, mut sum)) => {
+                last.iter().for_each(|last| self.add_part(&mut sum, last));
+                Some(sum.finish())
+            }
+            None => last,
+        };
+        let stored = match window {
+            Some(window) => self.store(number, &window, false),
+            None => self.journals.remove(number),
+        };
+        self.note_disk(stored);
+        served.into_iter().for_each(|part| serve(&part, captures));
+        self.pending.settle_window(self.shipper.unspooled());
+    }
+
+    fn take_part(&mut self, raw: RawWindow, captures: &[CaptureSender]) {
+        if let Some(part) = self.try_to_name(raw, false) {
+            let (start, mut sum) =
+                self.parts.take().unwrap_or((part.time_nanos, Merger::default()));
+            self.add_part(&mut sum, &part);
+            self.parts = Some((start, sum));
+            serve(&self.served(&part), captures);
+        }
+        self.pending.note_idle();
+    }
+
+    /// One sampler has made all parts, so only a bug keeps them from adding up.
+    fn add_part(&self, sum: &mut Merger, part: &Profile) {
+        self.metrics.count_lost_windows(Loss::Bug, sum.add(part).is_err().into());
+    }
+
+    /// A copy for captures, which says what window of the history holds the same samples.
+    fn served(&self, part: &Profile) -> Arc<Profile> {
+        let mut copy = part.clone();
+        copy.note_part_of(self.parts.as_ref().map_or(part.time_nanos, |&(start, _)| start));
+        Arc::new(copy)
+    }
+
+    /// One binary that trips a bug must not end the profiling of all others.
+    fn try_to_name(&mut self, raw: RawWindow, ends_window: bool) -> Option<Profile> {
         self.pending.note_progress();
-        // One binary that trips a bug must not end the profiling of all others.
-        if let Ok(profile) = catch_unwind(AssertUnwindSafe(|| self.name(raw))) {
-            let stored = self.store(number, &profile, false);
-            self.note_disk(stored);
-            let profile = Arc::new(profile);
-            // A capture that has hung up is no failure.
-            captures.iter().for_each(|capture| drop(capture.send(profile.clone())));
-        } else {
+        let named = catch_unwind(AssertUnwindSafe(|| self.name(raw, ends_window))).ok();
+        if named.is_none() {
             self.metrics.count_lost_windows(Loss::Bug, 1);
-            self.note_disk(self.journals.remove(number));
             self.symbolizer = Symbolizer::new(self.config.symbols.clone());
         }
-        self.pending.settle_window(self.shipper.unspooled());
+        named
     }
 
     fn keep_out_of_memory(&mut self, pid: u32, raw: RawWindow) {
@@ -150,13 +199,13 @@ impl Writer {
         }
     }
 
-    fn name(&mut self, mut raw: RawWindow) -> Profile {
+    fn name(&mut self, mut raw: RawWindow, ends_window: bool) -> Profile {
         for (pid, killed) in std::mem::take(&mut raw.out_of_memory) {
             self.keep_out_of_memory(pid, killed);
         }
         let Config { labeling, .. } = &*self.config;
         let mut window = raw.finish(&mut self.symbolizer, &|_, _| self.pending.note_progress());
-        self.metrics.count_window(&window.stats);
+        self.metrics.count_window(&window.stats, ends_window);
         for warning in window.stats.warnings.iter().filter(|it| !self.warned.contains(it)) {
             tracing::warn!("{}", printable(warning));
         }
@@ -199,4 +248,9 @@ impl Writer {
             _ => {}
         }
     }
+}
+
+/// A capture that has hung up is no failure.
+fn serve(part: &Arc<Profile>, captures: &[CaptureSender]) {
+    captures.iter().for_each(|capture| drop(capture.send(part.clone())));
 }

@@ -1,8 +1,12 @@
 //! The file, variables and flags, and reloading.
 
 use std::fs;
+use std::path::Path;
+use std::process::Command;
 
-use rootward_tests::{Agent, CommandExt, Deployment, repository, rootward, spare_address};
+use rootward_tests::{
+    Agent, CommandExt, Deployment, Workload, repository, rootward, spare_address, wait_until,
+};
 
 use crate::{BRISK, count, gaps, pulse};
 
@@ -109,4 +113,56 @@ fn a_reload_that_cannot_take_effect_changes_nothing() {
     agent.wait_for_more("rootward_samples_taken_total", 20);
     agent.stop();
     assert_eq!(gaps(&Vec::from_iter(deployment.history())), [0; 0]);
+}
+
+/// The agent's command line, with the target left to the file.
+fn without_target(deployment: &Deployment) -> Command {
+    let mut command = rootward();
+    command.current_dir(deployment.path("")).args(["agent", "--config", "agent.toml"]);
+    command.args(["--state-dir", "state", "--listen", "127.0.0.1:0"]);
+    command
+}
+
+#[test]
+fn a_cgroup_that_does_not_exist_is_a_bad_configuration() {
+    let deployment = Deployment::new("");
+    let (ours, plain) = (deployment.cgroup.path(), deployment.path(""));
+    for (value, message) in [
+        (format!("{:?}", ours.join("gone")), "cannot open the cgroup"),
+        (format!("[{ours:?}, {plain:?}]"), "is not a folder of the cgroup v2 file system"),
+        (format!("{:?}", [ours; 17]), "at most 16 cgroups"),
+    ] {
+        deployment.configure(&format!("cgroup = {value}"));
+        for flags in [&["--check-config"][..], &[]] {
+            let error = without_target(&deployment).args(flags).fails(2);
+            assert!(error.contains(message), "{error}");
+        }
+    }
+}
+
+#[test]
+fn each_cgroup_of_a_list_is_sampled_and_followed_and_the_log_starts_with_them() {
+    let (deployment, program) = (Deployment::new(""), Workload::new("pulse.c").build());
+    let [first, second, other] = ["a", "b", "c"].map(|it| deployment.cgroup.child(it));
+    let paths = [first.path(), second.path()].map(Path::to_owned);
+    deployment.configure(&format!("{BRISK}events = ['cpu', 'wait']\ncgroup = {paths:?}"));
+    let agent = Agent::start(&mut without_target(&deployment));
+    let start = format!(
+        "rootward {} starts with {}; target: {}, {}; events: cpu, wait",
+        env!("CARGO_PKG_VERSION"),
+        deployment.path("agent.toml").display(),
+        paths[0].display(),
+        paths[1].display()
+    );
+    assert!(agent.log().lines().next().unwrap().ends_with(&start), "{}", agent.log());
+    let samples_in = |name| count(&deployment, |it| it.label("cgroup").ends_with(name));
+    let loads = [&first, &second, &other].map(|cgroup| cgroup.command(&program).start());
+    wait_until("samples of both", || samples_in("/a") > 0 && samples_in("/b") > 0);
+
+    drop((loads, first, second));
+    let second = deployment.cgroup.child("b");
+    let load = second.command(&program).start();
+    let pid = load.pid().to_string();
+    wait_until("the new cgroup's samples", || count(&deployment, |it| it.label("pid") == pid) > 0);
+    assert_eq!(samples_in("/c"), 0);
 }

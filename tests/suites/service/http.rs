@@ -28,11 +28,31 @@ fn a_capture_spans_windows_and_takes_nothing_from_the_history() {
     let deployment = Deployment::new(BRISK);
     let (agent, _load) = (deployment.start(), pulse(&deployment));
     let capture = agent.capture(1);
-    let start = capture.raw.time_nanos - 100_000;
-    let span = start..start + capture.raw.duration_nanos;
     assert!(capture.raw.duration_nanos > 900_000_000 && capture.count(|it| it.has("beat")) > 0);
-    let within = deployment.history().filter(|window| span.contains(&window.raw.time_nanos));
-    assert_eq!(within.map(|window| window.count(|_| true)).sum::<i64>(), capture.count(|_| true));
+    agent.stop();
+    let span = capture.raw.time_nanos..capture.raw.time_nanos + capture.raw.duration_nanos;
+    let (mut inside, mut touched) = (0, 0);
+    for window in deployment.history() {
+        let (start, samples) = (window.raw.time_nanos, window.count(|_| true));
+        let end = start + window.raw.duration_nanos;
+        inside += samples * i64::from(span.contains(&start) && span.contains(&end));
+        touched += samples * i64::from(start < span.end && end > span.start);
+    }
+    assert!((inside..=touched).contains(&capture.count(|_| true)), "{inside} to {touched}");
+}
+
+#[test]
+fn captures_leave_the_historys_window_whole() {
+    let deployment = Deployment::new("frequency = 499\ninterval = '20m'\nevents = ['cpu', 'wait']");
+    let (agent, load) = (deployment.start(), pulse(&deployment));
+    let captured: i64 = [1, 1].map(|seconds| agent.capture(seconds).count(|_| true)).iter().sum();
+    drop(load);
+    assert_eq!(agent.metrics().get("rootward_windows_total"), 0);
+    assert_eq!(deployment.history().count(), 0);
+    agent.stop();
+    let [window] = &Vec::from_iter(deployment.history())[..] else { panic!("the window was cut") };
+    assert!(captured > 0 && window.count(|_| true) >= captured);
+    assert!(window.raw.duration_nanos >= 2_000_000_000);
 }
 
 #[test]
@@ -59,6 +79,8 @@ fn wrong_requests_are_refused_and_idle_connections_block_nobody() {
     for seconds in ["0", "601", "-1", "soon"] {
         assert_eq!(agent.get(&format!("/debug/pprof/profile?seconds={seconds}"), &[]).0, 400);
     }
+    let (status, text) = agent.get("/debug/pprof/profile?secs=1", &[]);
+    assert!(status == 400 && String::from_utf8_lossy(&text).contains("expected `seconds`"));
     assert_eq!(agent.get("/nothing", &[]).0, 404);
     assert_eq!(agent.get("/healthz", &[]), (200, b"ok\n".into()));
     let metrics = agent.metrics();
@@ -158,7 +180,7 @@ fn more_idle_connections_than_the_limit_lose_their_place_and_a_capture_keeps_its
     let agent = deployment.start();
     thread::scope(|scope| {
         let capture = scope.spawn(|| agent.capture(3));
-        agent.wait_for("rootward_windows_total", 1);
+        wait_until("the capture's checkpoint", || !deployment.files("journal").is_empty());
         let idle: Vec<_> = (0..100).map(|_| TcpStream::connect(agent.address).unwrap()).collect();
         assert_eq!(agent.get("/healthz", &[]).0, 200);
         // Had the answer waited for their time to run out, these would be closed alike.

@@ -136,8 +136,10 @@ impl InputArgs {
         let (mut visited, mut starts) = (0, Vec::new());
         let mut counted = CountedWindows::default();
         let (mut cutter, mut longest) = (Cutter::new(self.range.is_some()), 0);
-        for input in inputs {
-            let history = History::at(input.as_ref());
+        // Histories come first, since they hold all that their agents have served.
+        let mut inputs = Vec::from_iter(inputs.iter().map(|it| (it, History::at(it.as_ref()))));
+        inputs.sort_by_key(|(_, history)| history.is_none());
+        for (input, history) in inputs {
             let history_start = history.as_ref().and_then(History::start);
             let mut take = |path: &Path, mut profile: Profile| {
                 let context = || format!("cannot use {}", file::name_of(path));

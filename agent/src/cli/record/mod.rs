@@ -27,7 +27,6 @@ use crate::pipeline::{Options, Overhead, Pipeline, Target, Tuning};
 use crate::profile::counted::{EventChoice, EventParser};
 use crate::profile::ops::COMMAND_RUN;
 use crate::profile::{Event, Profile};
-use crate::report::printable;
 use crate::ship::{self, Client, Labeling};
 use crate::symbolize::Symbolizer;
 
@@ -229,15 +228,10 @@ fn bar(template: &str) -> ProgressBar {
 }
 
 fn describe(target: &Target, tids: &[u32]) -> String {
-    let list = |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
-    let text = match target {
-        Target::Command(words) => words[0].display().to_string(),
-        Target::Processes(pids) if tids.is_empty() => format!("pid {}", list(pids)),
-        Target::Processes(_) => format!("thread {}", list(tids)),
-        Target::Cgroup(path) => path.display().to_string(),
-        Target::Host => "the whole host".to_owned(),
-    };
-    printable(&text).into_owned()
+    match Vec::from_iter(tids.iter().map(u32::to_string)) {
+        tids if tids.is_empty() || !matches!(target, Target::Processes(_)) => target.to_string(),
+        tids => format!("thread {}", tids.join(", ")),
+    }
 }
 
 fn wait(

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 pub use self::values::{Count, Interval, Listen};
-use self::values::{Events, Folder, LabelKey};
+use self::values::{Events, Folder, Folders, LabelKey};
 use super::access::Access;
 use super::history::Retention;
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
@@ -45,7 +45,7 @@ struct File {
     max_depth: Option<Count<MAX_DEPTH>>,
     runtimes: Selection,
     interpreter_frames: bool,
-    cgroup: Option<Folder>,
+    cgroup: Option<Folders>,
     state_dir: Option<Folder>,
     debug_dirs: Vec<PathBuf>,
     debuginfod_urls: Option<Vec<symbolize::Server>>,
@@ -131,6 +131,12 @@ pub struct Config {
 }
 
 impl Config {
+    /// Only for the start. Later a cgroup may be away for a while, as its service restarts.
+    pub fn check_target(&self) -> Result<()> {
+        let Target::Cgroup(paths) = &self.sampling.target else { return Ok(()) };
+        pipeline::open_cgroups(paths).map(drop)
+    }
+
     /// Whether windows go to the disk at all.
     pub(super) fn stores_windows(&self) -> bool {
         self.history.keeps_anything() || !self.clients.is_empty()
@@ -160,7 +166,7 @@ impl Sources {
         let mut symbols = self.symbols.clone().for_service(&state_dir, file.debuginfod_urls);
         symbols.debug_dirs.extend(file.debug_dirs);
 
-        let cgroup = file.cgroup.map(|folder| Target::Cgroup(folder.0));
+        let cgroup = file.cgroup.map(|folders| Target::Cgroup(folders.0));
         let target = self.target.clone().or(cgroup).unwrap_or(Target::Host);
         let events = self.events.clone().or(file.events.map(|events| events.0));
         let frequency = self.frequency.or(file.frequency).map_or(FREQUENCY, |hertz| hertz.0);
@@ -241,6 +247,7 @@ mod tests {
                 "line 2, key `push`: cannot push",
             ),
             ("\nevents = []", "line 2, key `events`: expected some of"),
+            ("cgroup = []", "line 1, key `cgroup`: expected the path of a folder, or a list"),
             ("state_dir = ''", "line 1, key `state_dir`: expected the path of a folder"),
             ("[labels]\ncgroup = '/secret'", "line 2, key `labels`: `cgroup` is a setting"),
             ("[[drop]]\npod_uid = ''", "line 2, key `drop.pod_uid`: an empty pattern"),

@@ -109,6 +109,24 @@ impl TryFrom<String> for Folder {
     }
 }
 
+/// One folder, or a list of at least one.
+#[derive(Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Folders(pub Vec<PathBuf>);
+
+impl TryFrom<toml::Value> for Folders {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
+        let path =
+            |item: &toml::Value| item.as_str().filter(|it| !it.is_empty()).map(PathBuf::from);
+        let paths: Option<Vec<_>> = items.iter().map(path).collect();
+        let paths = paths.filter(|paths| !paths.is_empty());
+        paths.map(Self).ok_or("expected the path of a folder, or a list of them")
+    }
+}
+
 /// A key of `[labels]`. Every other table refuses a setting that was added below it by mistake.
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(try_from = "String")]

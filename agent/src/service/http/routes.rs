@@ -96,6 +96,7 @@ async fn metrics(State(state): State<RouteState>) -> Result<impl IntoResponse, R
 }
 
 #[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Span {
     seconds: Option<u64>,
 }
