@@ -13,6 +13,7 @@ mod format;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod inherited;
+mod kubernetes;
 mod limits;
 mod pipeline;
 mod preload;

@@ -77,6 +77,9 @@ pub struct Args {
     #[arg(long, env = "ROOTWARD_COMMAND_LINES", value_parser = BoolishValueParser::new())]
     #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     command_lines: Option<bool>,
+    /// Name the pods of this Kubernetes node, as its API server tells
+    #[arg(long, value_name = "NAME", env = "ROOTWARD_KUBERNETES_NODE")]
+    kubernetes_node: Option<String>,
     /// A program to run and profile, with its arguments; the agent ends with it
     #[arg(last = true, conflicts_with = "target", value_hint = CommandWithArguments)]
     command: Vec<OsString>,
@@ -113,6 +116,8 @@ impl Args {
             listen: self.listen,
             token_file: self.token_file,
             allow_anonymous: self.allow_anonymous,
+            kubernetes_node: self.kubernetes_node,
+            pods: Default::default(),
         })
     }
 }

@@ -2,6 +2,7 @@
 //! counted at once. `docs/limits.md` lists them for users.
 
 pub mod binaries;
+pub mod kubernetes;
 pub mod memory;
 pub mod profiles;
 pub mod reports;

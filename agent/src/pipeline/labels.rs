@@ -47,6 +47,9 @@ impl<'a> LabelSources<'a> {
             label::SYSTEMD_UNIT => text(&process.placement.systemd_unit),
             label::CONTAINER_ID => text(&process.placement.container_id),
             label::POD_UID => text(&process.placement.pod_uid),
+            label::CONTAINER => text(&process.placement.container_name),
+            // See `kubernetes`.
+            label::NAMESPACE | label::WORKLOAD | label::POD => text(""),
             label::RUNTIME => text(thread.runtime.map_or("", Runtime::name)),
             label::STACK => text(stack),
             label::WAIT => text(thread.wait.map_or("", |wait| wait.kind)),

@@ -4,6 +4,8 @@
 pub struct Placement {
     /// Each is empty where it does not apply.
     pub container_id: String,
+    /// LXC and nspawn name a cgroup after its container, where others give an id.
+    pub container_name: String,
     pub pod_uid: String,
     pub systemd_unit: String,
     /// Its path in version 2, or else in the first hierarchy in which it is not at the top.
@@ -22,6 +24,7 @@ impl Placement {
         let cgroup = unified.chain(paths()).find(|&path| path != "/").or(paths().next());
         Self {
             container_id: find(container_id),
+            container_name: paths().find_map(container_name).unwrap_or_default(),
             pod_uid: find(pod_uid),
             systemd_unit: find(unit),
             cgroup: cgroup.unwrap_or_default().into(),
@@ -36,6 +39,25 @@ fn container_id(folder: &str) -> Option<String> {
     let is_id = id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
     // conmon watches a container from outside.
     (is_id && !runtime.ends_with("conmon")).then(|| id.to_owned())
+}
+
+/// The innermost that a path names. Each engine keeps its monitor in a cgroup beside it.
+fn container_name(path: &str) -> Option<String> {
+    let folders = Vec::from_iter(path.split('/'));
+    let name = folders.windows(2).rev().find_map(|pair| match *pair {
+        ["lxc" | "lxc.payload", name] => Some(name),
+        [unit, "payload"] if unit.starts_with("systemd-nspawn@") => {
+            unit.strip_prefix("systemd-nspawn@")?.strip_suffix(".service")
+        }
+        // A virtual machine has a scope there too, but no payload.
+        [scope, "payload"] if folders.contains(&"machine.slice") => {
+            let name = scope.strip_suffix(".scope")?;
+            Some(name.strip_prefix("machine-").unwrap_or(name))
+        }
+        [_, folder] => folder.strip_prefix("lxc.payload."),
+        _ => None,
+    });
+    Some(name?.replace("\\x2d", "-"))
 }
 
 /// `podUID`, or `kubepods-CLASS-podUID.slice` with underscores for dashes.
@@ -76,6 +98,23 @@ mod tests {
         ] {
             let found = place(text);
             assert_eq!((&*found.container_id, &*found.pod_uid), (ID, ""), "{text}");
+        }
+    }
+
+    #[test]
+    fn knows_the_names_of_system_containers() {
+        for (text, name) in [
+            ("0::/lxc.payload.web-1/system.slice/nginx.service", "web-1"),
+            ("0::/lxc.payload.outer/lxc.payload.inner/init.scope", "inner"),
+            ("4:memory:/lxc/101/ns\n0::/", "101"),
+            ("0::/machine.slice/systemd-nspawn@web-1.service/payload/init.scope", "web-1"),
+            (r"0::/machine.slice/machine-web\x2d1.scope/payload", "web-1"),
+            ("0::/machine.slice/web.scope/payload", "web"),
+            ("0::/lxc.monitor.web", ""),
+            ("0::/machine.slice/systemd-nspawn@web.service/supervisor", ""),
+            (r"0::/machine.slice/machine-qemu\x2d1\x2dweb.scope/libvirt/vcpu0", ""),
+        ] {
+            assert_eq!(place(text).container_name, name, "{text}");
         }
     }
 

@@ -8,6 +8,8 @@ pub enum Source {
     Operator,
     /// The same for all samples of a process.
     Process,
+    /// Likewise, but Kubernetes tells it, and a window gets it only when it has closed.
+    Pod,
     /// It can differ between the samples of one process.
     Sample,
 }
@@ -50,6 +52,10 @@ labels! {
     SYSTEMD_UNIT: "systemd_unit", Process,  text,   "systemd_unit",                    pushed;
     CONTAINER_ID: "container_id", Process,  text,   "container.id",                    pushed;
     POD_UID:      "pod_uid",      Process,  text,   "k8s.pod.uid",                     pushed;
+    NAMESPACE:    "namespace",    Pod,      text,   "k8s.namespace.name",              pushed;
+    WORKLOAD:     "workload",     Pod,      text,   "k8s.workload.name",               pushed;
+    POD:          "pod",          Pod,      text,   "k8s.pod.name",                    pushed;
+    CONTAINER:    "container",    Pod,      text,   "k8s.container.name",              pushed;
     RUNTIME:      "runtime",      Sample,   text,   "process.runtime.name",            pushed;
     STACK:        "stack",        Sample,   text,   "stack",                           pushed;
     WAIT:         "wait",         Sample,   text,   "wait",                            pushed;
@@ -86,7 +92,7 @@ pub fn find_pushed(name: &str) -> Option<&'static LabelSpec> {
     ALL.iter().find(|spec| spec.pushed_name() == name)
 }
 
-/// Those that the pipeline puts on samples.
+/// All but the operator's.
 pub fn sampled() -> impl Iterator<Item = &'static LabelSpec> {
     ALL.iter().filter(|spec| spec.source != Source::Operator)
 }

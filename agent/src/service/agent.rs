@@ -10,6 +10,7 @@ use prometheus_client::registry::Registry;
 use rustix::process::{Pid, Signal};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use super::access::{self, Access};
@@ -26,6 +27,7 @@ use super::state::StateFolder;
 use super::systemd;
 use super::target::{self, Cgroups};
 use super::writer::{Job, Writer};
+use crate::kubernetes;
 use crate::limits::service::{STALL, WINDOW_PARTS, WINDOWS_WAITING};
 use crate::pipeline::{Options, Pipeline, RawWindow, Target};
 use crate::ship::{PushMetrics, Shipper};
@@ -45,6 +47,9 @@ struct Agent<'a> {
     pending: Arc<PendingWindows>,
     metrics: Arc<Metrics>,
     access: watch::Sender<Access>,
+    network: Handle,
+    /// The watch of the API server ends when this is dropped.
+    pod_watch: JoinSet<()>,
 }
 
 /// Runs until a signal stops it or its target ends. `config` is what `sources` gave.
@@ -66,6 +71,8 @@ pub fn run(sources: &Sources, config: Config) -> Result<()> {
     let window = leftovers.last().map_or(0, |journal| journal.window + 1);
     let mut registry = Registry::default();
     let network = start_network()?;
+    config.pods.register_metrics(&mut registry);
+    let pod_watch = watch_pods(&config, &network);
     let shipper = Shipper::new(state.spool(), network.clone(), PushMetrics::new(&mut registry));
     let metrics = Arc::new(Metrics::new(registry));
 
@@ -119,12 +126,16 @@ pub fn run(sources: &Sources, config: Config) -> Result<()> {
         pending,
         metrics,
         access,
+        network,
+        pod_watch,
     };
     agent.announce();
     let served = agent.serve(&inbox);
     drop(inbox);
     systemd::stopping();
     let is_writer_stuck = agent.pending.stuck_for() > STALL;
+    // The last window may have new pods.
+    let _pod_watch = std::mem::take(&mut agent.pod_watch);
     let stopped = agent.stop();
     command.into_iter().for_each(end_command);
     if !is_writer_stuck {
@@ -147,6 +158,15 @@ fn start_network() -> Result<Handle> {
     let drive = move || runtime.block_on(std::future::pending::<()>());
     thread::Builder::new().name("network".into()).spawn(drive)?;
     Ok(handle)
+}
+
+fn watch_pods(config: &Config, network: &Handle) -> JoinSet<()> {
+    let mut task = JoinSet::new();
+    config.pods.note_disconnected();
+    if let Some(client) = &config.kubernetes {
+        task.spawn_on(kubernetes::follow(client.clone(), config.pods.clone()), network);
+    }
+    task
 }
 
 /// A command that we started does not outlive us.
@@ -309,6 +329,7 @@ impl Agent<'_> {
         }
         self.schedule.set_interval(new.interval);
         self.access.send_replace(new.access.clone());
+        self.pod_watch = watch_pods(&new, &self.network);
         self.config = Arc::new(new);
         self.jobs.send(Job::Configure(self.config.clone())).ok().context("the writer has crashed")
     }

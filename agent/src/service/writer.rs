@@ -210,6 +210,9 @@ impl Writer {
             tracing::warn!("{}", printable(warning));
         }
         self.warned = window.stats.warnings;
+        if self.config.kubernetes.is_some() {
+            self.config.pods.prepare_for(&window.profile, self.config.interval);
+        }
         labeling.stamp(&mut window.profile);
         window.profile.add_comment(AGENT_WINDOW);
         window.profile

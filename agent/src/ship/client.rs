@@ -14,9 +14,8 @@ use rustls::ClientConfig;
 
 use super::destination::{Destination, Header, name_destinations};
 use super::protocol::{Failure, FailureClass, Response};
-use super::tls;
 use crate::limits::shipping::{RESPONSE_BYTES, SECRET_BYTES};
-use crate::text_file;
+use crate::{text_file, tls};
 
 /// Of a collector's explanation, in the log.
 const MESSAGE_CHARS: usize = 400;
@@ -66,7 +65,11 @@ impl Client {
             headers.insert(name, HeaderValue::from_static(value));
         }
 
-        let tls = tls::configure(&destination)?;
+        let Destination { ca_file, cert_file, key_file, .. } = &destination;
+        let mut tls = tls::configure(&url.0, ca_file, cert_file, key_file)?;
+        // Over HTTP/2 the requests of a window share one connection, and one handshake.
+        tls.alpn_protocols = vec!["h2".into()];
+        tls.alpn_protocols.extend((!kind.is_grpc()).then(|| "http/1.1".into()));
         let http = Mutex::new(connections(&destination, &tls)?);
         let client = Self { destination, tls, http, headers };
         client.request(Bytes::new()).map(|_| client)

@@ -1,13 +1,15 @@
 //! The labels that an operator adds, and the choice of those that are pushed.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
+use crate::kubernetes::PodDirectory;
 use crate::limits::shipping::{LABEL_BYTES, PUSHED_LABELS, USER_LABELS};
 use crate::profile::label::{
-    self, BUILD_ID, CONTAINER_ID, EXE, HOST, PROCESS, SERVICE_NAME, SYSTEMD_UNIT,
+    self, BUILD_ID, CONTAINER_ID, EXE, HOST, PROCESS, SERVICE_NAME, SYSTEMD_UNIT, Source,
 };
 use crate::profile::{Label, LabelsId, Profile};
 
@@ -70,7 +72,10 @@ impl<'de> Deserialize<'de> for PushedLabel {
 #[derive(Clone, Debug)]
 pub struct Labeling {
     fixed: BTreeMap<LabelName, LabelValue>,
-    pushed: Vec<&'static str>,
+    pushed: Vec<String>,
+    pods: Option<Arc<PodDirectory>>,
+    /// The first of these labels that a sample has is its `service_name`.
+    service_from: Vec<String>,
 }
 
 impl Labeling {
@@ -85,12 +90,30 @@ impl Labeling {
             None => spec.is_pushed_by_default,
         });
         let chosen = chosen.filter(|spec| !fixed.contains_key(&LabelName(spec.key.into())));
-        let pushed: Vec<_> = chosen.map(|spec| spec.pushed_name()).collect();
+        let chosen = Vec::from_iter(chosen);
+        // Without Kubernetes, those of pods take no room.
+        check_count(fixed.len() + chosen.iter().filter(|spec| spec.source != Source::Pod).count())?;
+        let pushed = chosen.iter().map(|spec| spec.pushed_name().into()).collect();
+        Ok(Self { fixed, pushed, pods: None, service_from: Vec::new() })
+    }
+
+    /// Adds the names of pods, and pushes `pod_labels` too.
+    pub fn with_pods(mut self, pods: Arc<PodDirectory>, pod_labels: Vec<String>) -> Result<Self> {
+        self.pushed.extend(pod_labels);
+        check_count(self.fixed.len() + self.pushed.len())?;
+        Ok(Self { pods: Some(pods), ..self })
+    }
+
+    pub fn with_service_from(self, keys: Vec<String>) -> Result<Self> {
+        let is_ours = |key: &String| {
+            label::sampled().any(|it| it.key == key && it.source != Source::Sample && !it.is_number)
+        };
+        let is_chosen = |key: &String| key.starts_with("label_") && self.pushed.contains(key);
         ensure!(
-            fixed.len() + pushed.len() <= PUSHED_LABELS,
-            "at most {PUSHED_LABELS} labels can be pushed, the sampler's and yours together"
+            keys.iter().all(|key| is_ours(key) || is_chosen(key)),
+            "`service_name_from` takes labels of a process or a pod, such as \"workload\", and the `label_…` of `pod_labels`"
         );
-        Ok(Self { fixed, pushed })
+        Ok(Self { service_from: keys, ..self })
     }
 
     /// Adds `host`, unless the operator has set it.
@@ -103,22 +126,49 @@ impl Labeling {
     /// The names of the labels that may leave the host.
     pub fn pushed_names(&self) -> Vec<String> {
         let fixed = self.fixed.keys().map(|name| name.0.as_str());
-        self.pushed.iter().copied().chain(fixed).map(str::to_owned).collect()
+        self.pushed.iter().map(String::as_str).chain(fixed).map(str::to_owned).collect()
     }
 
-    /// Puts the fixed labels on every sample.
+    /// Gives samples the names of their pods, a chosen `service_name`, and the fixed labels. Of two
+    /// with one key, the later holds.
     pub fn stamp(&self, profile: &mut Profile) {
+        if let Some(pods) = &self.pods {
+            add_labels(profile, |profile, labels| pods.labels_for(profile, labels));
+        }
+        if !self.service_from.is_empty() {
+            add_labels(profile, |profile, labels| {
+                let text = |key: &String| match &**key {
+                    PROCESS => process_of(profile, labels),
+                    key => text_of(profile, labels, key),
+                };
+                let name = self.service_from.iter().map(text).find(|name| !name.is_empty());
+                name.map(|name| profile.text_label(SERVICE_NAME, &name)).into_iter().collect()
+            });
+        }
         let fixed = self.fixed.iter().filter(|(_, value)| !value.0.is_empty());
         let fixed: Vec<_> =
             fixed.map(|(name, value)| profile.text_label(&name.0, &value.0)).collect();
-        if fixed.is_empty() {
-            return;
+        if !fixed.is_empty() {
+            add_labels(profile, |_, _| fixed.clone());
         }
-        relabel(profile, |profile, labels| {
-            let is_kept = |old: &&Label| fixed.iter().all(|new| new.key != old.key);
-            profile.labels[labels].iter().filter(is_kept).chain(&fixed).copied().collect()
-        });
     }
+}
+
+fn check_count(labels: usize) -> Result<()> {
+    ensure!(
+        labels <= PUSHED_LABELS,
+        "at most {PUSHED_LABELS} labels can be pushed, the sampler's and yours together"
+    );
+    Ok(())
+}
+
+/// A new label takes the place of an old one with its key.
+fn add_labels(profile: &mut Profile, new: impl Fn(&mut Profile, LabelsId) -> Vec<Label>) {
+    relabel(profile, |profile, labels| {
+        let new = new(profile, labels);
+        let is_kept = |old: &&Label| new.iter().all(|new| new.key != old.key);
+        profile.labels[labels].iter().filter(is_kept).chain(&new).copied().collect()
+    });
 }
 
 /// Leaves each sample the labels called `names`, as text, and a `service_name`.
@@ -172,10 +222,8 @@ pub fn service_of(profile: &Profile, labels: LabelsId) -> String {
 
 /// Gives every sample its `service_name`.
 pub fn add_services(profile: &mut Profile) {
-    relabel(profile, |profile, labels| {
-        let service = profile.text_label(SERVICE_NAME, &service_of(profile, labels));
-        let others = profile.labels[labels].iter().filter(|label| label.key != service.key);
-        others.copied().chain([service]).collect()
+    add_labels(profile, |profile, labels| {
+        vec![profile.text_label(SERVICE_NAME, &service_of(profile, labels))]
     });
 }
 

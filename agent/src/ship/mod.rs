@@ -19,7 +19,6 @@ mod series;
 mod shipper;
 mod spool;
 mod spool_file;
-mod tls;
 
 pub use client::{Client, clients};
 pub use destination::Destination;

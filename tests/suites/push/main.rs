@@ -1,9 +1,11 @@
 //! Pushing: every kind of collector, the way there, and all that can go wrong on it.
 
 mod access;
+mod api_server;
 mod content;
 mod faults;
 mod gateways;
+mod kubernetes;
 mod real;
 mod stand_in;
 mod stored;

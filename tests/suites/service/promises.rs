@@ -37,7 +37,7 @@ fn captures(pattern: &str, text: &str) -> Vec<String> {
 
 fn manual() -> String {
     let page = |name| fs::read_to_string(repository().join("docs").join(name)).unwrap();
-    page("service.md") + &page("collectors.md")
+    page("service.md") + &page("collectors.md") + &page("kubernetes.md")
 }
 
 #[test]
@@ -78,7 +78,9 @@ fn windows_keep_their_labels_and_sample_types() {
 fn the_configuration_keeps_its_keys_and_each_is_in_the_manual() {
     let (deployment, manual) = (Deployment::new(""), manual());
     let mut keys = BTreeSet::new();
-    for table in ["", "[[push]]", "[[keep]]", "[[drop]]", "[history]", "[spool]", "[http]"] {
+    for table in
+        ["", "[[push]]", "[[keep]]", "[[drop]]", "[history]", "[spool]", "[http]", "[kubernetes]"]
+    {
         // The refusal of an unknown key lists the known ones.
         deployment.configure(&format!("{table}\nunknown = 1"));
         let refusal = deployment.command().arg("--check-config").fails(2);

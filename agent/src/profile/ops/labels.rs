@@ -91,7 +91,10 @@ impl Outcome {
 
 /// Where a lost sample's process is known, it has all of these that the process has.
 pub fn process_labels() -> impl Iterator<Item = &'static str> {
-    label::ALL.iter().filter(|spec| spec.source == Source::Process).map(|spec| spec.key)
+    label::ALL
+        .iter()
+        .filter(|spec| matches!(spec.source, Source::Process | Source::Pod))
+        .map(|spec| spec.key)
 }
 
 /// Keeps the samples that have, for every key, one of the values asked for and none of those excluded.

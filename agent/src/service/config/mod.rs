@@ -17,6 +17,7 @@ pub use self::values::{Count, Interval, Listen};
 use self::values::{Events, Folder, Folders, LabelKey};
 use super::access::Access;
 use super::history::Retention;
+use crate::kubernetes::{self, PodDirectory};
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
 use crate::limits::service::CONFIG_BYTES;
 use crate::limits::shipping::{SPOOL_LEAST_AGE, SPOOL_LEAST_BYTES};
@@ -52,6 +53,7 @@ struct File {
     allow_unsafe_kernel: bool,
     command_lines: bool,
     push_labels: Option<Vec<PushedLabel>>,
+    service_name_from: Vec<String>,
     labels: BTreeMap<LabelKey, LabelValue>,
     push: Vec<Spanned<Destination>>,
     keep: Vec<Rule>,
@@ -59,6 +61,7 @@ struct File {
     history: Retention,
     spool: Spool,
     http: Http,
+    kubernetes: Option<kubernetes::Settings>,
 }
 
 /// The `[spool]` table.
@@ -114,6 +117,9 @@ pub struct Sources {
     pub listen: Option<Listen>,
     pub token_file: Option<PathBuf>,
     pub allow_anonymous: Option<bool>,
+    pub kubernetes_node: Option<String>,
+    /// Each configuration is given the same, so that a reload forgets no name.
+    pub pods: Arc<PodDirectory>,
 }
 
 /// A configuration that has been checked, with every file that it names.
@@ -124,6 +130,8 @@ pub struct Config {
     pub(super) state_dir: PathBuf,
     pub(super) labeling: Labeling,
     pub(super) clients: Vec<Arc<Client>>,
+    pub(super) kubernetes: Option<Arc<kubernetes::Client>>,
+    pub(super) pods: Arc<PodDirectory>,
     pub(super) history: Retention,
     pub(super) spool: SpoolLimits,
     pub(super) listen: Listen,
@@ -191,12 +199,20 @@ impl Sources {
             sampling.command_lines || !sampling.filter.uses(label::COMMAND),
             "a rule with `command` needs `command_lines = true`"
         );
+        let kubernetes = self.kubernetes(file.kubernetes).context("cannot use Kubernetes")?;
+        let mut labeling = Labeling::new(labels, push_labels)?;
+        if let Some(client) = &kubernetes {
+            labeling = labeling
+                .with_pods(self.pods.clone(), client.pod_labels.keys().cloned().collect())?;
+        }
         Ok(Config {
             sampling,
             symbols,
             interval: self.interval.or(file.interval).map_or(INTERVAL, |interval| interval.0),
             state_dir,
-            labeling: Labeling::new(labels, push_labels)?.with_host(),
+            labeling: labeling.with_service_from(file.service_name_from)?.with_host(),
+            kubernetes,
+            pods: self.pods.clone(),
             clients,
             history: file.history,
             spool: file.spool.limits(file.history),
@@ -208,6 +224,17 @@ impl Sources {
                 Listen::Off => Access::Loopback,
             },
         })
+    }
+
+    /// No API server is asked without the table or the flag, not even inside a pod.
+    fn kubernetes(
+        &self,
+        mut table: Option<kubernetes::Settings>,
+    ) -> Result<Option<Arc<kubernetes::Client>>> {
+        if let Some(node) = &self.kubernetes_node {
+            table.get_or_insert_default().node = Some(node.clone());
+        }
+        table.map(|settings| kubernetes::Client::new(settings).map(Arc::new)).transpose()
     }
 
     fn clients(&self, tables: &[Spanned<Destination>], text: &str) -> Result<Vec<Arc<Client>>> {
@@ -252,6 +279,8 @@ mod tests {
             ("[labels]\ncgroup = '/secret'", "line 2, key `labels`: `cgroup` is a setting"),
             ("[[drop]]\npod_uid = ''", "line 2, key `drop.pod_uid`: an empty pattern"),
             ("[[drop]]\ncommand = '*secret*'", "a rule with `command` needs"),
+            ("service_name_from = ['secret']", "`service_name_from` takes labels"),
+            ("[[drop]]\nnamespace = 'secret'", "line 2, key `drop"),
             ("[[drop]]", "line 1, key `drop`: a rule needs"),
         ] {
             let refusal = refusal(text);

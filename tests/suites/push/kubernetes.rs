@@ -1,0 +1,222 @@
+//! The names of pods, from a stand-in for the API server.
+
+use std::collections::BTreeSet;
+
+use rootward_tests::{Agent, Cgroup, CommandExt, Deployment, Running, Workload, wait_until};
+use serde_json::{Value, json};
+
+use crate::api_server::{ApiServer, NODE, TOKEN};
+use crate::stand_in::Collector;
+use crate::{BRISK, all_kinds, drain};
+
+const CONNECTED: &str = "rootward_kubernetes_connected";
+const PODS: &str = "rootward_kubernetes_pods";
+
+/// The cgroups that a kubelet makes for a pod with one container.
+pub struct Pod {
+    container: Cgroup,
+    _pod: Cgroup,
+    pub uid: String,
+    pub container_id: String,
+}
+
+impl Pod {
+    pub fn with_uid(deployment: &Deployment, uid: &str) -> Self {
+        let container_id = format!("{:064x}", fastrand::u128(..));
+        let slice = format!("kubepods-burstable-pod{}.slice", uid.replace('-', "_"));
+        let pod = deployment.cgroup.child(&slice);
+        let container = pod.child(&format!("cri-containerd-{container_id}.scope"));
+        Self { container, _pod: pod, uid: uid.into(), container_id }
+    }
+
+    fn new(deployment: &Deployment) -> Self {
+        Self::with_uid(
+            deployment,
+            &format!("{:08x}-0000-4000-8000-000000000000", fastrand::u32(..)),
+        )
+    }
+
+    pub fn run(&self) -> Running {
+        self.container.command(Workload::new("pulse.c").build()).start()
+    }
+
+    /// As the API server has it, if it belongs to the Deployment `workload`.
+    fn object(&self, workload: &str) -> Value {
+        json!({
+            "metadata": {
+                "name": format!("{workload}-5d8f7-x2x9z"), "namespace": "shop", "uid": self.uid,
+                "labels": { "pod-template-hash": "5d8f7", "app.kubernetes.io/version": "1.2", "team": "a" },
+                "ownerReferences": [{ "kind": "ReplicaSet", "name": format!("{workload}-5d8f7"), "controller": true }],
+            },
+            "status": {
+                "containerStatuses": [{ "name": "app", "containerID": format!("containerd://{}", self.container_id) }],
+            },
+        })
+    }
+
+    /// The distinct values of `keys` among its stored samples, with spaces between.
+    pub fn names(&self, deployment: &Deployment, keys: &[&str]) -> BTreeSet<String> {
+        let samples = deployment.history().flat_map(|window| window.samples);
+        let ours = samples.filter(|sample| sample.label("pod_uid") == self.uid);
+        ours.map(|it| Vec::from_iter(keys.iter().map(|key| it.label(key))).join(" ")).collect()
+    }
+
+    #[track_caller]
+    fn wait_for_workload(&self, deployment: &Deployment, name: &str) {
+        let is_named = || self.names(deployment, &["workload"]).contains(name);
+        wait_until(&format!("a sample of the workload {name:?}"), is_named);
+    }
+}
+
+/// `before` is the start of the file, and `more` the rest of its table `[kubernetes]`.
+fn deploy(server: &ApiServer, before: &str, more: &str) -> Deployment {
+    let url = server.url();
+    let table = format!("[kubernetes]\nnode = '{NODE}'\nurl = '{url}'\ntoken_file = 'token'\n");
+    let deployment = Deployment::new(&format!("{before}\n{table}{more}"));
+    deployment.write("token", TOKEN);
+    deployment
+}
+
+fn start_connected(deployment: &Deployment) -> Agent {
+    let agent = deployment.start();
+    agent.wait_for(CONNECTED, 1);
+    agent
+}
+
+#[test]
+fn every_sample_of_a_pod_has_its_names_in_the_history_and_at_each_collector() {
+    let (server, collector) = (ApiServer::start(), Collector::start());
+    let before =
+        format!("{BRISK}service_name_from = ['workload']\n{}", all_kinds(&collector.url(), ""));
+    let deployment = deploy(&server, &before, "pod_labels = ['app.kubernetes.io/version']");
+    let pod = Pod::new(&deployment);
+    server.send("ADDED", pod.object("cart"));
+    let (agent, load) = (start_connected(&deployment), pod.run());
+    let outside = crate::pulse(&deployment);
+    pod.wait_for_workload(&deployment, "cart");
+    wait_until("a sample from outside", || {
+        collector.rows("parca").iter().any(|it| it.service() == "pulse")
+    });
+    drop(outside);
+    drain(&agent, load);
+
+    let (version, all) = ("label_app_kubernetes_io_version", "shop cart-5d8f7-x2x9z app cart 1.2 ");
+    let plain = ["namespace", "pod", "container", "workload", version, "label_team"];
+    let otlp = [
+        "k8s.namespace.name",
+        "k8s.pod.name",
+        "k8s.container.name",
+        "k8s.workload.name",
+        version,
+        "label_team",
+    ];
+    assert_eq!(pod.names(&deployment, &plain), [all.to_owned()].into());
+    for (kind, keys) in crate::KINDS.into_iter().zip([plain, plain, otlp, otlp]) {
+        let rows = collector.rows(kind).into_iter().filter(|row| row.service() == "cart");
+        let names = rows
+            .map(|row| keys.map(|key| row.labels.get(key).cloned().unwrap_or_default()).join(" "));
+        assert_eq!(BTreeSet::from_iter(names), [all.to_owned()].into(), "{kind}");
+    }
+    assert_eq!(
+        (server.requests(), collector.complaints()),
+        (["list", "watch"].map(String::from).into(), [].into())
+    );
+}
+
+#[test]
+fn a_pod_that_has_gone_before_the_server_tells_of_it_is_named() {
+    let server = ApiServer::start();
+    let deployment = deploy(&server, "frequency = 499\ninterval = '10m'", "");
+    let (agent, pod) = (start_connected(&deployment), Pod::new(&deployment));
+    pod.container.command(Workload::new("split.c").build()).arg("0.2").succeeds();
+    ["ADDED", "DELETED"].into_iter().for_each(|kind| server.send(kind, pod.object("job")));
+    agent.wait_for(PODS, 1);
+    agent.stop();
+    // `service_name` is worked out as ever, when a window is pushed.
+    let names = pod.names(&deployment, &["workload", "container", "service_name"]);
+    assert_eq!(names, ["job app ".to_owned()].into());
+}
+
+#[test]
+fn sampling_goes_on_while_the_server_is_away_and_what_was_missed_is_made_up_for() {
+    let server = ApiServer::start();
+    let deployment = deploy(&server, BRISK, "");
+    let [old, new, later] = [(); 3].map(|()| Pod::new(&deployment));
+    server.send("ADDED", old.object("old"));
+    let agent = start_connected(&deployment);
+
+    server.refuse_with(Some(503));
+    agent.wait_for("rootward_kubernetes_failures_total", 1);
+    server.send("ADDED", new.object("new"));
+    let _loads = [old.run(), new.run()];
+    old.wait_for_workload(&deployment, "old");
+    new.wait_for_workload(&deployment, "");
+    assert_eq!(agent.metrics().get(CONNECTED), 0);
+    server.refuse_with(None);
+    new.wait_for_workload(&deployment, "new");
+    assert_eq!(server.requests().iter().filter(|it| *it == "list").count(), 1);
+
+    // A reload takes a new token, and forgets no name meanwhile.
+    deployment.write("token", "expired");
+    assert!(agent.reload());
+    agent.process.wait_for_output("status 401: check the token");
+    deployment.write("token", TOKEN);
+    agent.wait_for(CONNECTED, 1);
+
+    server.compact_after(later.object("later"));
+    let _load = later.run();
+    later.wait_for_workload(&deployment, "later");
+    assert_eq!(old.names(&deployment, &["workload"]).len(), 1);
+    assert_eq!(agent.stop().stderr.matches("cannot watch pods").count(), 2);
+}
+
+#[test]
+fn an_event_that_cannot_be_read_is_passed_by_a_new_list() {
+    let server = ApiServer::start();
+    let deployment = deploy(&server, BRISK, "");
+    let (agent, pod) = (start_connected(&deployment), Pod::new(&deployment));
+    server.send("DELETED", json!({ "metadata": { "labels": "a secret" } }));
+    server.send("ADDED", pod.object("cart"));
+    agent.wait_for(PODS, 1);
+    let log = agent.stop().stderr;
+    assert!(log.contains("not that of an API server") && !log.contains("secret"), "{log}");
+}
+
+#[test]
+fn only_the_configuration_makes_it_ask_a_server() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let deployment = Deployment::new(BRISK);
+    let port = listener.local_addr().unwrap().port().to_string();
+    let mut in_pod = deployment.command();
+    in_pod.envs([("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", &port)]);
+    let (agent, pod) = (Agent::start(&mut in_pod), Pod::new(&deployment));
+    let _load = pod.run();
+    pod.wait_for_workload(&deployment, "");
+    agent.stop();
+    assert!(listener.accept().is_err());
+}
+
+#[test]
+fn wrong_settings_are_named() {
+    let url = format!("url = 'http://{}'", rootward_tests::spare_address());
+    for (table, message) in [
+        (url.clone(), "give the node's name"),
+        ("node = 'a'".into(), "outside a pod, give the API server's `url`"),
+        (format!("node = 'a,b'\n{url}"), "a node's name is"),
+        ("node = 'a'\nurl = '127.0.0.1'".into(), "must start with https://"),
+        (format!("node = 'a'\n{url}\ntoken_file = 'gone'"), "cannot read gone"),
+        (format!("node = 'a'\n{url}\npod_labels = ['a.b', 'a/b']"), "would be called label_a_b"),
+        (
+            format!(
+                "node = 'a'\n{url}\npod_labels = {:?}",
+                Vec::from_iter(('a'..='n').map(String::from))
+            ),
+            "at most 27",
+        ),
+    ] {
+        let deployment = Deployment::new(&format!("[kubernetes]\n{table}"));
+        let error = deployment.command().arg("--check-config").fails(2);
+        assert!(error.contains(message), "{error}");
+    }
+}
