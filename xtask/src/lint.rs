@@ -16,6 +16,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("shellcheck", shellcheck),
     ("workloads", workloads),
     ("page", page),
+    ("chart", chart),
     ("licences", licences),
     ("clippy", clippy),
     ("ebpf", |_| ebpf::clippy().and_then(|()| ebpf::check())),
@@ -89,6 +90,10 @@ fn workloads(shell: &Shell) -> Result<()> {
     for source in tracked(shell, &["*.go"])? {
         let changes = cmd!(shell, "gofmt -d {source}").read()?;
         ensure!(changes.is_empty(), "gofmt would change:\n{changes}");
+        // It takes minutes to compile, so the matrix vets it.
+        if source.starts_with(crate::matrix::COLLECTOR_SOURCE) {
+            continue;
+        }
         let source = shell.current_dir().join(source);
         let _inside = shell.push_dir(source.parent().unwrap_or(&source));
         let package = if shell.path_exists("go.mod") { Path::new(".") } else { &source };
@@ -106,6 +111,12 @@ fn page(shell: &Shell) -> Result<()> {
         cmd!(shell, "npm run lint --if-present").run()?;
     }
     Ok(())
+}
+
+fn chart(shell: &Shell) -> Result<()> {
+    let helm = setup::helm()?;
+    let values = "image.repository=localhost/rootward,secretName=a,http.tokenKey=b";
+    Ok(cmd!(shell, "{helm} lint --quiet --strict --set {values} packaging/helm/rootward").run()?)
 }
 
 fn licences(shell: &Shell) -> Result<()> {

@@ -1,6 +1,7 @@
 //! `cargo xtask`: Rootward's set-up, tests, benchmarks and packages.
 
 mod bench;
+mod container_image;
 mod ebpf;
 mod fuzz;
 mod guest;
@@ -44,7 +45,7 @@ enum Task {
     Fuzz(fuzz::Args),
     /// Compare the stacks of any program with gdb's
     Oracle(oracle::Args),
-    /// Build the release packages
+    /// Build the release packages, the container image and the Helm chart
     Package(package::Args),
     /// Run the agent under churn, and check that it levels off
     Soak(soak::Args),

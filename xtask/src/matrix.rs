@@ -1,13 +1,16 @@
 //! `cargo xtask matrix`: every version of what CI tries one version of.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 use rootward_tests::{MATRIX_VARIABLE, interpreters_variable};
+use xshell::cmd;
 
-use crate::workspace::shell;
-use crate::{runtimes, setup, test, vm};
+use crate::workspace::{shell, target_dir};
+use crate::{runtimes, setup, systemd_guest, test, vm};
+
+pub const COLLECTOR_SOURCE: &str = "xtask/peers/otelcol";
 
 type Row = fn() -> Result<()>;
 
@@ -18,6 +21,9 @@ const ROWS: &[(&str, Row)] = &[
     ("python", || all_interpreters("python", &runtimes::pythons()?)),
     ("jvm", || all_jvms(&runtimes::javas()?)),
     ("go", || all_variants(&[], "names", "go::other_versions")),
+    ("kubernetes", kubernetes),
+    ("containers", systemd_guest::containers),
+    ("collector", collector),
     ("kernels", || vm::run(vm::Args::default())),
 ];
 
@@ -63,4 +69,29 @@ fn all_variants(packages: &[&str], suite: &str, tests: &str) -> Result<()> {
     let shell = shell()?;
     shell.set_var(MATRIX_VARIABLE, "1");
     test::run_in(&shell, test::Args { suite: Some(suite.into()), names: vec![tests.into()] })
+}
+
+fn kubernetes() -> Result<()> {
+    let packages =
+        ["kubernetes-server=1.34", "kubernetes-client=1.34", "kubernetes-helm=4.2", "etcd"];
+    let programs =
+        setup::conda_environment("kubernetes-1.34", &packages.map(String::from))?.join("bin");
+    with_real_peer("ROOTWARD_TEST_KUBERNETES", &programs, "cluster::")
+}
+
+fn collector() -> Result<()> {
+    setup::program_or_package("go", "golang-go")?;
+    let (shell, program) = (shell()?, target_dir().join("otelcol"));
+    shell.change_dir(COLLECTOR_SOURCE);
+    cmd!(shell, "go vet").run()?;
+    cmd!(shell, "go build -o {program}").run()?;
+    with_real_peer("ROOTWARD_TEST_OTELCOL", &program, "real::opentelemetry_collector")
+}
+
+/// Those of the suite `push` that start a program, which they find through `variable`.
+fn with_real_peer(variable: &str, path: &Path, tests: &str) -> Result<()> {
+    let shell = shell()?;
+    shell.set_var(variable, path);
+    let names = vec![tests.into(), "--ignored".into()];
+    test::run_in(&shell, test::Args { suite: Some("push".into()), names })
 }

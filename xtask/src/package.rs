@@ -1,4 +1,4 @@
-//! `cargo xtask package`: the static binary, a .deb and an .rpm, from the files in `packaging`.
+//! `cargo xtask package`: the static binary, a .deb, an .rpm, an image and a Helm chart, from the files in `packaging`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{setup, workspace};
+use crate::{container_image, setup, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -14,11 +14,10 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub struct Args {}
 
 pub fn run(_args: Args) -> Result<()> {
-    setup::debian_packages(&["rpm"])?;
     let binary = workspace::release_binary()?;
     let plain = output(&format!("rootward-{VERSION}-x86_64-linux"))?;
     fs::copy(&binary, &plain)?;
-    for package in [plain, deb(&binary)?, rpm(&binary)?] {
+    for package in [plain, deb(&binary)?, rpm(&binary)?, image(&binary)?, chart()?] {
         println!("{}", package.display());
     }
     Ok(())
@@ -56,7 +55,8 @@ pub fn deb(binary: &Path) -> Result<PathBuf> {
     Ok(package)
 }
 
-fn rpm(binary: &Path) -> Result<PathBuf> {
+pub fn rpm(binary: &Path) -> Result<PathBuf> {
+    setup::debian_packages(&["rpm"])?;
     let shell = workspace::shell()?;
     let work = tempfile::tempdir()?;
     let root = work.path().join("root");
@@ -76,6 +76,21 @@ fn rpm(binary: &Path) -> Result<PathBuf> {
     let package = output(&name)?;
     fs::copy(work.path().join("RPMS/x86_64").join(name), &package)?;
     Ok(package)
+}
+
+pub fn image(binary: &Path) -> Result<PathBuf> {
+    let archive = output(&format!("rootward-{VERSION}-image.tar"))?;
+    container_image::build(binary, VERSION, &archive).map(|()| archive)
+}
+
+fn chart() -> Result<PathBuf> {
+    let (shell, archive) = (workspace::shell()?, output(&format!("rootward-{VERSION}.tgz"))?);
+    let is_current = shell
+        .read_file("packaging/helm/rootward/Chart.yaml")?
+        .contains(&format!("appVersion: {VERSION}\n"));
+    ensure!(is_current, "the chart's appVersion is not {VERSION}");
+    cmd!(shell, "tar --create --gzip --owner=0 --group=0 --file {archive} --directory packaging/helm rootward").quiet().run()?;
+    Ok(archive)
 }
 
 /// Lays out what both packages hold. Their systems differ in the folder where zsh looks.

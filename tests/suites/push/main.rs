@@ -2,6 +2,7 @@
 
 mod access;
 mod api_server;
+mod cluster;
 mod content;
 mod faults;
 mod gateways;

@@ -1,12 +1,14 @@
 //! Against real servers, whose addresses come from the environment. See docs/collectors.md.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use prost::Message as _;
-use rootward_tests::{CommandExt, Deployment, Profile, Workload};
+use rootward_tests::{CommandExt, Deployment, Profile, Workload, scratch, spare_address};
+use serde_json::json;
 
 use crate::stand_in::Collector;
 use crate::{crowd, drain, pulse, table};
@@ -171,11 +173,23 @@ fn parca() {
 #[test]
 #[ignore = "needs a real OpenTelemetry Collector"]
 fn opentelemetry_collector() {
-    for (kind, variable) in
-        [("otlp-grpc", "ROOTWARD_TEST_OTLP_GRPC"), ("otlp-http", "ROOTWARD_TEST_OTLP_HTTP")]
-    {
-        let behind = Collector::start_at(setting("ROOTWARD_TEST_OTLP_EXPORT").parse().unwrap());
-        let run = Run::push(kind, &setting(variable));
+    for kind in ["otlp-grpc", "otlp-http"] {
+        let (behind, folder, address) = (Collector::start(), scratch(), spare_address());
+        let pipeline = json!({ "receivers": ["otlp"], "processors": ["memory_limiter"], "exporters": ["otlp_http"] });
+        let config = json!({
+            "receivers": { "otlp": { "protocols": { &kind["otlp-".len()..]: { "endpoint": address } } } },
+            "processors": { "memory_limiter": { "check_interval": "1s", "limit_mib": 1024 } },
+            "exporters": { "otlp_http": { "endpoint": behind.url(), "sending_queue": { "enabled": false } } },
+            // It would serve its own metrics on a fixed port.
+            "service": { "telemetry": { "metrics": { "level": "none" } }, "pipelines": { "profiles": pipeline } },
+        });
+        let file = folder.path().join("config.json");
+        fs::write(&file, config.to_string()).unwrap();
+        let mut command = Command::new(setting("ROOTWARD_TEST_OTELCOL"));
+        command.env_clear().args(["--feature-gates=service.profilesSupport", "--config"]).arg(file);
+        let collector = command.start();
+        collector.wait_for_output("Everything is ready");
+        let run = Run::push(kind, &format!("http://{address}"));
         assert_eq!(behind.complaints(), BTreeSet::new());
         for sample_type in ["samples", "off_cpu", "waits", "sched_delay"] {
             run.assert_read_back(sample_type, || behind.folded("otlp-http", sample_type));

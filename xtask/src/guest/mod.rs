@@ -80,9 +80,12 @@ impl Kernel {
                 "-no-reboot",
             ])
             .args(["-display", "none", "-monitor", "none", "-serial", "stdio"])
+            // On a busy host the timer is late, and the kernel's check of it would panic.
             .args([
                 "-append",
-                &format!("console=ttyS0 quiet panic=-1 mitigations=off {parameters}"),
+                &format!(
+                    "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check {parameters}"
+                ),
             ])
             .arg("-kernel")
             .arg(self.vmlinuz()?)

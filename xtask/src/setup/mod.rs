@@ -78,6 +78,10 @@ pub fn conda_environment(name: &str, packages: &[String]) -> Result<PathBuf> {
     Ok(folder)
 }
 
+pub fn helm() -> Result<PathBuf> {
+    Ok(conda_package("kubernetes-helm", "4.2.0")?.join("bin/helm"))
+}
+
 fn has_conda() -> bool {
     which::which("micromamba").is_ok()
 }
