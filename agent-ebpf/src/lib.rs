@@ -12,6 +12,7 @@ pub mod record;
 pub mod rule;
 pub mod runtime;
 pub mod settings;
+pub mod span;
 pub mod tables;
 pub mod walk;
 

@@ -4,6 +4,8 @@ use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
 
 use crate::PAGE_BYTES;
 use crate::arch::{self, Registers, USER_ADDRESS_LIMIT};
+use crate::runtime::mix;
+use crate::span::SpanIds;
 
 pub const MAX_KERNEL_FRAMES: usize = 127;
 /// The most user frames that the kernel walks. The agent takes deeper stacks from there.
@@ -68,6 +70,7 @@ pub struct Header {
     /// The system call that the thread is in, or a negative number.
     pub syscall: i64,
     pub syscall_argument: u64,
+    pub span: SpanIds,
     pub stack: UserStack,
     pub sections: Sections,
 }
@@ -78,6 +81,14 @@ pub struct Header {
 pub struct Image {
     pub start_time: u64,
     pub exec_count: u64,
+}
+
+impl Image {
+    /// What the map of dropped processes holds. A rule may depend on the program and on its cgroup.
+    #[inline(always)]
+    pub fn in_cgroup(self, cgroup_id: u64) -> u64 {
+        mix(mix(mix(1, self.start_time), self.exec_count), cgroup_id)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -255,5 +266,7 @@ pub type Amounts = [u64; 4];
 pub mod counter {
     pub const TOO_MANY_THREADS: u32 = 0;
     pub const UPROBE_HITS: u32 = 1;
-    pub const COUNT: u32 = 2;
+    /// Ticks of the timer in processes that a rule drops.
+    pub const DROPPED_SAMPLES: u32 = 2;
+    pub const COUNT: u32 = 3;
 }

@@ -4,6 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::probe::ProbeSettings;
+use crate::tables::TableSizes;
 
 pub mod scope {
     pub const TARGET_PIDS: u32 = 0;
@@ -39,6 +40,7 @@ pub struct Settings {
     pub wants_delays: u32,
     /// For the keys of guessed rules.
     pub seed: u32,
+    pub sizes: TableSizes,
     pub offsets: Offsets,
     pub probes: ProbeSettings,
 }

@@ -12,12 +12,54 @@ use crate::rule::Rule;
 
 /// A process or a block may be in any of this many neighbouring slots.
 pub const WAYS: u32 = 4;
-pub const PROCESS_SLOTS: u32 = 512;
-pub const RANGES_PER_PROCESS: u32 = 64;
-pub const BLOCK_SLOTS: u32 = 1 << 15;
+pub const RANGES_PER_PROCESS: u32 = 256;
 pub const LONG_RULES: u32 = 2048;
 /// Threads that share a slot take turns.
 pub const OTHER_STACK_SLOTS: u32 = 1024;
+
+/// The agent chooses them for the host. Each is a power of two.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct TableSizes {
+    pub process_slots: u32,
+    /// Of all processes together.
+    pub ranges: u32,
+    pub block_slots: u32,
+    pub rows: u32,
+}
+
+impl TableSizes {
+    pub fn jvms(&self) -> u32 {
+        self.process_slots.div_ceil(4)
+    }
+}
+
+/// Which program a pid's table is for. Only a sample tells a process's [`Image`], so a table that
+/// is written before the first has to do with less.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct ImageGuard {
+    /// A process that has started later has taken over the pid.
+    pub started_by: u64,
+    /// One of these two must match, and the other is [`Self::UNKNOWN`]. A fork keeps both.
+    pub exec_count: u64,
+    /// `mm->start_stack`, which each exec draws anew.
+    pub stack_start: u64,
+}
+
+impl ImageGuard {
+    pub const UNKNOWN: u64 = u64::MAX;
+
+    pub fn exact(Image { start_time, exec_count }: Image) -> Self {
+        Self { started_by: start_time, exec_count, stack_start: Self::UNKNOWN }
+    }
+
+    #[inline(always)]
+    fn admits(&self, image: &Image, stack_start: impl FnOnce() -> u64) -> bool {
+        image.start_time <= self.started_by
+            && (image.exec_count == self.exec_count || stack_start() == self.stack_start)
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -25,14 +67,19 @@ pub struct ProcessSlot {
     /// Odd while the agent changes this slot or its ranges.
     pub sequence: u32,
     pub pid: u32,
-    pub image: Image,
+    pub guard: ImageGuard,
     /// The number of the last mapping that the agent knew of when it wrote the ranges.
     pub as_of: u32,
+    pub first_range: u32,
     pub ranges: u32,
+    /// Its place among the layouts of JVMs, or 0.
+    pub jvm: u32,
 }
 
-pub fn first_process_slot(pid: u32) -> u32 {
-    pid % (PROCESS_SLOTS / WAYS) * WAYS
+/// The first of the neighbouring slots in which `key` may be.
+#[inline(always)]
+pub fn first_slot(key: u64, slots: u32) -> u32 {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32 & slots.wrapping_sub(WAYS)
 }
 
 /// Executable memory. A process's ranges are sorted.
@@ -105,8 +152,8 @@ impl BlockKey {
         Self(word >> TAG_BITS)
     }
 
-    pub fn first_slot(self) -> u32 {
-        (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32 % (BLOCK_SLOTS / WAYS) * WAYS
+    pub fn first_slot(self, slots: u32) -> u32 {
+        first_slot(self.0, slots)
     }
 }
 
@@ -131,6 +178,8 @@ fn same_tag(a: u64, b: u64) -> bool {
 /// Read access to the tables, which may change between any two reads. A position past the end
 /// reads as zero.
 pub trait Tables {
+    fn process_slots(&self) -> u32;
+    fn block_slots(&self) -> u32;
     fn process_sequence(&self, slot: u32) -> u32;
     fn process(&self, slot: u32) -> ProcessSlot;
     fn range(&self, index: u32) -> Range;
@@ -143,23 +192,30 @@ pub trait Tables {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct ProcessRanges {
-    pub slot: u32,
+    slot: u32,
     sequence: u32,
     pub as_of: u32,
+    pub jvm: u32,
+    pub first: u32,
     pub count: u32,
 }
 
 impl ProcessRanges {
     #[inline(always)]
-    pub fn find(tables: &impl Tables, pid: u32, image: &Image) -> Option<Self> {
-        let first = first_process_slot(pid);
+    pub fn find(
+        tables: &impl Tables,
+        pid: u32,
+        image: &Image,
+        stack_start: impl FnOnce() -> u64,
+    ) -> Option<Self> {
+        let first = first_slot(pid.into(), tables.process_slots());
         for slot in first..first + WAYS {
             let sequence = tables.process_sequence(slot);
             let found = tables.process(slot);
             if found.pid == pid {
-                let is_valid = sequence.is_multiple_of(2) && found.image == *image;
-                let ranges = Self { slot, sequence, as_of: found.as_of, count: found.ranges };
-                return is_valid.then_some(ranges);
+                let is_valid = sequence.is_multiple_of(2) && found.guard.admits(image, stack_start);
+                let ProcessSlot { as_of, first_range: first, ranges: count, jvm, .. } = found;
+                return is_valid.then_some(Self { slot, sequence, as_of, jvm, first, count });
             }
         }
         None
@@ -171,10 +227,9 @@ impl ProcessRanges {
     }
 }
 
-/// The position of the only one of a slot's `count` ranges that may hold `address`.
+/// The position of the only one of a process's `count` ranges that may hold `address`.
 #[inline(always)]
-pub fn find_range(tables: &impl Tables, slot: u32, count: u32, address: u64) -> u32 {
-    let first = slot.wrapping_mul(RANGES_PER_PROCESS);
+pub fn find_range(tables: &impl Tables, first: u32, count: u32, address: u64) -> u32 {
     let starts_below = |index| tables.range(index).start <= address;
     last_where::<{ RANGES_PER_PROCESS.ilog2() }>(first, count, starts_below)
 }
@@ -204,7 +259,7 @@ pub fn find_rule(pool: &impl Tables, range: &Range, address: u64) -> Rule {
 
 #[inline(always)]
 fn find_block(pool: &impl Tables, key: BlockKey) -> Option<u64> {
-    let first = key.first_slot();
+    let first = key.first_slot(pool.block_slots());
     for way in 0..WAYS {
         let [name, place] = pool.block_slot(first + way);
         if name >> TAG_BITS == key.0 && same_tag(name, place) {

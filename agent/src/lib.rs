@@ -31,6 +31,7 @@ mod symbolize;
 mod text;
 mod text_file;
 mod tls;
+mod trace;
 mod unwind;
 mod unwind_info;
 

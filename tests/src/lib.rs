@@ -10,6 +10,7 @@ mod command;
 mod crafted;
 pub mod cut;
 mod guest;
+mod image;
 mod matrix;
 mod paths;
 mod profile;
@@ -28,6 +29,7 @@ pub use cgroup::Cgroup;
 pub use command::{CommandExt, Finished, wait_until};
 pub use crafted::Crafted;
 pub use guest::{GUEST_VARIABLE, PREPARE_VARIABLE, in_guest, require_guest};
+pub use image::ContainerImage;
 pub use matrix::{
     GO_ROOTS_VARIABLE, MATRIX_VARIABLE, interpreters, interpreters_variable, variants,
 };

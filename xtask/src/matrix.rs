@@ -24,6 +24,7 @@ const ROWS: &[(&str, Row)] = &[
     ("kubernetes", kubernetes),
     ("containers", systemd_guest::containers),
     ("collector", collector),
+    ("go-labels", || all_variants(&[], "fleet", "host_go_")),
     ("kernels", || vm::run(vm::Args::default())),
 ];
 

@@ -32,6 +32,7 @@ const SELECTION: &[(&str, &[&str])] = &[
             "host_",
         ],
     ),
+    ("fleet", &["--skip", "host_"]),
     ("waits", &["--skip", "host_"]),
     ("memory", &["--include-ignored", "--skip", "host_"]),
     ("runtimes", &["pretender::", "--skip", "host_"]),

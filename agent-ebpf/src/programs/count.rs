@@ -46,7 +46,7 @@ impl Rate {
 #[inline(never)]
 fn count(slot: u64, events: u64, hook: Hook) {
     let slot = fresh(&slot) as usize % MAX_COUNTERS;
-    if Task::current().is_current_in_scope()
+    if Task::current().is_current_kept()
         && let Some(state) = CpuState::get()
         && let amount @ 1.. = state.rates[slot].draw(now()).wrapping_mul(events)
     {

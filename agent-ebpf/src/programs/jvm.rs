@@ -65,7 +65,7 @@ extern "C" fn search_code_heap(process: u32, address: u64) -> u64 {
 pub extern "C" fn visit_jvm_frame(slot: u32) -> u64 {
     let Some(scratch) = Scratch::at(slot) else { return STOP };
     let Scratch { header, frames, walk, is_urgent, last_wake, has_new_notes, .. } = scratch;
-    let Some(layout) = maps::value(&JVMS, walk.ranges.slot) else { return STOP };
+    let Some(layout) = maps::value(&JVMS, walk.ranges.jvm) else { return STOP };
     if !layout.holds(walk.cursor.ip) {
         return UNDESCRIBED;
     }
@@ -73,7 +73,7 @@ pub extern "C" fn visit_jvm_frame(slot: u32) -> u64 {
         + usize::from(fresh(&header.sections.user_frames));
     let Some([head, body, frame]) = frames.get_mut(position..position + 3) else { return STOP };
     walk.callee.sp = walk.cursor.sp;
-    let process = &mut Process(walk.ranges.slot);
+    let process = &mut Process(walk.ranges.jvm);
     let step = walk.jvm.step(layout, &mut walk.cursor, &mut walk.page, process);
     Note([*head, *body]) = walk.jvm.note;
     *frame = bytemuck::cast(PackedFrame::new(walk.jvm.address, walk.callee.sp));

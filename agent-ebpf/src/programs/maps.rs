@@ -12,10 +12,7 @@ use rootward_ebpf::record::{Kind, Lost, LostKey, counter};
 use rootward_ebpf::rule::LongRule;
 use rootward_ebpf::runtime::jvm;
 use rootward_ebpf::settings::{PIDS_PER_VALUE, PidNamespace, Settings, SymbolText};
-use rootward_ebpf::tables::{
-    self, BLOCK_SLOTS, OTHER_STACK_SLOTS, PROCESS_SLOTS, ProcessSlot, RANGES_PER_PROCESS, Range,
-    WAYS,
-};
+use rootward_ebpf::tables::{self, OTHER_STACK_SLOTS, ProcessSlot, Range, WAYS};
 
 use crate::off_cpu::{Snapshot, Thread};
 use crate::sample::Scratch;
@@ -57,20 +54,22 @@ pub static LOST_BY_KIND: PerCpuArray<Lost, { Kind::ALL.len() }> = PerCpuArray::n
 pub static TARGET_PIDS: Array<[u8; PIDS_PER_VALUE as usize], 1, SHARED> = Array::new();
 #[btf_map]
 pub static CGROUP: CgroupArray<{ rootward_ebpf::settings::MAX_CGROUPS }> = CgroupArray::new();
+/// By pid, those that the agent's rules drop.
+#[btf_map]
+pub static DROPPED: HashMap<u32, u64, 1> = HashMap::new();
 #[btf_map]
 pub static PID_NAMESPACE: Array<PidNamespace, 1> = Array::new();
 #[btf_map]
 pub static SYMBOL_TEXT: Array<SymbolText, 1, SHARED> = Array::new();
 #[btf_map]
-pub static PROCESSES: Array<ProcessSlot, { PROCESS_SLOTS as usize }, SHARED> = Array::new();
+pub static PROCESSES: Array<ProcessSlot, 1, SHARED> = Array::new();
 #[btf_map]
-pub static RANGES: Array<Range, { (PROCESS_SLOTS * RANGES_PER_PROCESS) as usize }, SHARED> =
-    Array::new();
-/// By the slot of the process, and under its sequence number.
+pub static RANGES: Array<Range, 1, SHARED> = Array::new();
+/// A process's slot names one, and guards it with its sequence number. The first stays empty.
 #[btf_map]
-pub static JVMS: Array<jvm::layout::Layout, { PROCESS_SLOTS as usize }, SHARED> = Array::new();
+pub static JVMS: Array<jvm::layout::Layout, 1, SHARED> = Array::new();
 #[btf_map]
-pub static BLOCKS: Array<[u64; 2], { BLOCK_SLOTS as usize }, SHARED> = Array::new();
+pub static BLOCKS: Array<[u64; 2], 1, SHARED> = Array::new();
 #[btf_map]
 pub static ROWS: Array<u64, 1, SHARED> = Array::new();
 #[btf_map]

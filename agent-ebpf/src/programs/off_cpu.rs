@@ -132,7 +132,7 @@ extern "C" fn on_switch(arguments: &[u64; 3]) -> u32 {
     let state = if is_preempted { TASK_RUNNING } else { task.state() };
     if state & TASK_DEAD != 0 {
         let _ = THREADS.remove(leaving);
-    } else if task.is_current_in_scope()
+    } else if task.is_current_kept()
         && (state != TASK_RUNNING || setting!(wants_delays) != 0)
         && let Some(thread) = find_or_add(leaving)
     {
@@ -162,7 +162,7 @@ fn send_waker(arguments: &[u64; 1]) -> Option<()> {
     let context = ptr::from_ref(arguments).cast_mut().cast::<c_void>();
     thread.waker_sp = context as u64;
     let is_itself = task.has_on_kernel_stack(fresh(&thread.waker_sp)) && !task.is_kernel_thread();
-    if !is_itself || !task.is_current_in_scope() {
+    if !is_itself || !task.is_current_kept() {
         return None;
     }
     let tid = task::user_tid_of_untyped(arguments[0]);
@@ -220,7 +220,7 @@ fn resume(hook: Hook) {
     let Some(thread) = find(task.address()).filter(|thread| thread.out_at != 0) else { return };
     let now = thread.in_at.max(thread.out_at);
     if let Some(stands_for) = thread.weigh(now - thread.out_at)
-        && task.is_current_in_scope()
+        && task.is_current_kept()
         && let Some(scratch) = Scratch::of(Context::Scheduler)
     {
         scratch.describe(Kind::OffCpu, task, now);

@@ -77,6 +77,7 @@ impl Scratch {
     #[inline(always)]
     #[must_use]
     pub fn send_with_stack(&mut self, task: Task, hook: Hook, kernel: KernelFrames) -> bool {
+        self.read_span(task, hook);
         self.send_runtime_frames(task, hook);
         let size = (MAX_KERNEL_FRAMES * 8) as u32;
         let bytes = match kernel {
@@ -155,6 +156,7 @@ pub fn describe(header: &mut Header, kind: Kind, task: Task, entry: &SavedRegist
     header.thread_pointer = task.thread_pointer();
     header.syscall = entry.syscall;
     header.syscall_argument = entry.first_argument();
+    header.span.serial = 0;
     header.stack.leaf_sp = entry.sp;
     header.stack.registers = entry.by_dwarf_number();
     header.stack.known_registers = register::ALL;

@@ -3,15 +3,15 @@
 use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::generated::{
-    bpf_current_task_under_cgroup, bpf_get_current_pid_tgid, bpf_get_current_task_btf,
-    bpf_probe_read_kernel, bpf_task_pt_regs,
+    bpf_current_task_under_cgroup, bpf_get_current_cgroup_id, bpf_get_current_pid_tgid,
+    bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs,
 };
 use rootward_ebpf::arch::{SavedRegisters, USER_32_BIT_CODE_SEGMENT, saved};
 use rootward_ebpf::record::Image;
 use rootward_ebpf::runtime::tables::ExecutableKey;
 use rootward_ebpf::settings::{PidNamespace, scope};
 
-use crate::maps::{self, CGROUP, PID_NAMESPACE, setting};
+use crate::maps::{self, CGROUP, DROPPED, PID_NAMESPACE, setting};
 
 const PF_KTHREAD: u32 = 0x0020_0000;
 
@@ -108,12 +108,28 @@ impl Task {
         if setting!(scope) == scope::CGROUP && !is_current_in_cgroups() {
             return false;
         }
-        let pid = match is_in_first_pid_namespace() {
+        let pid = self.current_pid();
+        if setting!(scope) == scope::TARGET_PIDS { is_target(pid) } else { pid != 0 }
+    }
+
+    #[inline(always)]
+    fn current_pid(self) -> u32 {
+        match is_in_first_pid_namespace() {
             // SAFETY: the helper has no arguments.
             true => (unsafe { bpf_get_current_pid_tgid() } >> 32) as _,
             false => self.pid(),
-        };
-        if setting!(scope) == scope::TARGET_PIDS { is_target(pid) } else { pid != 0 }
+        }
+    }
+
+    /// Whether the agent has found that a rule drops the current task's process.
+    #[inline(always)]
+    pub fn is_current_dropped(self) -> bool {
+        setting!(scope) != scope::TARGET_PIDS && find_dropped() != 0
+    }
+
+    #[inline(always)]
+    pub fn is_current_kept(self) -> bool {
+        self.is_current_in_scope() && !self.is_current_dropped()
     }
 
     #[inline(always)]
@@ -226,14 +242,19 @@ impl Task {
     /// thread's stack, of the alternate stack, or the thread's control block, which libc puts there.
     #[inline(always)]
     pub fn bytes_to_stack_top(self, sp: u64) -> u64 {
-        let task = self.address();
-        let main = read(read(task, setting!(offsets.task_mm)), setting!(offsets.mm_start_stack));
-        let thread = read(task, setting!(offsets.task_fsbase));
+        let main = self.stack_start();
+        let thread = read(self.address(), setting!(offsets.task_fsbase));
         if self.is_on_alternate_stack(sp) {
             let (start, size) = self.alternate_stack();
             return start.wrapping_add(size).wrapping_sub(sp);
         }
         u64::wrapping_sub(main, sp).min(u64::wrapping_sub(thread, sp))
+    }
+
+    /// The top of the main thread's stack.
+    #[inline(always)]
+    pub fn stack_start(self) -> u64 {
+        read(read(self.address(), setting!(offsets.task_mm)), setting!(offsets.mm_start_stack))
     }
 
     #[inline(always)]
@@ -269,6 +290,16 @@ impl Task {
         let file = read(read(table, setting!(offsets.fdtable_fd)), descriptor as u32 * 8);
         read(read(file, setting!(offsets.file_inode)), setting!(offsets.inode_mode))
     }
+}
+
+/// Exported, so that the verifier checks it once.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn find_dropped() -> u32 {
+    let task = Task::current();
+    let Some(dropped) = DROPPED.get_ptr(task.current_pid()) else { return 0 };
+    // SAFETY: the helper has no arguments, and the map's memory is never freed.
+    unsafe { *dropped == task.image().in_cgroup(bpf_get_current_cgroup_id()) }.into()
 }
 
 #[inline(always)]

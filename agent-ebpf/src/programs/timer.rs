@@ -2,7 +2,7 @@
 
 use aya_ebpf::helpers::generated::bpf_get_current_pid_tgid;
 use rootward_ebpf::arch::SavedRegisters;
-use rootward_ebpf::record::{CpuSample, Ending, Kind};
+use rootward_ebpf::record::{CpuSample, Ending, Kind, counter};
 use rootward_ebpf::settings::scope;
 
 use crate::maps::{self, ACCOUNTS, TICKS, setting};
@@ -84,7 +84,9 @@ extern "C" fn on_timer(interrupted: &SavedRegisters) -> u32 {
         true => sees_whole_host() && !task.has_on_kernel_stack(interrupted.sp),
         false => task.is_current_in_scope(),
     };
-    if is_wanted && let Some(scratch) = Scratch::of(Context::Timer) {
+    if is_wanted && task.is_current_dropped() {
+        maps::count(counter::DROPPED_SAMPLES);
+    } else if is_wanted && let Some(scratch) = Scratch::of(Context::Timer) {
         scratch.describe(Kind::Cpu, task, time);
         let periods = ticks.charge(task, scratch.header.tid);
         *scratch.header.payload_mut() = CpuSample { periods };

@@ -17,6 +17,7 @@ use rootward_ebpf::walk::{Cursor, Operands, Stack, Stop};
 use crate::jvm::{UNDESCRIBED, visit_jvm_frame};
 use crate::maps::{self, BLOCKS, GUESSES, LONG_RULES, PROCESSES, RANGES, ROWS, fresh, setting};
 use crate::sample::Scratch;
+use crate::task::Task;
 
 /// After a miss this close to the leaf the agent gets the whole stack, and so all the registers:
 /// assembly code may count its frame from any of them.
@@ -107,6 +108,16 @@ struct Maps;
 
 impl Tables for Maps {
     #[inline(always)]
+    fn process_slots(&self) -> u32 {
+        setting!(sizes.process_slots)
+    }
+
+    #[inline(always)]
+    fn block_slots(&self) -> u32 {
+        setting!(sizes.block_slots)
+    }
+
+    #[inline(always)]
     fn process_sequence(&self, slot: u32) -> u32 {
         maps::value(&PROCESSES, slot).map_or(0, |slot| fresh(&slot.sequence))
     }
@@ -141,14 +152,20 @@ impl Tables for Maps {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn search_ranges(slot: u32, count: u32, address: u64) -> u32 {
-    tables::find_range(&Maps, slot, count, address)
+extern "C" fn search_ranges(first: u32, count: u32, address: u64) -> u32 {
+    tables::find_range(&Maps, first, count, address)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn search_rules(start: u64, first_page: u32, binary: u32, address: u64) -> u32 {
     tables::find_rule(&Maps, &Range { start, end: 0, first_page, binary }, address).0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn read_stack_start() -> u64 {
+    Task::current().stack_start()
 }
 
 #[unsafe(no_mangle)]
@@ -176,7 +193,7 @@ impl Walk {
     #[inline(never)]
     fn find_rule(&mut self, address: u64) {
         if !self.range.contains(address) {
-            self.range = Maps.range(search_ranges(self.ranges.slot, self.ranges.count, address));
+            self.range = Maps.range(search_ranges(self.ranges.first, self.ranges.count, address));
         }
         self.rule_address = address;
         let range = fresh(&self.range);
@@ -227,7 +244,8 @@ impl Scratch {
     /// Leaves the header as it is if nothing is gained.
     #[inline(always)]
     fn walk_stack(&mut self) {
-        let Some(ranges) = ProcessRanges::find(&Maps, self.header.pid, &self.header.image) else {
+        let Header { pid, image, .. } = &self.header;
+        let Some(ranges) = ProcessRanges::find(&Maps, *pid, image, || read_stack_start()) else {
             self.is_urgent = 1;
             return;
         };

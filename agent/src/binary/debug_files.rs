@@ -39,7 +39,8 @@ impl DebugFiles {
 
     fn search(&self, binary: &Binary, max_checksummed: u64) -> Option<Binary> {
         let by_link = std::iter::once_with(|| find_by_link(binary, max_checksummed));
-        let by_id = binary.build_id().into_iter().flat_map(|id| self.with_id(id, binary.root()));
+        let root = binary.root();
+        let by_id = binary.build_id().into_iter().flat_map(|id| self.with_id(id, root.as_ref()));
         most_complete(by_id.chain(by_link.flatten()))
     }
 
@@ -69,13 +70,13 @@ impl DebugFiles {
     /// The file into which dwz moved what `debug` shares with others.
     pub fn find_supplement(&self, debug: &Binary) -> Option<Binary> {
         let (path, id) = supplement_link(debug)?;
-        let named = || open_with_id(debug.root()?, &debug.path().parent()?.join(&path), &id);
+        let named = || open_with_id(&debug.root()?, &debug.path().parent()?.join(&path), &id);
         // A debug file that was reached through a build-id symlink lies elsewhere than it seems.
         let in_dwz_folder = || {
             let tail: PathBuf = path.iter().skip_while(|&part| part != ".dwz").collect();
-            open_with_id(debug.root()?, &Path::new(SYSTEM_FOLDER).join(tail), &id)
+            open_with_id(&debug.root()?, &Path::new(SYSTEM_FOLDER).join(tail), &id)
         };
-        named().or_else(|| self.find_by_id(&id, debug.root())).or_else(in_dwz_folder)
+        named().or_else(|| self.find_by_id(&id, debug.root().as_ref())).or_else(in_dwz_folder)
     }
 
     pub fn supplement_id(debug: &Binary) -> Option<BuildId> {
@@ -146,7 +147,7 @@ fn find_by_link(binary: &Binary, max_checksummed: u64) -> Option<Binary> {
     };
     [folder.to_owned(), folder.join(".debug"), mirrored]
         .iter()
-        .filter_map(|folder| Binary::open(root, &folder.join(&name)).ok())
+        .filter_map(|folder| Binary::open(&root, &folder.join(&name)).ok())
         // A link may lead back to the stripped file itself.
         .filter(|found| found.has_dwarf() || !found.has_section(".gnu_debuglink"))
         .find(matches)

@@ -4,9 +4,10 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use object::read::elf::{FileHeader, NoteIterator};
@@ -74,7 +75,7 @@ pub struct Binary {
     owner: u32,
     path: PathBuf,
     /// Where `path` and the paths inside the file lead. None for a file that only lives in memory.
-    root: Option<Arc<Root>>,
+    root: Mutex<Option<Arc<Root>>>,
     build_id: Option<BuildId>,
     entry: ElfAddress,
     segments: Vec<elf::ProgramHeader64<LE>>,
@@ -117,7 +118,7 @@ impl Binary {
             len: status.len(),
             owner: status.uid(),
             path: path.to_owned(),
-            root,
+            root: root.into(),
             build_id: None,
             entry: ElfAddress(header.e_entry(LE)),
             segments,
@@ -180,8 +181,16 @@ impl Binary {
         &self.path
     }
 
-    pub fn root(&self) -> Option<&Arc<Root>> {
-        self.root.as_ref()
+    pub fn root(&self) -> Option<Arc<Root>> {
+        self.root.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Makes all readers use `same`, which is this very file through another mount.
+    pub fn move_to(&self, same: &File, root: &Arc<Root>) {
+        // SAFETY: both descriptors are open, and ours stays so. It is only ever read by position.
+        if unsafe { libc::dup3(same.as_raw_fd(), self.file.as_raw_fd(), libc::O_CLOEXEC) } >= 0 {
+            *self.root.lock().unwrap_or_else(PoisonError::into_inner) = Some(root.clone());
+        }
     }
 
     pub fn build_id(&self) -> Option<&BuildId> {
@@ -235,6 +244,14 @@ impl Binary {
         Some(ElfAddress(header.p_vaddr.get(LE)))
     }
 
+    /// How far below the thread pointer its thread-local variables start, if it is the executable.
+    pub fn static_tls_bytes(&self) -> Option<u64> {
+        let header = self.segments.iter().find(|header| header.p_type.get(LE) == elf::PT_TLS)?;
+        let start = header.p_vaddr.get(LE);
+        let end = start.checked_add(header.p_memsz.get(LE))?;
+        Some(end.checked_next_multiple_of(header.p_align.get(LE).max(1))? - start)
+    }
+
     /// Whether this is a dynamic loader that was run with `other` as its argument.
     pub fn loads(&self, other: &Self) -> bool {
         let has_interpreter = |file: &Self| file.segment_address(elf::PT_INTERP).is_some();
@@ -275,7 +292,7 @@ impl Binary {
 
     /// A path that leads the kernel to this very file, for as long as we hold it.
     pub fn descriptor_path(&self) -> String {
-        format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&*self.file))
+        format!("/proc/self/fd/{}", self.file.as_raw_fd())
     }
 
     /// Reads as much of what is loaded at `address` as there is, and returns that.

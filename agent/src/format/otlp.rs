@@ -8,7 +8,7 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use prost::Message;
 
 use crate::profile::contract::sample_type::SAMPLES;
-use crate::profile::label::{self, Source};
+use crate::profile::label::{self, LabelSpec, Source};
 use crate::profile::{Id, Label, LabelsId, Profile, Timed, ValueType};
 
 /// A time that counts for more than this, as that of a sampled wait may, is not worth repeating.
@@ -20,8 +20,8 @@ const MAPPING_BUILD_ID: &str = "process.executable.build_id.gnu";
 
 /// An export request: a resource for each set of labels, and in it a profile for each sample type.
 pub fn encode(profile: &Profile) -> Vec<u8> {
-    let mut encoder =
-        Encoder { profile, strings: IndexSet::from([""]), attributes: IndexSet::new() };
+    let (attributes, links) = Default::default();
+    let mut encoder = Encoder { profile, strings: IndexSet::from([""]), attributes, links };
     let mut resources: IndexMap<Vec<Label>, Vec<usize>> = IndexMap::new();
     for (row, sample) in profile.samples.iter().enumerate() {
         resources.entry(resource_labels(profile, sample.labels)).or_default().push(row);
@@ -41,6 +41,7 @@ fn labels_of(profile: &Profile, labels: LabelsId, of_samples: bool) -> Vec<Label
     let is_wanted = |label: &Label| {
         let spec = label::find_pushed(&profile.strings[label.key]);
         spec.is_some_and(|spec| spec.source == Source::Sample) == of_samples
+            && !spec.is_some_and(LabelSpec::is_link)
     };
     profile.labels[labels].iter().copied().filter(is_wanted).collect()
 }
@@ -66,6 +67,7 @@ struct Encoder<'a> {
     profile: &'a Profile,
     strings: IndexSet<&'a str>,
     attributes: IndexSet<(&'a str, Value<'a>)>,
+    links: IndexSet<([u8; 16], [u8; 8])>,
 }
 
 impl<'a> Encoder<'a> {
@@ -87,6 +89,23 @@ impl<'a> Encoder<'a> {
 
     fn attribute(&mut self, attribute: (&'a str, Value<'a>)) -> i32 {
         self.attributes.insert_full(attribute).0 as i32 + 1
+    }
+
+    /// An id that is missing, or no hexadecimal number of its size, is all zeroes.
+    fn link(&mut self, labels: LabelsId) -> i32 {
+        fn id<const N: usize>(profile: &Profile, labels: LabelsId, key: &str) -> [u8; N] {
+            let label = label::find(key).and_then(|spec| profile.label(labels, spec.pushed_name()));
+            let decode = |label: &Label| {
+                let (digits, mut id) = (profile.strings[label.text].replace('-', ""), [0; N]);
+                // Some tracers have trace ids of 64 bits.
+                let start = if digits.len() == 16 { N - 8 } else { 0 };
+                hex::decode_to_slice(digits, &mut id[start..]).ok().map(|()| id)
+            };
+            label.and_then(decode).unwrap_or([0; N])
+        }
+        let link =
+            (id(self.profile, labels, label::TRACE_ID), id(self.profile, labels, label::SPAN_ID));
+        if link == Default::default() { 0 } else { self.links.insert_full(link).0 as i32 + 1 }
     }
 
     fn value_type(&mut self, kind: ValueType) -> otlp::ValueType {
@@ -149,7 +168,7 @@ impl<'a> Encoder<'a> {
                 attribute_indices: labels.iter().map(|l| self.attribute(self.convert(l))).collect(),
                 values: if has_times { Vec::new() } else { vec![value] },
                 timestamps_unix_nano: timestamps(row),
-                ..otlp::Sample::default()
+                link_index: self.link(profile.samples[row].labels),
             })
         };
         otlp::Profile {
@@ -214,7 +233,11 @@ impl<'a> Encoder<'a> {
             mapping_table,
             location_table,
             function_table,
-            link_table: table([]),
+            // The first has empty ids: zeroes of full length are allowed too, but Parca refuses those.
+            link_table: table(self.links.iter().map(|(trace, span)| otlp::Link {
+                trace_id: trace.to_vec(),
+                span_id: span.to_vec(),
+            })),
             string_table: self.strings.into_iter().map(str::to_owned).collect(),
             attribute_table,
             stack_table: stacks.collect(),
@@ -229,4 +252,30 @@ fn table<T: Default>(rows: impl IntoIterator<Item = T>) -> Vec<T> {
 
 fn position(id: impl Id) -> i32 {
     id.index() as i32 + 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_become_links_after_the_zero_value() {
+        let uuid = "0af76519-16cd-43dd-8448-eb211c80319c";
+        let ids = [("", ""), (uuid, "00f067aa0ba902b7"), ("00000000000000ff", ""), ("req-1", "7")];
+        let mut profile = crate::format::folded::read(b"a 1\nb 1\nc 1\nd 1").unwrap();
+        for (row, (trace, span)) in ids.into_iter().enumerate() {
+            let labels = [("trace.id", trace), ("span.id", span)];
+            let labels = labels.map(|(key, text)| profile.text_label(key, text));
+            profile.samples[row].labels = profile.labels.intern(&labels);
+        }
+        let request = ExportProfilesServiceRequest::decode(&*encode(&profile)).unwrap();
+        let samples = &request.resource_profiles[0].scope_profiles[0].profiles[0].samples;
+        assert_eq!(Vec::from_iter(samples.iter().map(|it| it.link_index)), [0, 1, 2, 0]);
+        assert!(samples.iter().all(|sample| sample.attribute_indices.is_empty()));
+        let links = request.dictionary.unwrap().link_table;
+        let text = |link: &otlp::Link| hex::encode([&link.trace_id[..], &link.span_id].concat());
+        let padded = format!("{:032x}{:016}", 0xff, 0);
+        let due = ["", "0af7651916cd43dd8448eb211c80319c00f067aa0ba902b7", &padded];
+        assert_eq!(Vec::from_iter(links.iter().map(text)), due);
+    }
 }

@@ -76,6 +76,7 @@ impl<R: Records, K: Kernel> EventLoop<R, K> {
         }
         self.processor.sweep(now);
         self.processor.sweep_gauges(now, &self.kernel);
+        self.processor.look_ahead(now, &self.kernel);
     }
 
     /// Takes in everything up to now, and returns that time.
@@ -92,6 +93,7 @@ impl<R: Records, K: Kernel> EventLoop<R, K> {
             };
             changes.apply_until(record.header.time, kernel, processor);
             processor.runtimes.load_programs(kernel);
+            processor.traces.load_program(kernel);
             processor.process(&record, kernel);
             if record.header.time > now + MAX_OVERTAKING_NANOS {
                 break;
@@ -99,6 +101,7 @@ impl<R: Records, K: Kernel> EventLoop<R, K> {
         }
         changes.apply_until(now, kernel, processor);
         processor.runtimes.load_programs(kernel);
+        processor.traces.load_program(kernel);
         now
     }
 
@@ -130,6 +133,9 @@ impl<R: Records, K: Kernel> EventLoop<R, K> {
         self.take_lost()?;
         let untimed = self.kernel.take_untimed_waits()?;
         self.processor.stats().note("too many waiting threads", untimed);
+        let (dropped, stats) = (self.kernel.take_dropped_samples()?, self.processor.stats());
+        stats.taken += dropped;
+        stats.filtered += dropped;
         Ok(end)
     }
 

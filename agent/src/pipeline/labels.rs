@@ -7,6 +7,7 @@ use super::wait::Wait;
 use crate::process::ProcessInfo;
 use crate::profile::{LabelsId, Profile, label};
 use crate::runtime::Runtime;
+use crate::trace::Span;
 
 /// What labels tell the samples of one process apart by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -15,6 +16,7 @@ pub struct ThreadContext {
     pub name: [u8; 16],
     pub wait: Option<Wait>,
     pub runtime: Option<Runtime>,
+    pub span: Option<Span>,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +53,8 @@ impl<'a> LabelSources<'a> {
             // See `kubernetes`.
             label::NAMESPACE | label::WORKLOAD | label::POD => text(""),
             label::RUNTIME => text(thread.runtime.map_or("", Runtime::name)),
+            label::TRACE_ID => Value::Text(thread.span.as_ref().map_or("".into(), Span::trace_id)),
+            label::SPAN_ID => Value::Text(thread.span.as_ref().map_or("".into(), Span::span_id)),
             label::STACK => text(stack),
             label::WAIT => text(thread.wait.map_or("", |wait| wait.kind)),
             // It follows from the names of the frames; see `idle.rs`.
@@ -71,7 +75,9 @@ impl<'a> LabelSources<'a> {
             Value::Number(0) => None,
             Value::Number(number) => Some(profile.number_label(spec.key, number.into())),
         });
-        let labels: Vec<_> = applying.collect();
+        let mut labels: Vec<_> = applying.collect();
+        let service = self.process.service.get();
+        labels.extend(service.map(|name| profile.text_label(label::SERVICE_NAME, name)));
         profile.labels.intern(&labels)
     }
 }

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use rootward_ebpf::record::{Header, OffCpu};
+use rootward_ebpf::span::SpanIds;
 
 use super::unwinder::UserStack;
 use crate::sampler::{Payload, Record};
@@ -36,17 +37,20 @@ impl OffCpuThreads {
         &mut self,
         listed: impl Iterator<Item = Record<'a>>,
         max_frames: usize,
-        mut read_stack: impl FnMut(&Record) -> UserStack,
+        mut read_stack: impl FnMut(&Record) -> (UserStack, SpanIds),
     ) -> bool {
         let (mut before, mut held_frames, mut has_read) = (std::mem::take(&mut self.0), 0, false);
         for (record, off_cpu) in with_times(listed) {
-            let header = *record.header;
+            let mut header = *record.header;
             let known = before.remove(&header.tid);
             let known = known.filter(|known| known.off_cpu.out_at == off_cpu.out_at);
-            let stack = known.and_then(|known| known.stack).or_else(|| {
-                has_read |= held_frames < max_frames;
-                (held_frames < max_frames).then(|| read_stack(&record))
-            });
+            let read =
+                known.and_then(|known| Some((known.stack?, known.header.span))).or_else(|| {
+                    has_read |= held_frames < max_frames;
+                    (held_frames < max_frames).then(|| read_stack(&record))
+                });
+            let (stack, span) = read.unzip();
+            header.span = span.unwrap_or_default();
             held_frames += stack.as_ref().map_or(0, UserStack::frame_count);
             let kernel_frames = record.kernel_frames.to_vec();
             self.0.insert(header.tid, OffCpuThread { header, off_cpu, kernel_frames, stack });

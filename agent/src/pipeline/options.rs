@@ -8,10 +8,11 @@ use anyhow::{Result, bail, ensure};
 use rootward_ebpf::probe::MAX_COUNTERS;
 
 use super::filter::Filter;
-use crate::limits::sampling::{MAX_WINDOW_FRAMES, MAX_WINDOW_TIMES};
+use crate::limits::sampling::{MAX_WINDOW_TIMES, max_window_frames};
 use crate::profile::Event;
 use crate::profile::counted::{self, CountedEvent, EventChoice};
 use crate::runtime::RuntimeOptions;
+use crate::sampler::online_cpus;
 use crate::text::printable;
 
 /// Whose threads are sampled. Children are followed.
@@ -133,7 +134,7 @@ impl Options {
             command_lines: false,
             debug_dirs: Vec::new(),
             allow_unsafe_kernel: false,
-            max_window_frames: MAX_WINDOW_FRAMES,
+            max_window_frames: max_window_frames(online_cpus()),
             max_window_times: MAX_WINDOW_TIMES,
             tracks_threads: false,
             has_priority: false,

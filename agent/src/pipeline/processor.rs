@@ -1,6 +1,7 @@
 //! From one record to a row of the open window. Nothing here needs a kernel.
 
 mod gauges;
+mod look_ahead;
 mod recorded;
 
 use std::cell::LazyCell;
@@ -13,6 +14,8 @@ use rootward_ebpf::record::{Ending, Header, Kind, Wakeup};
 use wildmatch::WildMatch;
 
 pub use self::gauges::GoSample;
+use self::look_ahead::LookAhead;
+use super::dropped::DroppedProcesses;
 use super::filter::Filter;
 use super::labels::{ThreadContext, thread_name};
 use super::memory::HeldMemory;
@@ -29,6 +32,7 @@ use crate::clock::SECOND;
 use crate::process::{Change, ProcessInfo, ProcessTable};
 use crate::profile::Event;
 use crate::sampler::{Kernel, LostSamples, Payload, Record, UnwindTables};
+use crate::trace::Traces;
 use crate::unwind::Memory;
 
 const WARM_UP_NANOS: u64 = SECOND;
@@ -39,6 +43,9 @@ pub struct SampleProcessor {
     processes: ProcessTable,
     unwinder: SampleUnwinder,
     pub runtimes: RuntimeFrames,
+    pub traces: Traces,
+    pub dropped: DroppedProcesses,
+    look_ahead: Option<LookAhead>,
     repairer: StackRepairer,
     window: WindowBuilder,
     off_cpu: OffCpuThreads,
@@ -67,6 +74,9 @@ impl SampleProcessor {
             processes,
             unwinder: SampleUnwinder::new(options, tables)?,
             runtimes: RuntimeFrames::default(),
+            traces: Traces::new(None),
+            dropped: DroppedProcesses::default(),
+            look_ahead: LookAhead::new(options),
             repairer: StackRepairer::new(options),
             window: WindowBuilder::new(options.max_window_times),
             off_cpu: OffCpuThreads::default(),
@@ -84,15 +94,26 @@ impl SampleProcessor {
         &mut self.window.stats
     }
 
+    /// Also finds the spans of the targets that are known by now.
+    pub fn set_traces(&mut self, traces: Traces) {
+        self.traces = traces;
+        self.survives(|this| {
+            this.processes.iter().for_each(|process| this.traces.look_at(process))
+        });
+    }
+
     /// It applies to all of the open window.
     pub fn set_filter(&mut self, filter: Filter) {
         self.repairer.complete(&mut self.window);
         self.window.retain(|context| filter.admits(&context.process, &context.thread));
         self.options.filter = filter;
+        self.dropped.clear();
     }
 
     pub fn apply(&mut self, change: Change, time: u64) {
         self.memory.apply(&change, time);
+        self.dropped.apply(&change);
+        self.look_ahead.iter_mut().for_each(|ahead| ahead.apply(&change));
         if let (Some(changed), Change::Map { pid, .. } | Change::Fork { child: pid, .. }) =
             (&mut self.changed, &change)
         {
@@ -100,10 +121,13 @@ impl SampleProcessor {
         }
         let is_done = self.survives(|this| {
             let mapped = RuntimeFrames::mapped_by(&change);
+            this.traces.apply(&change);
             this.unwinder.apply(change, time, &mut this.processes);
+            mapped.into_iter().for_each(|mapped| this.traces.note_mapping(mapped, &this.processes));
             this.runtimes.note_mapping(mapped, time, &this.processes);
         });
         if !is_done {
+            self.traces.apply(&Change::Lost);
             self.unwinder.apply(Change::Lost, time, &mut self.processes);
         }
     }
@@ -112,7 +136,13 @@ impl SampleProcessor {
         let closed = self.processes.sweep(now);
         self.unwinder.forget(&closed);
         self.runtimes.sweep(now, &closed, &self.processes);
+        self.traces.sweep(&closed, &self.processes);
         self.wakers.sweep(now);
+        let Self { dropped, processes, options, .. } = self;
+        dropped.check_again(now, |pid| {
+            let info = processes.get(pid).is_some().then(|| processes.info_at((pid, pid), now, 0));
+            info.is_some_and(|info| !options.filter.admits(&info, &ThreadContext::default()))
+        });
     }
 
     /// One process that trips a bug must not end the profiling of all others.
@@ -134,14 +164,26 @@ impl SampleProcessor {
             self.off_cpu.resumed(header.tid, header.time);
         }
         let Some(weight) = self.weigh(record, header.time) else { return };
+        let mut is_dropped = false;
         let is_done = self.survives(|this| {
+            is_dropped = this.drop_in_kernel(header);
+            if is_dropped {
+                return;
+            }
             // Even if a rule drops it: the kernel then gets its tables, and sends no more copies.
             let mut stack = this.unwind_sent(record, kernel);
+            if !stack.frames.is_empty() {
+                this.traces.look_at(this.processes.target_at(header.pid, header.time, None));
+            }
             this.hold(record, &mut stack);
             this.add(record, Some(stack), weight, kernel);
         });
         if !is_done {
             self.window.add_lost(Loss::Bug, Context::default(), weight);
+        }
+        if is_dropped {
+            self.stats().filtered += weight.samples;
+            return;
         }
         let (is_warm, is_walked) =
             (header.time >= self.warm_at, header.stack.ending != Ending::HandedOver);
@@ -156,6 +198,25 @@ impl SampleProcessor {
             });
         runtimes.add_sent_chain(&mut stack, header, processes);
         stack
+    }
+
+    /// Returns whether a rule drops the process, and the kernel now knows. The memory events go
+    /// on, since their gauges have to be whole if the rules change.
+    fn drop_in_kernel(&mut self, header: &Header) -> bool {
+        let Header { pid, tid, time, .. } = *header;
+        if self.options.filter.is_empty()
+            || !matches!(header.kind, Kind::Cpu | Kind::OffCpu | Kind::Count)
+            || matches!(header.stack.ending, Ending::Exiting | Ending::InExec | Ending::Interrupt)
+            || self.processes.target_at(pid, time, Some(header.image)).is_superseded
+        {
+            return false;
+        }
+        let info = self.processes.info_at((pid, tid), time, header.cgroup_id);
+        // Otherwise the verdict would hold for this thread alone.
+        let is_of_process = !info.name.is_empty();
+        is_of_process
+            && !self.options.filter.admits(&info, &ThreadContext::default())
+            && self.dropped.insert(header)
     }
 
     fn hold_waker(&mut self, record: &Record, wakeup: Wakeup, kernel: &impl Kernel) {
@@ -227,6 +288,10 @@ impl SampleProcessor {
         }
         let room = self.options.max_window_frames;
         let size = self.window.size() + self.repairer.size();
+        // Each span makes rows of its own. Stacks matter more, and keep a quarter of the room.
+        let span = self.traces.span_of(header);
+        context.thread.span = span.filter(|_| size < room / 4 * 3);
+        self.stats().note("too many spans", (span != context.thread.span).into());
         let Some(stack) = stack.filter(|_| size < room) else {
             // A lost sample's labels take room too.
             let has_room = size < room.saturating_add(room / 4);
@@ -264,6 +329,7 @@ impl SampleProcessor {
                 name: header.thread_name,
                 wait,
                 runtime: None,
+                span: None,
             },
         }
     }
@@ -306,9 +372,13 @@ impl SampleProcessor {
         listed: impl Iterator<Item = Record<'a>>,
         kernel: &impl Kernel,
     ) -> bool {
-        let listed: Vec<_> = listed.filter(|it| is_of_target(it.header, &self.processes)).collect();
+        let listed: Vec<_> = listed
+            .filter(|it| is_of_target(it.header, &self.processes))
+            .filter(|it| !self.dropped.contains(it.header.pid))
+            .collect();
         let mut has_read = false;
-        self.survives(|Self { off_cpu, options, unwinder, processes, runtimes, .. }| {
+        self.survives(|this| {
+            let Self { off_cpu, options, unwinder, processes, runtimes, traces, .. } = this;
             has_read = off_cpu.replace(listed.into_iter(), options.max_window_frames, |record| {
                 let [mut memory, code] = [(); 2].map(|()| live(record.header, kernel));
                 let mut stack =
@@ -316,7 +386,8 @@ impl SampleProcessor {
                         unwinder.unwind(record, (&mut memory, code), processes, jvm)
                     });
                 runtimes.read_chain(&mut stack, record.header, processes, &mut memory);
-                stack
+                processes.get(record.header.pid).into_iter().for_each(|it| traces.look_at(it));
+                (stack, traces.read_ids(record.header, &mut memory))
             });
         });
         has_read
@@ -357,6 +428,7 @@ impl SampleProcessor {
             .into_iter()
             .chain(self.runtimes.take_incidents())
             .for_each(|(kind, count)| stats.note(kind, count));
+        stats.note("a process's spans could not be followed", self.traces.take_skipped());
         stats.usage.processes = self.processes.len() as u64;
         stats.usage.binaries = self.processes.open_binaries() as u64;
         stats.usage.rule_blocks = self.unwinder.rule_blocks() as u64;

@@ -10,6 +10,7 @@ use rootward_ebpf::arch::Registers;
 use rootward_ebpf::guess::Code;
 use rootward_ebpf::record::{CpuSample, Ending, Header, MAX_WALKED_FRAMES};
 use rootward_ebpf::rule::Rule;
+use rootward_ebpf::tables::TableSizes;
 use rootward_ebpf::walk::{Cursor, Operands, Stack, Stop};
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +56,9 @@ pub struct Walkers {
 
 impl Walkers {
     pub fn new() -> Result<Self> {
-        let (tables, reader) = UnwindTables::in_memory(1 << 15, 8 << 20);
+        let sizes =
+            TableSizes { process_slots: 64, ranges: 4096, block_slots: 1 << 15, rows: 1 << 20 };
+        let (tables, reader) = UnwindTables::in_memory(1 << 15, sizes);
         let seed = tables.extra.seed;
         let unwinder = SampleUnwinder::new(&Options::new(Target::Host, 1), Some(tables))?;
         let processes = ProcessTable::new(ProcFs::new(false), true)?;

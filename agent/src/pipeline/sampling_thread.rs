@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use super::dropped::DroppedProcesses;
 use super::event_loop::EventLoop;
 use super::filter::Filter;
 use super::options::{Options, Target};
@@ -20,6 +21,7 @@ use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
 use crate::process::{ProcFs, ProcessTable};
 use crate::profile::Event;
 use crate::sampler::{self, Kernel, LiveKernel, Plan, ProbePlan, RingBuffer, Sampler, Scope};
+use crate::trace::Traces;
 
 /// One in so many stacks is walked past `--max-depth`, so that repair learns of every caller.
 const CHECK_ONE_IN: u32 = 8;
@@ -56,7 +58,8 @@ impl SamplingThread {
         let follows_unknown_pids = matches!(options.target, Target::Cgroup(_) | Target::Host);
         let mut processes =
             ProcessTable::new(ProcFs::new(options.command_lines), follows_unknown_pids)?;
-        let Sampler { records, mut kernel, tables, runtime_tables } = Sampler::start(&plan)?;
+        let Sampler { records, mut kernel, tables, runtime_tables, dropped, span_sources } =
+            Sampler::start(&plan)?;
         let mut probes = Probes::start(&options, &kernel)?;
         let mut runtimes = RuntimeFrames::new(options.runtimes, runtime_tables);
         runtimes.prepare(&options.target, &mut processes, &mut kernel);
@@ -76,6 +79,9 @@ impl SamplingThread {
         let walks_in_kernel = tables.is_some();
         let mut processor = SampleProcessor::new(&options, processes, tables, opened_at)?;
         processor.runtimes = runtimes;
+        processor.dropped = DroppedProcesses::new(dropped);
+        processor.set_traces(Traces::new(span_sources));
+        processor.traces.load_program(&mut kernel);
         processor.begin_gauges(&kernel);
         probes.iter_mut().try_for_each(|probes| probes.follow(&mut processor, &kernel))?;
         let events = EventLoop::new(records, kernel, processor, options.has_off_cpu());
@@ -149,6 +155,9 @@ pub fn trial(options: Options) -> Result<(Vec<(String, u32)>, bool)> {
     let (mut thread, _) = SamplingThread::start(options)?;
     for runtime in selection.iter().filter(|_| thread.walks_in_kernel) {
         thread.events.kernel.load_runtime(runtime.name(), runtime.number())?;
+    }
+    if thread.walks_in_kernel {
+        Traces::load_reader(&mut thread.events.kernel)?;
     }
     Ok((thread.events.kernel.verified_instructions(), thread.walks_in_kernel))
 }

@@ -9,7 +9,9 @@ use rootward_ebpf::guess::GuessKey;
 use rootward_ebpf::record::Header;
 use rootward_ebpf::rule::Rule;
 use rootward_ebpf::runtime::jvm::layout::Layout;
-use rootward_ebpf::tables::{BlockKey, OTHER_STACK_SLOTS, OtherStack, RANGES_PER_PROCESS, Range};
+use rootward_ebpf::tables::{
+    BlockKey, ImageGuard, OTHER_STACK_SLOTS, OtherStack, RANGES_PER_PROCESS, Range,
+};
 
 use crate::clock::SECOND;
 use crate::process::{Code, Mapping, Module, Process};
@@ -24,6 +26,8 @@ const SETTLING_NANOS: u64 = SECOND;
 const OTHER_STACK_NANOS: u64 = 10 * SECOND;
 /// A process can fill the table of long rules. All tables then start anew, but only this often.
 const MIN_NANOS_BETWEEN_RESETS: u64 = 60 * SECOND;
+/// A table takes along ranges that no stack has needed yet, until it has so many.
+const PREFETCHED_RANGES: usize = 64;
 
 pub struct UnwindTableLoader {
     tables: UnwindTables,
@@ -58,8 +62,12 @@ impl UnwindTableLoader {
         self.tables.rules.len()
     }
 
+    pub fn count_sample(&mut self, pid: u32) {
+        self.tables.processes.count_use(pid);
+    }
+
     /// Whether frames that were walked with ranges from `as_of` need no check.
-    pub fn is_current(&mut self, pid: u32, as_of: u32) -> bool {
+    pub fn is_current(&self, pid: u32, as_of: u32) -> bool {
         self.tables.processes.get(pid).is_some_and(|table| table.as_of() == as_of)
     }
 
@@ -76,6 +84,25 @@ impl UnwindTableLoader {
 
     pub fn withdraw(&mut self, pid: u32) {
         self.tables.processes.withdraw(pid);
+    }
+
+    /// A child has its parent's code until it calls exec. `time` is that of the fork.
+    pub fn inherit(&mut self, parent: u32, child: u32, time: u64) {
+        let tables = &mut self.tables.processes;
+        if let Some(table) = tables.get(parent).filter(|_| tables.has_room_for(child)) {
+            let guard = ImageGuard { started_by: time, ..table.guard() };
+            tables.publish(child, guard, table.as_of(), (table.ranges.clone(), None));
+        }
+    }
+
+    /// For a process that has yet to be sampled. All changes until `now` must have been applied.
+    pub fn load_ahead(&mut self, process: &Process, stack_start: u64, latest: u32, now: u64) {
+        let tables = &self.tables.processes;
+        if tables.get(process.pid).is_none() && tables.has_room_for(process.pid) {
+            let guard =
+                ImageGuard { started_by: now, exec_count: ImageGuard::UNKNOWN, stack_start };
+            self.publish((process, None), guard, Vec::new(), latest, now);
+        }
     }
 
     pub fn withdraw_all(&mut self) {
@@ -178,26 +205,39 @@ impl UnwindTableLoader {
         }
     }
 
+    fn load_ranges(
+        &mut self,
+        (process, jvm): (&Process, Option<Arc<Layout>>),
+        used: Vec<&Mapping>,
+        latest: u32,
+        now: u64,
+    ) {
+        let Some(guard) = process.image.map(ImageGuard::exact) else { return };
+        let table = self.tables.processes.get(process.pid).filter(|table| table.guard() == guard);
+        if !table.is_some_and(|table| {
+            table.jvm == jvm
+                && used.iter().all(|m| table.covers(m.start) && table.covers(m.end - 1))
+        }) {
+            self.publish((process, jvm), guard, used, latest, now);
+        }
+    }
+
     /// A table holds only so many ranges: those in use now come first, then those that it had.
-    fn load_ranges<'a>(
+    fn publish<'a>(
         &mut self,
         (process, jvm): (&'a Process, Option<Arc<Layout>>),
+        guard: ImageGuard,
         mut chosen: Vec<&'a Mapping>,
         latest: u32,
         now: u64,
     ) {
-        let Some(image) = process.image else { return };
-        let table = self.tables.processes.get(process.pid).filter(|table| table.image() == image);
-        if table.is_some_and(|table| {
-            table.jvm == jvm
-                && chosen.iter().all(|m| table.covers(m.start) && table.covers(m.end - 1))
-        }) {
-            return;
-        }
+        let table = self.tables.processes.get(process.pid).filter(|table| table.guard() == guard);
         let before = table.into_iter().flat_map(|table| &table.ranges);
         let before = before.filter_map(|range| process.mappings.find(range.start));
-        for mapping in before.chain(process.mappings.iter().take(4 * RANGES_PER_PROCESS as usize)) {
-            if chosen.len() < RANGES_PER_PROCESS as usize
+        let before = before.map(|mapping| (mapping, RANGES_PER_PROCESS as usize));
+        let others = process.mappings.iter().take(4 * PREFETCHED_RANGES);
+        for (mapping, most) in before.chain(others.map(|mapping| (mapping, PREFETCHED_RANGES))) {
+            if chosen.len() < most
                 && is_walkable(mapping, now)
                 && chosen.iter().all(|other| other.start != mapping.start)
             {
@@ -205,7 +245,7 @@ impl UnwindTableLoader {
             }
         }
         let ranges = chosen.into_iter().map(|mapping| self.range(mapping)).collect();
-        self.tables.processes.publish(process.pid, image, latest, (ranges, jvm));
+        self.tables.processes.publish(process.pid, guard, latest, (ranges, jvm));
     }
 
     fn range(&mut self, mapping: &Mapping) -> Range {

@@ -71,15 +71,27 @@ impl SampleUnwinder {
         let mut mapped = None;
         match &change {
             Change::Map { pid, file, .. } => mapped = Some((*pid, file.start..file.end)),
-            Change::Exec { pid, .. } | Change::Fork { child: pid, .. } => loader.withdraw(*pid),
+            // Threads that outlive the main one get a table again with their next sample.
+            Change::Exec { pid, .. } | Change::MainThreadExit { pid } => loader.withdraw(*pid),
+            Change::Fork { parent, child } => {
+                loader.withdraw(*child);
+                loader.inherit(*parent, *child, time);
+            }
             Change::Lost => loader.withdraw_all(),
-            Change::Rename { .. } | Change::MainThreadExit { .. } => {}
+            Change::Rename { .. } => {}
         }
         processes.apply(change, time);
         if let Some((pid, mapped)) = mapped
             && let Some(process) = processes.get(pid)
         {
             loader.withdraw_if_stale(process, mapped, processes.last_serial());
+        }
+    }
+
+    /// As [`UnwindTableLoader::load_ahead`].
+    pub fn load_ahead(&mut self, pid: u32, stack_start: u64, now: u64, processes: &ProcessTable) {
+        if let Some((loader, process)) = self.loader.as_mut().zip(processes.get(pid)) {
+            loader.load_ahead(process, stack_start, processes.last_serial(), now);
         }
     }
 
@@ -98,6 +110,7 @@ impl SampleUnwinder {
     ) -> UserStack {
         let mut copies = CopiedStacks::new(&record.header.stack, record.pages);
         let stack = self.unwind(record, (&mut copies, live), processes, jvm);
+        self.loader.iter_mut().for_each(|loader| loader.count_sample(record.header.pid));
         if let Some(loader) = self.loader.as_mut().filter(|_| !record.pages.is_empty()) {
             // Rules would get the kernel further, were it not for such a frame.
             let is_stuck = self.needed_agent && stack.end == End::Truncated(Truncation::CopyBudget);
@@ -156,7 +169,7 @@ impl SampleUnwinder {
         let as_of = header.stack.as_of;
         // The kernel may have left a frame by the rules of code that was no longer there.
         if walked > 0
-            && !self.loader.as_mut().is_some_and(|loader| loader.is_current(header.pid, as_of))
+            && !self.loader.as_ref().is_some_and(|loader| loader.is_current(header.pid, as_of))
             && let Some(first) = first_in(process, frames, |it| it.is_newer_than(as_of, latest))
         {
             frames.truncate(first + 1);

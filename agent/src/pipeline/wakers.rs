@@ -32,7 +32,7 @@ pub struct Wakers(HashMap<u32, WakingThread>);
 
 impl Wakers {
     pub fn insert(&mut self, record: &Record, wakeup: Wakeup, stack: UserStack) {
-        if self.0.len() < MAX_WAITING_THREADS as usize {
+        if self.0.len() < *MAX_WAITING_THREADS.start() as usize {
             let (header, kernel_frames) = (*record.header, record.kernel_frames.to_vec());
             self.0.insert(wakeup.tid, WakingThread { header, wakeup, kernel_frames, stack });
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use foldhash::HashMap;
 use rootward_ebpf::arch::USER_ADDRESS_LIMIT;
@@ -13,11 +13,13 @@ use super::change::MappedFile;
 use super::jit_dump::JitDump;
 use super::mappings::{Mapping, Mappings};
 use super::modules::{Code, Modules};
+use super::otel_context::ContextWatch;
 use super::perf_map::PerfMapWatch;
 use super::state::Process;
 use super::system::System;
 use super::{locate, moved_text};
 use crate::binary::Root;
+use crate::budget::{TimeBudget, thread_time};
 use crate::limits::sampling::MAX_MAPPINGS;
 
 /// The kernel does not report unmapping, so after this many mappings we look which are left.
@@ -33,6 +35,7 @@ pub struct Loader {
     pub roots: HashMap<(u64, u64), Weak<Root>>,
     pub last_serial: u32,
     last_generation: u64,
+    context_time: TimeBudget,
     pub incidents: BTreeMap<&'static str, u64>,
 }
 
@@ -46,6 +49,7 @@ impl Loader {
             host,
             last_serial: 0,
             last_generation: 0,
+            context_time: TimeBudget::refilling(Duration::from_secs(2), 1000),
             incidents: BTreeMap::new(),
         })
     }
@@ -82,6 +86,7 @@ impl Loader {
             image: None,
             is_superseded: false,
             perf_map: PerfMapWatch::new(started),
+            otel_context: ContextWatch::new(started),
             root,
             name,
             parent: 0,
@@ -177,6 +182,7 @@ impl Loader {
     /// For what a process does without a report: copying code, and making a perf map. This is called
     /// for each sample, and looks ever more seldom.
     pub fn look_again(&mut self, process: &mut Process, time: u64) {
+        self.look_for_otel_context(process, time);
         process.samples = process.samples.wrapping_add(1);
         if process.is_superseded || !is_due(process.samples) {
             return;
@@ -185,6 +191,20 @@ impl Loader {
         if process.samples > 1 && !process.perf_map.is_active() && self.probe_perf_map(process) {
             self.activate_perf_map(process);
         }
+    }
+
+    pub fn look_for_otel_context(&self, process: &mut Process, time: u64) {
+        if process.is_superseded || !process.otel_context.is_look_due(time) {
+            return;
+        }
+        let (now, start) = (Instant::now(), thread_time());
+        if self.context_time.is_exhausted(now) {
+            return process.otel_context.put_off(time);
+        }
+        if process.otel_context.look(process.pid, &*self.system) {
+            process.info = None;
+        }
+        self.context_time.charge(thread_time() - start, now);
     }
 
     /// For a stack that ended in no mapping: the kernel does not report code that `mremap` moves.

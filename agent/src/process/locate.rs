@@ -14,21 +14,55 @@ use crate::binary::{Root, reopen_regular};
 /// records give one number to all subvolumes of btrfs and to all layers of overlayfs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Version {
-    device: u64,
-    inode: u64,
+    origin: Origin,
+    pub inode: u64,
     size: i64,
     modified: (i64, u64),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Origin {
+    Device(u64),
+    /// Each container has a mount of overlayfs, and so a device, of its own. What they have in
+    /// common is the file in the image's layer, whose time of change nobody can set. A file system
+    /// in user space could forge it, but not for another owner.
+    Layer {
+        changed: (i64, u64),
+        owner: u32,
+    },
+}
+
+impl Version {
+    fn of(located: &OwnedFd, status: &fs::Stat) -> Self {
+        // A read-only image may have the same whole second on all of its files.
+        let is_in_layer =
+            status.st_ctime_nsec != 0 && fs::major(status.st_dev) == 0 && is_in_overlay(located);
+        let changed = (status.st_ctime, status.st_ctime_nsec);
+        Self {
+            origin: match is_in_layer {
+                true => Origin::Layer { changed, owner: status.st_uid },
+                false => Origin::Device(status.st_dev),
+            },
+            inode: status.st_ino,
+            size: status.st_size,
+            modified: (status.st_mtime, status.st_mtime_nsec),
+        }
+    }
+
+    /// Whether other mounts may have this very file.
+    pub fn is_in_layer(&self) -> bool {
+        matches!(self.origin, Origin::Layer { .. })
+    }
+}
+
+fn is_in_overlay(located: &OwnedFd) -> bool {
+    fs::fstatfs(located).is_ok_and(|it| it.f_type == libc::OVERLAYFS_SUPER_MAGIC)
 }
 
 pub fn mapped_file(mapped: &MappedFile, tid: u32, root: &Root) -> Option<(OwnedFd, Version)> {
     let check = |located: OwnedFd| {
         let status = fs::fstat(&located).ok()?;
-        let version = Version {
-            device: status.st_dev,
-            inode: status.st_ino,
-            size: status.st_size,
-            modified: (status.st_mtime, status.st_mtime_nsec),
-        };
+        let version = Version::of(&located, &status);
         // overlayfs may put the number of the layer in the high bits.
         let is_same = |inode: u64| inode as u32 == mapped.inode as u32;
         (is_same(status.st_ino) || inode_under_overlay(&located).is_some_and(is_same))
@@ -51,7 +85,7 @@ pub fn mapped_file(mapped: &MappedFile, tid: u32, root: &Root) -> Option<(OwnedF
 /// Before Linux 6.8, the kernel reports a mapping with the inode of the layer that holds the file,
 /// which differs from overlayfs's own after a copy-up. Mapping the file ourselves tells that inode.
 fn inode_under_overlay(located: &OwnedFd) -> Option<u64> {
-    fs::fstatfs(located).ok().filter(|it| it.f_type == libc::OVERLAYFS_SUPER_MAGIC)?;
+    is_in_overlay(located).then_some(())?;
     let (file, len) = (reopen_regular(located).ok()?, PAGE_BYTES as usize);
     // SAFETY: the kernel picks the address, and the memory is never touched.
     let start =

@@ -10,6 +10,7 @@ mod mappings;
 mod memory;
 mod modules;
 mod moved_text;
+mod otel_context;
 mod perf_map;
 mod proc;
 pub mod resident;

@@ -12,6 +12,8 @@ use rootward_ebpf::PAGE_BYTES;
 
 use super::change::MappedFile;
 use super::locate::{self, Version};
+use super::mappings::Mapping;
+use super::state::Process;
 use crate::binary::{Binary, BuildId, Root, reopen_regular};
 use crate::budget::{TimeBudget, thread_time};
 use crate::limits::binaries::MAX_BYTES_BEFORE_EMBEDDED_CODE;
@@ -58,6 +60,9 @@ type Found = Result<Arc<Module>, (Arc<Module>, &'static str)>;
 pub struct Modules {
     /// An image inside a file is found by the offset of its code.
     by_version: HashMap<(Version, Option<u64>), Arc<Module>>,
+    /// By module, the files of images' layers: their version, and a thread that uses the mount
+    /// through which we hold them.
+    in_layers: HashMap<u64, (Version, u32)>,
     /// For files that are deleted, with their process gone too, before we get to them.
     unreadable: HashMap<PathBuf, Weak<Module>>,
     /// For files whose code is in no ELF image. A JIT compiler changes such a file as it runs.
@@ -75,6 +80,7 @@ impl Modules {
         let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
         Self {
             by_version: HashMap::default(),
+            in_layers: HashMap::default(),
             unreadable: HashMap::default(),
             without_image: HashMap::default(),
             search_time: TimeBudget::refilling(Duration::from_secs(1), 100),
@@ -132,7 +138,7 @@ impl Modules {
         };
         let binary = Binary::new(file, path, Some(root.clone()));
         let module = self.add(path, binary.map_or(Code::Unreadable, |it| Code::Elf(Arc::new(it))));
-        self.by_version.insert((version, None), module.clone());
+        self.insert((version, None), &module, tid);
         Ok(module)
     }
 
@@ -156,8 +162,42 @@ impl Modules {
         });
         self.search_time.charge(thread_time() - start, now);
         let module = self.add(mapped.path_on_disk(), Code::Elf(Arc::new(found?)));
-        self.by_version.insert(key, module.clone());
+        self.insert(key, &module, tid);
         Some(module)
+    }
+
+    fn insert(&mut self, key: (Version, Option<u64>), module: &Arc<Module>, tid: u32) {
+        self.in_layers.extend(key.0.is_in_layer().then_some((module.id, (key.0, tid))));
+        self.by_version.insert(key, module.clone());
+    }
+
+    /// Opens anew, through a process that lives, the files that we hold through one that has gone.
+    /// They would keep its container's mount alive, and all that it wrote on the disk.
+    pub fn leave_unused_mounts(&mut self, processes: &HashMap<u32, Process>) {
+        let is_left = |(_, holder): &(Version, u32)| !processes.contains_key(holder);
+        if !self.in_layers.values().any(is_left) {
+            return;
+        }
+        for process in processes.values().filter(|process| process.exiting_since.is_none()) {
+            for Mapping { start, end, offset, module, .. } in process.mappings.iter() {
+                let Some((version, holder)) =
+                    self.in_layers.get_mut(&module.id).filter(|it| is_left(it))
+                else {
+                    continue;
+                };
+                let (inode, path) = (version.inode, module.path.clone());
+                let mapped = MappedFile { start: *start, end: *end, offset: *offset, inode, path };
+                // If this fails, it is tried again when that process has gone.
+                *holder = process.pid;
+                if let Some((located, found)) =
+                    locate::mapped_file(&mapped, process.pid, &process.root)
+                    && found == *version
+                    && let Some((binary, file)) = module.binary().zip(reopen_regular(&located).ok())
+                {
+                    binary.move_to(&file, &process.root);
+                }
+            }
+        }
     }
 
     fn generated_in(&mut self, path: &Path) -> Arc<Module> {
@@ -187,7 +227,11 @@ impl Modules {
         self.unreadable.retain(|_, module| module.strong_count() > 0);
         self.without_image.retain(|_, module| module.strong_count() > 0);
         let unused = self.by_version.extract_if(|_, module| Arc::strong_count(module) == 1);
-        unused.map(|(_, module)| module.id).collect()
+        let closed: Vec<_> = unused.map(|(_, module)| module.id).collect();
+        for id in &closed {
+            self.in_layers.remove(id);
+        }
+        closed
     }
 }
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
+use memchr::memmem;
 use procfs::process::{Process, StatFlags};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -15,6 +16,7 @@ use super::cgroups::CgroupPaths;
 use super::change::MappedFile;
 use super::container::Placement;
 use super::memory::{LiveMemory, Page};
+use super::otel_context::is_context;
 use super::system::{Identity, Status, System};
 use crate::binary::Root;
 use crate::limits::sampling::MAX_COMMAND_BYTES;
@@ -42,6 +44,13 @@ impl System for ProcFs {
         mappings(tid, false).into_iter().filter(|mapped| mapped.inode != 0).collect()
     }
 
+    fn otel_context(&self, pid: u32) -> Option<u64> {
+        let lines = BufReader::new(fs::File::open(format!("/proc/{pid}/maps")).ok()?).split(b'\n');
+        let named =
+            lines.map_while(Result::ok).filter(|it| memmem::find(it, b"OTEL_CTX").is_some());
+        named.filter_map(|line| parse(&line, false)).find(is_context).map(|mapped| mapped.start)
+    }
+
     fn page(&self, tid: u32, start: u64) -> Option<Page> {
         LiveMemory::of_thread(tid).ok()?.resident_page(start).copied()
     }
@@ -57,6 +66,10 @@ impl System for ProcFs {
             has_exited: stat.state == 'Z' && stat.num_threads <= 1,
             name: stat.comm,
         })
+    }
+
+    fn stack_start(&self, pid: u32) -> Option<u64> {
+        Some(Process::new(pid as i32).ok()?.stat().ok()?.startstack).filter(|&start| start != 0)
     }
 
     fn executable(&self, tid: u32) -> Option<PathBuf> {

@@ -1,7 +1,7 @@
 //! What is known of one process.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rootward_ebpf::record::Image;
 
@@ -10,6 +10,7 @@ use super::container::Placement;
 use super::jit_dump::JitDump;
 use super::mappings::{Mapping, Mappings};
 use super::modules::Module;
+use super::otel_context::ContextWatch;
 use super::perf_map::{MapVersion, PerfMapWatch, PerfMaps};
 use super::system::System;
 use crate::binary::Root;
@@ -27,6 +28,7 @@ pub struct Process {
     /// Whether the pid has since gone on to another program.
     pub is_superseded: bool,
     pub(super) perf_map: PerfMapWatch,
+    pub(super) otel_context: ContextWatch,
     pub(super) root: Arc<Root>,
     pub(super) name: String,
     /// Zero until it is known.
@@ -70,6 +72,8 @@ pub struct ProcessInfo {
     pub executable: Option<Arc<Module>>,
     /// That of the executable, or empty.
     pub build_id: String,
+    /// As the process has published it. It may be found after the sample.
+    pub service: Arc<OnceLock<String>>,
     pub cgroup_id: u64,
     pub placement: Placement,
 }
@@ -81,6 +85,10 @@ impl Process {
 
     pub fn root(&self) -> &Arc<Root> {
         &self.root
+    }
+
+    pub fn has_otel_context(&self) -> bool {
+        self.otel_context.is_published
     }
 
     /// As [`PerfMaps::dumps`].
@@ -125,6 +133,7 @@ impl Process {
             command: self.command.clone(),
             exe: self.exe.clone(),
             executable,
+            service: self.otel_context.service.clone(),
             cgroup_id,
             placement,
         }

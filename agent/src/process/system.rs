@@ -17,6 +17,10 @@ pub trait System: Send {
     fn data_mappings(&self, _tid: u32) -> Vec<MappedFile> {
         Vec::new()
     }
+    /// Where the process has mapped OpenTelemetry's process context.
+    fn otel_context(&self, _pid: u32) -> Option<u64> {
+        None
+    }
     /// None also if it is not resident.
     fn page(&self, _tid: u32, _start: u64) -> Option<Page> {
         None
@@ -26,6 +30,10 @@ pub trait System: Send {
         None
     }
     fn status(&self, pid: u32) -> Option<Status>;
+    /// The top of the main thread's stack.
+    fn stack_start(&self, _pid: u32) -> Option<u64> {
+        None
+    }
     fn executable(&self, tid: u32) -> Option<PathBuf>;
     /// Arguments hold secrets, so there are none unless the user asked for them.
     fn command_line(&self, _pid: u32) -> Option<String> {

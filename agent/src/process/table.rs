@@ -52,6 +52,10 @@ impl ProcessTable {
         self.by_pid.get(&pid)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Process> {
+        self.by_pid.values()
+    }
+
     pub fn len(&self) -> usize {
         self.by_pid.len()
     }
@@ -66,6 +70,10 @@ impl ProcessTable {
 
     pub fn take_incidents(&mut self) -> BTreeMap<&'static str, u64> {
         std::mem::take(&mut self.loader.incidents)
+    }
+
+    pub fn stack_start(&self, pid: u32) -> Option<u64> {
+        self.loader.system.stack_start(pid)
     }
 
     /// Opens the files of a process that is known to be a target.
@@ -83,6 +91,11 @@ impl ProcessTable {
     pub fn look_again(&mut self, pid: u32, time: u64) {
         let process = find_target(&mut self.by_pid, &mut self.loader, pid, time, None);
         self.loader.look_again(process, time);
+    }
+
+    pub fn look_for_otel_context(&mut self, pid: u32, time: u64) {
+        let process = find_target(&mut self.by_pid, &mut self.loader, pid, time, None);
+        self.loader.look_for_otel_context(process, time);
     }
 
     /// As [`Loader::look_for_moved_code`].
@@ -220,8 +233,10 @@ impl ProcessTable {
                 self.loader.drop_unmapped(process);
             }
         }
+        let closed = self.loader.modules.close_unused();
+        self.loader.modules.leave_unused_mounts(&self.by_pid);
         self.loader.roots.retain(|_, root| root.strong_count() > 0);
-        self.loader.modules.close_unused()
+        closed
     }
 }
 

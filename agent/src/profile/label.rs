@@ -61,6 +61,8 @@ labels! {
     WAIT:         "wait",         Sample,   text,   "wait",                            pushed;
     IDLE:         "idle",         Sample,   text,   "idle",                            pushed;
     SYSCALL:      "syscall",      Sample,   text,   "syscall",                         pushed;
+    TRACE_ID:     "trace_id",     Sample,   text,   "trace.id",                        pushed;
+    SPAN_ID:      "span_id",      Sample,   text,   "span.id",                         pushed;
     PID:          "pid",          Process,  number, "process.pid",                     local;
     PPID:         "ppid",         Process,  number, "process.parent_pid",              local;
     CGROUP:       "cgroup",       Process,  text,   "process.linux.cgroup",            local;
@@ -78,6 +80,11 @@ impl LabelSpec {
             || [SERVICE_NAME, HOST, STACK, WAIT, SYSCALL, TID, THREAD].contains(&self.key)
     }
 
+    /// Its values have no end, so it goes only to collectors that make no series of it.
+    pub fn is_link(&self) -> bool {
+        [TRACE_ID, SPAN_ID].contains(&self.key)
+    }
+
     /// What tells it from an operator's label on the way to a collector, as in the spool.
     pub fn pushed_name(&self) -> &'static str {
         if self.is_reserved() { self.key } else { self.otlp_name }
@@ -90,6 +97,10 @@ pub fn find(key: &str) -> Option<&'static LabelSpec> {
 
 pub fn find_pushed(name: &str) -> Option<&'static LabelSpec> {
     ALL.iter().find(|spec| spec.pushed_name() == name)
+}
+
+pub fn is_pushed_link(name: &str) -> bool {
+    find_pushed(name).is_some_and(LabelSpec::is_link)
 }
 
 /// All but the operator's.

@@ -29,7 +29,7 @@ use rootward_ebpf::runtime::tables::{LayoutWords, MAX_RUNTIMES};
 use self::build::{Build, Unsupported};
 pub use self::by_address::ByAddress;
 pub use self::chain::{Chain, RuntimeFrame};
-use self::elf::Symbols;
+pub use self::elf::{Dynamic, Symbols, word_at};
 pub use self::function::Function;
 use self::function::RawFunction;
 use self::live::LiveTarget;

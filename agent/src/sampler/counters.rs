@@ -16,7 +16,7 @@ pub struct Counters {
     counters: PerCpuArray<MapData, u64>,
     /// The per-CPU maps only ever count up. This much of them has been taken.
     taken_by_kind: [LostWords; Kind::ALL.len()],
-    taken_untimed: u64,
+    taken: [u64; counter::COUNT as usize],
 }
 
 impl Counters {
@@ -27,7 +27,7 @@ impl Counters {
             lost_by_kind: take("LOST_BY_KIND")?.try_into()?,
             counters: take("COUNTERS")?.try_into()?,
             taken_by_kind: Default::default(),
-            taken_untimed: 0,
+            taken: Default::default(),
         })
     }
 
@@ -55,8 +55,9 @@ impl Counters {
         Ok(self.counters.get(&counter::UPROBE_HITS, 0)?.iter().sum())
     }
 
-    pub fn take_untimed_waits(&mut self) -> Result<u64> {
-        let total = self.counters.get(&counter::TOO_MANY_THREADS, 0)?.iter().sum();
-        Ok(total - std::mem::replace(&mut self.taken_untimed, total))
+    /// What one of [`counter`] has gained since the last call.
+    pub fn take(&mut self, counter: u32) -> Result<u64> {
+        let total = self.counters.get(&counter, 0)?.iter().sum();
+        Ok(total - std::mem::replace(&mut self.taken[counter as usize], total))
     }
 }

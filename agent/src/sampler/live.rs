@@ -7,10 +7,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use aya::maps::{MapData, RingBuf};
+use rootward_ebpf::record::counter;
+use rootward_ebpf::span::SpanSource;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::counters::Counters;
 use super::perf_events::PerfEvents;
+use super::pid_map::PidMap;
 use super::probe_programs::ProbePrograms;
 use super::programs::{Loaded, Plan, Programs, Scope, TargetPids};
 use super::runtime_tables::RuntimeTables;
@@ -28,6 +31,10 @@ pub struct Sampler {
     pub tables: Option<UnwindTables>,
     /// Only if it reads the frames of runtimes.
     pub runtime_tables: Option<RuntimeTables>,
+    /// The processes that the kernel leaves out. Only for a cgroup or the host.
+    pub dropped: Option<PidMap<u64>>,
+    /// Only if it can read spans.
+    pub span_sources: Option<PidMap<SpanSource>>,
 }
 
 pub struct RingBuffer(RingBuf<MapData>);
@@ -54,6 +61,8 @@ impl Sampler {
             target_pids,
             tables,
             runtime_tables,
+            dropped,
+            span_sources,
         } = Programs::load(plan)?;
         let perf_events = PerfEvents::start(timer.zip(plan.period.map(u64::from)))?;
         let cgroup = match &plan.scope {
@@ -70,7 +79,14 @@ impl Sampler {
             cgroup,
             is_whole_host,
         };
-        Ok(Self { records: RingBuffer(records), kernel, tables, runtime_tables })
+        Ok(Self {
+            records: RingBuffer(records),
+            kernel,
+            tables,
+            runtime_tables,
+            dropped,
+            span_sources,
+        })
     }
 }
 
@@ -163,7 +179,11 @@ impl Kernel for LiveKernel {
     }
 
     fn take_untimed_waits(&mut self) -> Result<u64> {
-        self.counters.take_untimed_waits()
+        self.counters.take(counter::TOO_MANY_THREADS)
+    }
+
+    fn take_dropped_samples(&mut self) -> Result<u64> {
+        self.counters.take(counter::DROPPED_SAMPLES)
     }
 
     fn load_runtime(&mut self, name: &str, number: u32) -> Result<()> {

@@ -20,6 +20,14 @@ pub struct Check {
     pub run: fn(allow_unsafe_kernel: bool) -> Result<String, UnsupportedHost>,
 }
 
+/// The newest of the kernel's helpers that the programs cannot do without, and what each is for.
+const HELPERS: [(&str, &str); 4] = [
+    ("bpf_ringbuf_reserve", "to send samples"),
+    ("bpf_get_current_task_btf", "to read a thread's state"),
+    ("bpf_snprintf", "to name the kernel's functions"),
+    ("bpf_task_pt_regs", "to read a thread's registers"),
+];
+
 pub const CHECKS: [Check; 3] = [
     Check { name: "kernel", run: kernel },
     Check { name: "BTF", run: |_| type_information(btf::PATH.as_ref()) },
@@ -28,6 +36,17 @@ pub const CHECKS: [Check; 3] = [
 
 pub fn require_supported_host(allow_unsafe_kernel: bool) -> Result<(), UnsupportedHost> {
     CHECKS.iter().try_for_each(|check| (check.run)(allow_unsafe_kernel).map(drop))
+}
+
+/// By what the kernel has, and not by its version: distributions backport eBPF to old numbers.
+pub(super) fn require_features(has_function: impl Fn(&str) -> bool) -> Result<(), UnsupportedHost> {
+    let missing = HELPERS.iter().find(|(name, _)| !has_function(name));
+    missing.map_or(Ok(()), |(name, purpose)| {
+        Err(UnsupportedHost {
+            cause: format!("this kernel is too old: it lacks the eBPF helper {name}, {purpose}"),
+            remedy: "Use Linux 5.15 or later, or a kernel to which its eBPF has been backported",
+        })
+    })
 }
 
 fn kernel(allow_unsafe: bool) -> Result<String, UnsupportedHost> {
@@ -40,11 +59,6 @@ fn judge_kernel(release: &str, build: &str, allow_unsafe: bool) -> Result<String
     // Debian's release string keeps a patch level of 0, and gives the real one here.
     let version = build.rsplit_once("Debian ").and_then(|(_, version)| numbers(version));
     match version.or_else(|| numbers(release)).unwrap_or_default() {
-        version if version < (5, 15, 0) && !allow_unsafe => Err(UnsupportedHost {
-            cause: format!("Linux {release} is too old"),
-            remedy: "Rootward needs Linux 5.15 or later; to try a kernel with backports, pass \
-                     --allow-unsafe-kernel",
-        }),
         // "mm: Fix copy_from_user_nofault()" went into 6.4, and from there into 6.1.36 and 6.3.10.
         (5, 19, _) | (6, 0 | 2, _) | (6, 1, ..36) | (6, 3, ..10) if !allow_unsafe => {
             Err(UnsupportedHost {
@@ -93,10 +107,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn refuses_kernels_that_are_old_or_can_freeze() {
+    fn refuses_only_the_versions_that_can_freeze() {
         let debian = |version| format!("#1 SMP PREEMPT_DYNAMIC Debian {version} (2023-05-08)");
         let cases = [
-            ("5.10.0-28-amd64", debian("5.10.209-2"), "too old"),
+            ("5.14.0-503.11.1.el9_5.x86_64", "#1 SMP PREEMPT_DYNAMIC".into(), "fit"),
             ("5.15.0-91-generic", "#101-Ubuntu SMP".into(), "fit"),
             ("5.19.0-50-generic", "#50-Ubuntu SMP".into(), "freeze"),
             ("6.1.0-9-amd64", debian("6.1.27-1"), "freeze"),
@@ -115,6 +129,13 @@ mod tests {
             assert!(verdict.contains(expected), "{release}: {verdict}");
             assert!(judge_kernel(release, &build, true).is_ok());
         }
+    }
+
+    #[test]
+    fn names_the_helper_that_an_old_kernel_lacks() {
+        assert!(require_features(|_| true).is_ok());
+        let message = require_features(|name| name != "bpf_task_pt_regs").unwrap_err().to_string();
+        assert!(message.contains("lacks the eBPF helper bpf_task_pt_regs"), "{message}");
     }
 
     #[test]

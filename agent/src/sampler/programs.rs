@@ -12,23 +12,23 @@ use aya::maps::{CgroupArray, Map, MapData, RingBuf};
 use aya::programs::{Iter, KProbe, PerfEvent, Program, ProgramError, TestRun};
 use aya::{Btf, Ebpf, EbpfLoader};
 use rootward_ebpf::settings::{PIDS_PER_VALUE, Settings, scope};
-use rootward_ebpf::tables::BLOCK_SLOTS;
+use rootward_ebpf::span::SpanSource;
 
 use super::btf::KernelTypes;
 use super::counters::Counters;
 use super::kernel_names::KernelNames;
 use super::object::{load_tracepoint, program};
-use super::preflight::UnsupportedHost;
+use super::pid_map::PidMap;
+use super::preflight::{UnsupportedHost, require_features};
 use super::probe_programs::{self, ProbePlan, ProbePrograms};
 use super::runtime_programs;
 use super::runtime_tables::RuntimeTables;
 use super::shared::Shared;
+use super::sizes::HostSize;
 use super::unwind_tables::{TABLE_MAPS, TableMaps, UnwindTables};
-use crate::limits::sampling::MAX_WAITING_THREADS;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/rootward.bpf.o");
 
-const POOL_ROWS: u32 = 1 << 20;
 /// The most that `kernel.pid_max` can be, for when it cannot be read.
 const PID_LIMIT: u32 = 1 << 22;
 
@@ -65,6 +65,8 @@ pub struct Loaded {
     /// Only if the kernel walks stacks.
     pub tables: Option<UnwindTables>,
     pub runtime_tables: Option<RuntimeTables>,
+    pub dropped: Option<PidMap<u64>>,
+    pub span_sources: Option<PidMap<SpanSource>>,
 }
 
 pub struct Programs {
@@ -98,6 +100,7 @@ impl Programs {
 
     fn try_load(plan: &Plan) -> Result<Loaded> {
         let types = KernelTypes::read()?;
+        require_features(|name| types.has_function(name))?;
         let (settings, has_resume_tracepoint) =
             (settings(plan, &types)?, types.has_tracepoint("sched_exit_tp"));
         drop(types);
@@ -109,6 +112,7 @@ impl Programs {
         }
         let unmapped =
             ["SCRATCH", "THREADS", "SNAPSHOT", "LOST_BY_THREAD", "ACCOUNTS", "NOTES"].into_iter();
+        let unmapped = unmapped.chain(["DROPPED", "SPAN_SOURCES"]);
         let unmapped_bytes = unmapped.map(|name| map_bytes(&ebpf, name)).sum::<Result<u64>>()?;
 
         load_tracepoint(&mut ebpf, "note_pid_namespace")?.test_run(Default::default())?;
@@ -132,6 +136,11 @@ impl Programs {
         let target_pids = TargetPids(Arc::new(share(&ebpf, "TARGET_PIDS")?));
         let records = ebpf.take_map("RECORDS").context("a map is missing")?.try_into()?;
         let counters = Counters::new(&mut ebpf)?;
+        let can_drop = settings.scope != scope::TARGET_PIDS;
+        let dropped = can_drop.then(|| PidMap::take(&mut ebpf, "DROPPED")).transpose()?;
+        let span_sources = (settings.has_bpf_loop != 0)
+            .then(|| PidMap::take(&mut ebpf, "SPAN_SOURCES"))
+            .transpose()?;
         let programs = Self { ebpf, kernel_names, unmapped_bytes };
         Ok(Loaded {
             programs,
@@ -142,6 +151,8 @@ impl Programs {
             target_pids,
             tables,
             runtime_tables,
+            dropped,
+            span_sources,
         })
     }
 
@@ -188,6 +199,7 @@ fn settings(plan: &Plan, types: &KernelTypes) -> Result<Settings> {
         long_off_cpu: plan.long_off_cpu.unwrap_or(0),
         wants_delays: plan.wants_delays.into(),
         seed: fastrand::u32(..),
+        sizes: HostSize::for_scope(&plan.scope).tables(),
         offsets: types.offsets()?,
         probes: plan.probes.settings(types, first_probe_scratch)?,
     })
@@ -200,6 +212,9 @@ fn create_maps(plan: &Plan, settings: &Settings) -> Result<Ebpf> {
         Scope::Cgroup { .. } if !has_waits => 1,
         _ => procfs::sys::kernel::pid_max().map_or(PID_LIMIT, |pids| pids as u32),
     };
+    let (sizes, threads) = (settings.sizes, HostSize::for_scope(&plan.scope).waiting_threads());
+    let size_if = |is_used, size| if is_used { size } else { 1 };
+    let (walks, can_drop) = (settings.walks != 0, settings.scope != scope::TARGET_PIDS);
     Ok(EbpfLoader::new()
         .btf(None)
         .override_global("SETTINGS", bytemuck::bytes_of(settings), true)
@@ -210,8 +225,14 @@ fn create_maps(plan: &Plan, settings: &Settings) -> Result<Ebpf> {
         )
         .map_max_entries("NOTES", plan.probes.note_slots())
         .map_max_entries("TARGET_PIDS", pids.div_ceil(PIDS_PER_VALUE))
-        .map_max_entries("ROWS", if settings.walks != 0 { POOL_ROWS } else { 1 })
-        .map_max_entries("THREADS", if has_waits { MAX_WAITING_THREADS } else { 1 })
+        .map_max_entries("DROPPED", size_if(can_drop, sizes.process_slots))
+        .map_max_entries("SPAN_SOURCES", sizes.process_slots)
+        .map_max_entries("PROCESSES", size_if(walks, sizes.process_slots))
+        .map_max_entries("RANGES", size_if(walks, sizes.ranges))
+        .map_max_entries("JVMS", size_if(walks, sizes.jvms()))
+        .map_max_entries("BLOCKS", size_if(walks, sizes.block_slots))
+        .map_max_entries("ROWS", size_if(walks, sizes.rows))
+        .map_max_entries("THREADS", size_if(has_waits, threads))
         .load(OBJECT)?)
 }
 
@@ -269,7 +290,7 @@ fn share(ebpf: &Ebpf, name: &str) -> Result<Shared> {
 fn share_tables(ebpf: &Ebpf, plan: &Plan, settings: &Settings) -> Result<UnwindTables> {
     let maps: Vec<_> = TABLE_MAPS.iter().map(|name| share(ebpf, name)).collect::<Result<_>>()?;
     let maps = TableMaps::try_from(maps).ok().context("a map is missing")?;
-    let max_blocks = plan.rule_blocks.unwrap_or(BLOCK_SLOTS).max(1) as usize;
+    let max_blocks = plan.rule_blocks.unwrap_or(settings.sizes.block_slots).max(1) as usize;
     Ok(UnwindTables::new(maps, max_blocks, settings.seed.into()))
 }
 

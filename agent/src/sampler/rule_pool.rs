@@ -105,7 +105,8 @@ impl RulePool {
             let holder = BlockKey::in_slot(self.slots.words()[2 * slot as usize].load(Relaxed));
             self.present.get(&holder).map(|block| (block.position, holder))
         };
-        let ways = (key.first_slot()..key.first_slot() + WAYS).map(|slot| (slot, holder(slot)));
+        let first = key.first_slot(self.slots.words().len() as u32 / 2);
+        let ways = (first..first + WAYS).map(|slot| (slot, holder(slot)));
         let (slot, evicted) = ways
             .min_by_key(|(_, holder)| holder.map(|(position, _)| position))
             .expect("there are several ways");

@@ -37,6 +37,11 @@ pub trait Kernel {
     /// How often since the last call a thread's wait could not be timed.
     fn take_untimed_waits(&mut self) -> Result<u64>;
 
+    /// The CPU samples since the last call that it left out, since a rule drops their processes.
+    fn take_dropped_samples(&mut self) -> Result<u64> {
+        Ok(0)
+    }
+
     fn function_name(&self, address: u64) -> Option<String>;
 
     /// The processes that are sampled now. Like the next two, only a running kernel can tell.

@@ -45,6 +45,7 @@ pub struct Metrics {
     registry: Mutex<Registry>,
     samples_taken: Counter,
     samples: Counters<2>,
+    samples_finished_in_kernel: Counter,
     incidents: Counters<1>,
     windows: Counter,
     windows_lost: Counters<1>,
@@ -75,6 +76,11 @@ impl Metrics {
                 "Samples taken, in the windows closed so far",
             ),
             samples: add(ours, "samples", "What became of the samples taken"),
+            samples_finished_in_kernel: add(
+                ours,
+                "samples_finished_in_kernel",
+                "Samples that needed no copy of their stack",
+            ),
             incidents: add(ours, "incidents", "Problems other than lost samples"),
             windows: add(ours, "windows", "Windows closed and symbolized"),
             windows_lost: add(ours, "windows_lost", "Windows that are not in the history"),
@@ -124,6 +130,7 @@ impl Metrics {
 
     fn count_samples(&self, stats: &SampleStats) {
         self.samples_taken.inc_by(stats.taken);
+        self.samples_finished_in_kernel.inc_by(stats.finished_in_kernel);
         let plain = [
             (stack::WHOLE, "", stats.whole),
             (stack::REPAIRED, "", stats.repaired),

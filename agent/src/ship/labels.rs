@@ -92,7 +92,8 @@ impl Labeling {
         let chosen = chosen.filter(|spec| !fixed.contains_key(&LabelName(spec.key.into())));
         let chosen = Vec::from_iter(chosen);
         // Without Kubernetes, those of pods take no room.
-        check_count(fixed.len() + chosen.iter().filter(|spec| spec.source != Source::Pod).count())?;
+        let in_series = chosen.iter().filter(|spec| spec.source != Source::Pod && !spec.is_link());
+        check_count(fixed.len() + in_series.count())?;
         let pushed = chosen.iter().map(|spec| spec.pushed_name().into()).collect();
         Ok(Self { fixed, pushed, pods: None, service_from: Vec::new() })
     }
@@ -100,7 +101,8 @@ impl Labeling {
     /// Adds the names of pods, and pushes `pod_labels` too.
     pub fn with_pods(mut self, pods: Arc<PodDirectory>, pod_labels: Vec<String>) -> Result<Self> {
         self.pushed.extend(pod_labels);
-        check_count(self.fixed.len() + self.pushed.len())?;
+        let in_series = self.pushed.iter().filter(|name| !label::is_pushed_link(name));
+        check_count(self.fixed.len() + in_series.count())?;
         Ok(Self { pods: Some(pods), ..self })
     }
 

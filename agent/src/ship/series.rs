@@ -11,7 +11,7 @@ use super::refusals::Service;
 use crate::format::pprof;
 use crate::limits::shipping::{REQUEST_BYTES, REQUEST_SAMPLES};
 use crate::profile::event::Aggregation::{Gauge, Sum};
-use crate::profile::label::SERVICE_NAME;
+use crate::profile::label::{self, LabelSpec, SERVICE_NAME};
 use crate::profile::{Event, Label, LabelsId, Profile, Sample, counted};
 
 /// Stands for the middle of a stack that is too long for its receiver.
@@ -106,6 +106,8 @@ pub fn services(profile: &Profile) -> Vec<Service> {
 pub fn take_shared_labels(profile: &mut Profile) -> Vec<(String, String)> {
     let mut sets = profile.samples.iter().map(|sample| &profile.labels[sample.labels]);
     let mut shared = sets.next().unwrap_or_default().to_vec();
+    // However few spans a window has, none becomes a series.
+    shared.retain(|it| !label::find(&profile.strings[it.key]).is_some_and(LabelSpec::is_link));
     sets.for_each(|set| shared.retain(|label| set.contains(label)));
     relabel(profile, |profile, labels| {
         profile.labels[labels].iter().filter(|label| !shared.contains(label)).copied().collect()

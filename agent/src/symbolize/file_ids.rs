@@ -28,7 +28,7 @@ impl SourceIds {
                 mapping.file_id = strings.intern(&id_of(binary).to_string());
             }
             let root = mapped.and_then(|it| it.root()).filter(|root| root.location().is_some());
-            (FileId::parse(&strings[mapping.file_id]), root.cloned())
+            (FileId::parse(&strings[mapping.file_id]), root)
         });
         Self { mappings: mappings.collect(), by_file: HashMap::default() }
     }

@@ -8,6 +8,7 @@ mod faults;
 mod gateways;
 mod kubernetes;
 mod real;
+mod spans;
 mod stand_in;
 mod stored;
 

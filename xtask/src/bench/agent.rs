@@ -86,7 +86,7 @@ pub fn measure(rootward: &Path, name: &str, script: &str) -> Result<Vec<String>>
     ])
 }
 
-fn peak_memory(agent: &Agent, metrics: &Metrics) -> Result<f64> {
+pub(super) fn peak_memory(agent: &Agent, metrics: &Metrics) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{}/status", agent.process.pid()))?;
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
     let kib: f64 = peak.context("the kernel gives no peak")?.trim().parse()?;

@@ -1,6 +1,7 @@
 //! Benchmarks. Each returns its section of `docs/performance.md`, as Markdown under a `##` heading.
 
 mod agent;
+mod fleet;
 mod formats;
 mod jvm;
 pub mod measure;
@@ -37,6 +38,7 @@ const SECTIONS: &[(&str, Benchmark)] = &[
     ("times", times::run),
     ("memory", memory::run),
     ("agent", agent::run),
+    ("fleet", fleet::run),
     ("symbols", symbols::run),
     ("formats", formats::run),
     ("perf-data", perf_data::run),

@@ -3,6 +3,7 @@
 
 mod discover;
 mod output;
+mod span;
 mod walk;
 
 use core::ffi::c_void;
@@ -39,8 +40,8 @@ walkers!(rootward_ebpf::runtime::python::Walker =>
 
 const SHARED: usize = BPF_F_MMAPABLE as usize;
 
-/// By the runtime's number.
-type Walkers = ProgramArray<MAX_RUNTIMES>;
+/// By the runtime's number, and then the reader of spans.
+type Walkers = ProgramArray<{ MAX_RUNTIMES + 1 }>;
 
 #[btf_map]
 static PERF_EVENT_WALKERS: Walkers = ProgramArray::new();

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod stream;
+mod tables;
 
 use rootward_ebpf::record::{CpuSample, Ending, IpSource, Kind, Lost};
 use rootward_ebpf::rule::{Base, Rule, Saved};

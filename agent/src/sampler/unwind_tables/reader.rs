@@ -7,8 +7,8 @@ use rootward_ebpf::record::Image;
 use rootward_ebpf::rule::{LongRule, Rule};
 use rootward_ebpf::runtime::jvm::layout::Layout;
 use rootward_ebpf::tables::{
-    self, BLOCK_SLOTS, LONG_RULES, OTHER_STACK_SLOTS, PROCESS_SLOTS, ProcessRanges, ProcessSlot,
-    RANGES_PER_PROCESS, Range, Tables, WAYS,
+    self, LONG_RULES, OTHER_STACK_SLOTS, ProcessRanges, ProcessSlot, Range, TableSizes, Tables,
+    WAYS,
 };
 
 use super::{Shared, TableMaps, UnwindTables};
@@ -16,16 +16,16 @@ use super::{Shared, TableMaps, UnwindTables};
 pub struct TableReader(TableMaps);
 
 impl UnwindTables {
-    pub fn in_memory(max_blocks: usize, row_bytes: usize) -> (Self, TableReader) {
+    pub fn in_memory(max_blocks: usize, sizes: TableSizes) -> (Self, TableReader) {
         let sizes = [
-            PROCESS_SLOTS as usize * size_of::<ProcessSlot>(),
-            (PROCESS_SLOTS * RANGES_PER_PROCESS) as usize * size_of::<Range>(),
-            BLOCK_SLOTS as usize * 16,
-            row_bytes,
+            sizes.process_slots as usize * size_of::<ProcessSlot>(),
+            sizes.ranges as usize * size_of::<Range>(),
+            sizes.block_slots as usize * 16,
+            sizes.rows as usize * 8,
             LONG_RULES as usize * size_of::<LongRule>(),
             (GUESS_SLOTS * WAYS) as usize * 8,
             OTHER_STACK_SLOTS as usize * 8,
-            PROCESS_SLOTS as usize * size_of::<Layout>(),
+            sizes.jvms() as usize * size_of::<Layout>(),
         ];
         let files = sizes.map(|bytes| {
             let file = tempfile::tempfile().unwrap();
@@ -40,8 +40,8 @@ impl UnwindTables {
 impl TableReader {
     /// With the range that holds `address`.
     pub fn find(&self, pid: u32, image: Image, address: u64) -> Option<(Range, Rule)> {
-        let ranges = ProcessRanges::find(self, pid, &image)?;
-        let range = self.range(tables::find_range(self, ranges.slot, ranges.count, address));
+        let ranges = ProcessRanges::find(self, pid, &image, || 0)?;
+        let range = self.range(tables::find_range(self, ranges.first, ranges.count, address));
         let rule = range.contains(address).then(|| tables::find_rule(self, &range, address));
         rule.filter(|_| ranges.is_unchanged(self)).map(|rule| (range, rule))
     }
@@ -57,12 +57,20 @@ impl TableReader {
 }
 
 impl Tables for TableReader {
+    fn process_slots(&self) -> u32 {
+        (self.0[0].bytes().len() / size_of::<ProcessSlot>()) as u32
+    }
+
+    fn block_slots(&self) -> u32 {
+        self.0[2].words().len() as u32 / 2
+    }
+
     fn process_sequence(&self, slot: u32) -> u32 {
         self.process(slot).sequence
     }
 
     fn process(&self, slot: u32) -> ProcessSlot {
-        bytemuck::cast(self.words::<4>(0, slot))
+        bytemuck::cast(self.words::<6>(0, slot))
     }
 
     fn range(&self, index: u32) -> Range {

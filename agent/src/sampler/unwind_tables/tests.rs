@@ -8,9 +8,13 @@ use proptest::prelude::*;
 use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::record::Image;
 use rootward_ebpf::rule::Rule;
-use rootward_ebpf::tables::{self, BlockKey, PROCESS_SLOTS, Range, WAYS};
+use rootward_ebpf::tables::{self, BlockKey, ImageGuard, ProcessRanges, Range, TableSizes, WAYS};
 
 use super::UnwindTables;
+
+/// All processes compete for the same slots, and the pool has to be compacted all the time.
+const SIZES: TableSizes =
+    TableSizes { process_slots: WAYS, ranges: 24, block_slots: 1 << 15, rows: 512 };
 
 proptest! {
     #![proptest_config(crate::seeded(24))]
@@ -20,7 +24,7 @@ proptest! {
         inserts in prop::collection::vec((0..24u64, 1..200u16), 1..80),
         max_blocks in 1..40usize,
     ) {
-        let (UnwindTables { rules: mut pool, .. }, reader) = UnwindTables::in_memory(max_blocks, 4096);
+        let (UnwindTables { rules: mut pool, .. }, reader) = UnwindTables::in_memory(max_blocks, SIZES);
         let range = Range { start: 0, end: 24 * PAGE_BYTES, first_page: 0, binary: 7 };
         let mut truth = HashMap::default();
         for (revision, (page, rows)) in (1..).zip(inserts) {
@@ -46,13 +50,13 @@ fn walkers_that_race_with_a_writer_get_the_right_rule_or_a_miss() {
     const PAGES: u32 = 4;
     const WRITES: u32 = 60_000;
     const HITS: u32 = 20_000;
-    let pid = |process: u32| 1 + process * PROCESS_SLOTS;
+    let pid = |process: u32| 1 + process;
     // Every process has another binary at each page, and every page has rows of another size.
     let binary = |process: u32, page: u32| 1 + (process + page) % PROCESSES;
     let row_bytes = |binary: u32, page: u32| 64 + 16 * (binary + page);
     let rule = |binary: u32, page: u32, row: u32| Rule(binary << 24 | page << 16 | row);
 
-    let (mut tables, reader) = UnwindTables::in_memory(64, 4096);
+    let (mut tables, reader) = UnwindTables::in_memory(64, SIZES);
     let (hits, is_done) = (AtomicU32::new(0), AtomicBool::new(false));
     let walk = |seed| {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -82,7 +86,8 @@ fn walkers_that_race_with_a_writer_get_the_right_rule_or_a_miss() {
                 first_page: page,
                 binary: binary(process, page),
             });
-            tables.processes.publish(pid(process), Image::default(), 0, (ranges.collect(), None));
+            let guard = ImageGuard::exact(Image::default());
+            tables.processes.publish(pid(process), guard, 0, (ranges.collect(), None));
             let binary = binary(process, page);
             let starts = (0..4096).step_by(row_bytes(binary, page) as usize);
             let rows: Vec<_> = starts.zip((0..).map(|row| rule(binary, page, row))).collect();
@@ -91,4 +96,38 @@ fn walkers_that_race_with_a_writer_get_the_right_rule_or_a_miss() {
         is_done.store(true, Relaxed);
     });
     assert!(hits.into_inner() >= HITS);
+}
+
+fn ranges(count: u64, binary: u32) -> Vec<Range> {
+    (0..count).map(|start| Range { start, end: start + 1, first_page: 0, binary }).collect()
+}
+
+#[test]
+fn hot_processes_keep_their_tables_while_cold_ones_pass_through() {
+    // Too few slots, and then too small a pool.
+    for sizes in [SIZES, TableSizes { process_slots: 1024, ..SIZES }] {
+        let (UnwindTables { mut processes, .. }, reader) = UnwindTables::in_memory(1, sizes);
+        for pid in 1..100 {
+            processes.publish(pid, ImageGuard::exact(Image::default()), 0, (ranges(4, pid), None));
+            (0..if pid <= 3 { 1000 } else { 1 }).for_each(|_| processes.count_use(pid));
+            if pid % 8 == 0 {
+                [1, 2, 3].repeat(8).into_iter().for_each(|hot| processes.count_use(hot));
+            }
+        }
+        let binary = |pid| reader.find(pid, Image::default(), 3).map(|(range, _)| range.binary);
+        assert_eq!([1, 2, 3, 99].map(binary), [1, 2, 3, 99].map(Some));
+        assert!((4..99).filter_map(binary).count() <= 2);
+    }
+}
+
+#[test]
+fn a_table_that_came_before_the_first_sample_is_dead_after_an_exec_or_a_reuse_of_the_pid() {
+    let (UnwindTables { mut processes, .. }, reader) = UnwindTables::in_memory(1, SIZES);
+    let guard = ImageGuard { started_by: 50, exec_count: ImageGuard::UNKNOWN, stack_start: 0x7f10 };
+    processes.publish(7, guard, 0, (ranges(1, 1), None));
+    let is_found = |(start_time, stack_start)| {
+        ProcessRanges::find(&reader, 7, &Image { start_time, exec_count: 3 }, || stack_start)
+            .is_some()
+    };
+    assert_eq!([(40, 0x7f10), (40, 0x7e80), (51, 0x7f10)].map(is_found), [true, false, false]);
 }

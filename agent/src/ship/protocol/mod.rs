@@ -12,6 +12,7 @@ use super::labels;
 use super::series::{self, Request};
 use crate::limits::shipping::STACK_LOCATIONS;
 use crate::profile::Profile;
+use crate::profile::label;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(try_from = "String")]
@@ -71,6 +72,10 @@ impl Kind {
         if matches!(self, Self::Pyroscope | Self::Parca) {
             window.times.clear();
         }
+        // Parca makes a series of every label.
+        let pushed =
+            pushed.iter().filter(|name| self != Self::Parca || !label::is_pushed_link(name));
+        let pushed = &Vec::from_iter(pushed.cloned());
         labels::keep_only(&mut window, pushed, matches!(self, Self::OtlpGrpc | Self::OtlpHttp));
         // What goes in as OTLP may well end in Pyroscope.
         if self != Self::Parca {

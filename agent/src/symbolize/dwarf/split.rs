@@ -49,7 +49,7 @@ impl Skeleton {
         let folder = binary.path().parent()?;
         let paths = [folder.join(&built), folder.join(built.file_name()?)];
         paths.iter().find_map(|path| {
-            let file = Binary::open(binary.root()?, path).ok()?;
+            let file = Binary::open(&binary.root()?, path).ok()?;
             let file = DwarfFile::new(&file, Part::Split, lookup.budgets);
             let mut dwarf = file.dwarf();
             dwarf.make_dwo(main);
@@ -89,7 +89,7 @@ pub fn walk(
     lookup: &mut Lookup,
 ) {
     let package = [files.binary, files.debug].into_iter().find_map(|file| {
-        Binary::open(file.root()?, &Path::with_added_extension(file.path(), "dwp")).ok()
+        Binary::open(&file.root()?, &Path::with_added_extension(file.path(), "dwp")).ok()
     });
     let mut package = package.map(|file| DwarfFile::new(&file, Part::Split, lookup.budgets));
     let main = main.dwarf();

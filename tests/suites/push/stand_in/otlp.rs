@@ -58,6 +58,16 @@ pub fn rows(message: &[u8]) -> Result<Vec<Row>> {
                     let key = at(&tables.string_table, attribute.key_strindex)?;
                     labels.insert(key.clone(), text(&tables, attribute.value.as_ref())?);
                 }
+                ensure!(!labels.contains_key("trace.id"), "a trace would make a series");
+                if sample.link_index != 0 {
+                    let link = at(&tables.link_table, sample.link_index)?;
+                    ensure!(
+                        (link.trace_id.len(), link.span_id.len()) == (16, 8),
+                        "a link is malformed"
+                    );
+                    labels.insert("trace_id".into(), hex::encode(&link.trace_id));
+                    labels.insert("span_id".into(), hex::encode(&link.span_id));
+                }
                 rows.push(Row {
                     start: profile.time_unix_nano as i64,
                     sample_type: at(&tables.string_table, kind.type_strindex)?.clone(),

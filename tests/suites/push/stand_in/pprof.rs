@@ -57,6 +57,7 @@ fn series_labels(pairs: Vec<Pair>) -> Result<Labels> {
     let mut labels = Labels::new();
     for Pair { name, value } in pairs {
         ensure!(is_name(&name) && value.len() <= 2048, "the label {name} is not valid");
+        ensure!(name != "trace_id" && name != "span_id", "{name} would make a series");
         ensure!(labels.insert(name, value).is_none(), "a label is repeated");
     }
     ensure!(labels.contains_key("__name__"), "no __name__");
