@@ -153,7 +153,7 @@ impl SamplingThread {
 pub fn trial(options: Options) -> Result<(Vec<(String, u32)>, bool)> {
     let selection = options.runtimes.selection;
     let (mut thread, _) = SamplingThread::start(options)?;
-    for runtime in selection.iter().filter(|_| thread.walks_in_kernel) {
+    for runtime in selection.iter().filter(|it| thread.walks_in_kernel && it.has_walker()) {
         thread.events.kernel.load_runtime(runtime.name(), runtime.number())?;
     }
     if thread.walks_in_kernel {
