@@ -106,8 +106,9 @@ impl SampleUnwinder {
         record: &Record,
         live: &mut dyn Memory,
         processes: &mut ProcessTable,
-        jvm: Option<&mut JvmStack>,
+        mut jvm: Option<&mut JvmStack>,
     ) -> UserStack {
+        jvm.iter_mut().for_each(|jvm| jvm.copied_at = Some(record.header.time));
         let mut copies = CopiedStacks::new(&record.header.stack, record.pages);
         let stack = self.unwind(record, (&mut copies, live), processes, jvm);
         self.loader.iter_mut().for_each(|loader| loader.count_sample(record.header.pid));

@@ -13,6 +13,16 @@ pub struct JvmStack {
     pub layout: Arc<Layout>,
     /// Each with the position of its frame, in their order.
     pub notes: Vec<(usize, Note)>,
+    /// None for a thread that stays blocked, whose methods cannot go away.
+    pub copied_at: Option<u64>,
+    /// Whether the agent has made some of the notes.
+    pub has_late_notes: bool,
+}
+
+impl JvmStack {
+    pub fn new(layout: Arc<Layout>) -> Self {
+        Self { layout, notes: Vec::new(), copied_at: None, has_late_notes: false }
+    }
 }
 
 /// A JVM's memory as it is now.

@@ -28,9 +28,12 @@ public final class Oracle {
             int cut = type.indexOf("$$Lambda") >= 0 ? type.indexOf("$$Lambda") + 8 : type.indexOf('/');
             type = cut < 0 ? type : type.substring(0, cut);
             String folder = type.substring(0, type.lastIndexOf('.') + 1).replace('.', '/');
-            String file = trace[at].getFileName() == null ? "" : folder + trace[at].getFileName();
+            // JDK 8 makes up a file and a line for a class that has none.
+            boolean hasFile = trace[at].getFileName() != null && !trace[at].getFileName().equals("<Unknown>");
+            String file = hasFile ? folder + trace[at].getFileName() : "";
+            int line = hasFile ? Math.max(0, trace[at].getLineNumber()) : 0;
             stack.append(type).append('.').append(trace[at].getMethodName()).append('@').append(file);
-            stack.append(':').append(Math.max(0, trace[at].getLineNumber())).append(at > 1 ? ";" : "");
+            stack.append(':').append(line).append(at > 1 ? ";" : "");
         }
         return stack.toString();
     }

@@ -9,6 +9,7 @@ mod scopes;
 mod structs;
 mod stubs;
 mod tracker;
+mod unloading;
 
 use self::library::Exports;
 pub use self::tracker::Jvms;

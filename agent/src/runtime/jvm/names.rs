@@ -14,8 +14,9 @@ use super::methods::MethodReader;
 use super::scopes::ScopeReader;
 use super::structs::Structs;
 use super::stubs::Stubs;
+use super::unloading::Unloading;
 use crate::runtime::{ByAddress, Function, RuntimeFrame};
-use crate::unwind::LiveJvm;
+use crate::unwind::{JvmStack, LiveJvm};
 
 /// What an entry of a table takes, with the room that the table keeps free.
 const ENTRY_BYTES: usize = 64;
@@ -30,6 +31,9 @@ pub struct Names {
     scope_reader: ScopeReader,
     stubs: Stubs,
     remembered: Remembered,
+    /// The sites that were read for the present sample.
+    new_sites: Vec<(u32, u32)>,
+    unloading: Unloading,
 }
 
 #[derive(Default)]
@@ -61,6 +65,7 @@ impl Names {
         version: u64,
         library: Arc<Library>,
         layout: Layout,
+        unloading: Unloading,
     ) -> Option<Self> {
         Some(Self {
             layout: Arc::new(layout),
@@ -70,6 +75,8 @@ impl Names {
             scope_reader: ScopeReader::new(structs, version)?,
             stubs: Stubs::default(),
             remembered: Remembered::default(),
+            new_sites: Vec::new(),
+            unloading,
         })
     }
 
@@ -79,6 +86,18 @@ impl Names {
 
     pub fn forget(&mut self) {
         self.remembered = Remembered::default();
+    }
+
+    /// Ends a sample. False if its names may be those of classes that came later: an nmethod does not
+    /// tell its methods' stamps, and a note that the agent made tells only of the present.
+    pub fn confirm(&mut self, stack: &JvmStack, vm: &mut LiveJvm) -> bool {
+        let new_sites = std::mem::take(&mut self.new_sites);
+        let at_risk = stack.copied_at.filter(|_| stack.has_late_notes || !new_sites.is_empty());
+        if at_risk.is_some_and(|time| self.unloading.may_have_come_after(time, vm)) {
+            new_sites.iter().for_each(|site| drop(self.remembered.sites.remove(site)));
+            return false;
+        }
+        true
     }
 
     /// Adds the frames at `address` to `frames`, the innermost first.
@@ -147,6 +166,7 @@ impl Names {
             let site = Site { frames: frames.collect::<Option<_>>()?, is_call: scopes.is_call };
             self.remembered.bytes += size_of_val(&*site.frames) + ENTRY_BYTES;
             self.remembered.sites.insert(key, site);
+            self.new_sites.push(key);
         }
         self.remembered.sites.get(&key)
     }

@@ -7,12 +7,13 @@ use crate::limits::runtimes::MAX_JVM_TABLE_ROWS;
 use crate::unwind::LiveJvm;
 
 /// The types whose fields are read.
-const TYPES: [&str; 22] = [
+const TYPES: &[&str] = &[
     "AbstractInterpreter",
     "Abstract_VM_Version",
     "CodeBlob",
     "CodeCache",
     "CodeHeap",
+    "CollectedHeap",
     "CompiledMethod",
     "ConstMethod",
     "ConstantPool",
@@ -25,9 +26,13 @@ const TYPES: [&str; 22] = [
     "Klass",
     "Method",
     "PcDesc",
+    "PerfDataEntry",
+    "PerfDataPrologue",
+    "PerfMemory",
     "StubQueue",
     "StubRoutines",
     "Symbol",
+    "Universe",
     "VirtualSpace",
     "nmethod",
 ];

@@ -11,6 +11,7 @@ use super::layout;
 use super::library::{Exports, Library};
 use super::names::{Names, Unnamed};
 use super::structs::Structs;
+use super::unloading::Unloading;
 use crate::limits::runtimes::MAX_JVM_NAME_BYTES;
 use crate::process::{Code, Mapping, Process};
 use crate::runtime::build::{Role, Unsupported};
@@ -71,7 +72,7 @@ impl Jvms {
             }
         }
         let State::Running(names) = state else { return Ok(None) };
-        Ok(Some(JvmStack { layout: names.layout.clone(), notes: Vec::new() }))
+        Ok(Some(JvmStack::new(names.layout.clone())))
     }
 
     /// None for a version that gets native frames only.
@@ -94,7 +95,12 @@ impl Jvms {
             leaf.sp = leaf.sp.wrapping_sub(8);
         }
         let before = names.remembered_bytes();
-        add_frames(&mut chain, names, (frames, &stack), &mut LiveJvm(memory));
+        let vm = &mut LiveJvm(memory);
+        add_frames(&mut chain, names, (frames, &stack), vm);
+        if !names.confirm(&stack, vm) {
+            chain = Chain::on_stack(instance.clone());
+            chain.cut = Some(Truncation::RuntimeFramesLost);
+        }
         if names.remembered_bytes() >> 16 != before >> 16 {
             self.limit_memory();
         }
@@ -130,7 +136,8 @@ fn start(
     let fixed = layout::of_structures(structs, version).filter(|_| VERSIONS.contains(&version));
     let Some(fixed) = fixed else { return Some(Err(unsupported())) };
     let layout = layout::with_code(fixed, structs, &library, vm)?;
-    Some(Names::new(structs, version, library, layout).ok_or_else(unsupported))
+    let unloading = Unloading::new(structs, vm)?;
+    Some(Names::new(structs, version, library, layout, unloading).ok_or_else(unsupported))
 }
 
 /// A frame that cannot be named stays as generated code, and the stack is then not whole.

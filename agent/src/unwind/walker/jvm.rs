@@ -41,7 +41,8 @@ impl<M: Memory> Walker<'_, M> {
         mapping: &Mapping,
         frames: &mut [Frame],
     ) -> Option<Result<Registers, Truncation>> {
-        let JvmWalk { stack: JvmStack { layout, notes }, walker } = self.jvm.as_mut()?;
+        let JvmWalk { stack: JvmStack { layout, notes, has_late_notes, .. }, walker } =
+            self.jvm.as_mut()?;
         layout.holds(callee.ip()).then_some(())?;
         let mut cursor = Cursor {
             ip: callee.ip(),
@@ -53,6 +54,7 @@ impl<M: Memory> Walker<'_, M> {
         };
         let mut words = Words(self.stack, None);
         let step = walker.step(layout, &mut cursor, &mut words, &mut LiveJvm(self.live));
+        *has_late_notes = true;
         notes.push((frames.len() - 1, walker.note));
         frames.last_mut()?.address = walker.address;
         Some(match (step, words.1) {
