@@ -33,7 +33,7 @@ public final class Scenes {
     static void sortInStream() {
         List<Integer> numbers = Arrays.asList(2, 1);
         numbers.stream().sorted((a, b) -> {
-            Oracle.burn(500_000);
+            Oracle.burn(1_500_000);
             return a - b;
         }).toArray();
     }

@@ -81,7 +81,7 @@ fn jetty(jars: &Path, seconds: u32) -> String {
     format!(
         "log=$(mktemp)
          java $AGENT -jar {jars}/jetty-runner.jar --host 127.0.0.1 --port 0 {jars}/org 2>$log &
-         for try in $(seq 300); do address=$(grep -o '127.0.0.1:[1-9][0-9]*' $log) && break; sleep 0.2; done
+         for try in $(seq 1500); do address=$(grep -o '127.0.0.1:[1-9][0-9]*' $log) && break; sleep 0.2; done
          rm $log; test -n \"$address\" && wrk -d{seconds} -t1 -c4 http://$address/apache/commons/lang3/text/
          status=$?; kill $!; wait; exit $status"
     )
