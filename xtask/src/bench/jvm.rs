@@ -63,6 +63,7 @@ fn install() -> Result<PathBuf> {
     setup::program_or_package("javac", "default-jdk-headless")?;
     setup::program_or_package("mvn", "maven")?;
     setup::program_or_package("wrk", "wrk")?;
+    setup::program_or_package("ss", "iproute2")?;
     setup::cached("java-packages", |folder| {
         let shell = shell()?;
         shell.change_dir(shell.create_dir(folder)?);
@@ -79,10 +80,9 @@ fn install() -> Result<PathBuf> {
 fn jetty(jars: &Path, seconds: u32) -> String {
     let jars = jars.display();
     format!(
-        "log=$(mktemp)
-         java $AGENT -jar {jars}/jetty-runner.jar --host 127.0.0.1 --port 0 {jars}/org 2>$log &
-         for try in $(seq 1500); do address=$(grep -o '127.0.0.1:[1-9][0-9]*' $log) && break; sleep 0.2; done
-         rm $log; test -n \"$address\" && wrk -d{seconds} -t1 -c4 http://$address/apache/commons/lang3/text/
+        "java $AGENT -jar {jars}/jetty-runner.jar --host 127.0.0.1 --port 0 {jars}/org &
+         for try in $(seq 100); do port=$(ss -Hltnp | grep -oP \":\\K\\d+(?= .*pid=$!,)\") && break; sleep 1; done
+         test -n \"$port\" && wrk -d{seconds} -t1 -c4 http://127.0.0.1:$port/apache/commons/lang3/text/
          status=$?; kill $!; wait; exit $status"
     )
 }
