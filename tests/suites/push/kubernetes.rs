@@ -138,6 +138,28 @@ fn a_pod_that_has_gone_before_the_server_tells_of_it_is_named() {
 }
 
 #[test]
+fn processes_that_end_before_the_agent_looks_have_their_pods_names() {
+    let server = ApiServer::start();
+    let deployment = deploy(&server, "frequency = 499\ninterval = '10m'", "");
+    let (agent, program) = (start_connected(&deployment), Workload::new("split.c").build());
+    // As on a full node, the tree is too large to be read again for each.
+    let _others = Vec::from_iter((0..500).map(|at| deployment.cgroup.child(&at.to_string())));
+    let pods = [(); 20].map(|()| {
+        let pod = Pod::new(&deployment);
+        server.send("ADDED", pod.object("job"));
+        agent.process.signal(libc::SIGSTOP);
+        pod.container.command(&program).arg("0.01").succeeds();
+        agent.process.signal(libc::SIGCONT);
+        pod
+    });
+    agent.wait_for(PODS, pods.len() as u64);
+    agent.stop();
+    let window = deployment.history().next().unwrap();
+    assert!(window.count(|_| true) > 0);
+    assert_eq!(window.count(|sample| sample.label("workload") != "job"), 0);
+}
+
+#[test]
 fn sampling_goes_on_while_the_server_is_away_and_what_was_missed_is_made_up_for() {
     let server = ApiServer::start();
     let deployment = deploy(&server, BRISK, "");
