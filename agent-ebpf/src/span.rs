@@ -71,7 +71,7 @@ pub struct SpanIds {
     pub span: [u64; 3],
 }
 
-pub trait UserMemory {
+pub trait UserMemory: Sized {
     /// Fills the first `bytes` of `into`, or fails.
     fn read<const N: usize>(&mut self, address: u64, into: &mut [u64; N], bytes: u64)
     -> Option<()>;
@@ -80,6 +80,11 @@ pub trait UserMemory {
     fn words<const N: usize>(&mut self, address: u64) -> Option<[u64; N]> {
         let mut words = [0; N];
         self.read(address, &mut words, 8 * N as u64).map(|()| words)
+    }
+
+    /// The kernel loops in its own way.
+    fn read_go_labels(&mut self, labels: GoLabels, count: u32, ids: &mut SpanIds) {
+        (0..count).try_for_each(|index| labels.read(index, self, ids));
     }
 
     /// None if it is null, since a read that faults is slow.
@@ -143,8 +148,6 @@ impl SpanSource {
         memory: &mut impl UserMemory,
         ids: &mut SpanIds,
     ) -> Option<()> {
-        /// Eight hashes, eight keys, eight values and a link.
-        const BUCKET_BYTES: u64 = 272;
         // On the system stack, as in the allocator or in C, `g` is not the goroutine that is served.
         let m = memory.pointer(g, G_M)?;
         let goroutine = memory.pointer(m, self.m_curg.into())?;
@@ -157,15 +160,30 @@ impl SpanSource {
         } else {
             memory.words(labels)?
         };
-        for index in 0..count.min(MAX_GO_LABELS) {
-            let (key, to_value) = match is_map {
-                true => (index / 8 * BUCKET_BYTES + index % 8 * 16, 128),
-                false => (index * 32, 16),
-            };
-            let key = first.wrapping_add(key);
-            read_go_label(key, key.wrapping_add(to_value), memory, ids)?;
-        }
+        let labels = GoLabels { first, is_map: is_map.into() };
+        memory.read_go_labels(labels, count.min(MAX_GO_LABELS) as u32, ids);
         Some(())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct GoLabels {
+    first: u64,
+    is_map: u64,
+}
+
+impl GoLabels {
+    #[inline(always)]
+    pub fn read(self, index: u32, memory: &mut impl UserMemory, ids: &mut SpanIds) -> Option<()> {
+        /// Eight hashes, eight keys, eight values and a link.
+        const BUCKET_BYTES: u64 = 272;
+        let index = u64::from(index);
+        let (key, to_value) = match self.is_map {
+            0 => (index * 32, 16),
+            _ => (index / 8 * BUCKET_BYTES + index % 8 * 16, 128),
+        };
+        let key = self.first.wrapping_add(key);
+        read_go_label(key, key.wrapping_add(to_value), memory, ids)
     }
 }
 

@@ -4,15 +4,16 @@
 use core::ffi::c_void;
 
 use aya_ebpf::btf_maps::HashMap;
-use aya_ebpf::helpers::generated::bpf_probe_read_user;
+use aya_ebpf::helpers::generated::{bpf_loop, bpf_probe_read_user};
 use aya_ebpf::macros::btf_map;
 use rootward_ebpf::record::{Ending, Kind};
-use rootward_ebpf::span::{READER, SpanSource, UserMemory};
+use rootward_ebpf::span::{GoLabels, READER, SpanIds, SpanSource, UserMemory};
 
 use super::{Hook, NO_DESCRIPTION, Request, WALK_REQUEST, call};
 use crate::maps::{self, SCRATCH, fresh, setting};
 use crate::sample::Scratch;
 use crate::task::Task;
+use crate::walker::{GO_ON, STOP};
 
 /// By pid.
 #[btf_map]
@@ -38,7 +39,19 @@ impl Scratch {
 
 struct CurrentMemory;
 
+extern "C" fn visit_label(index: u32, (labels, ids): &mut (GoLabels, &mut SpanIds)) -> u64 {
+    labels.read(index, &mut CurrentMemory, ids).map_or(STOP, |()| GO_ON)
+}
+
 impl UserMemory for CurrentMemory {
+    /// Older verifiers would follow every path through every round of a plain loop.
+    #[inline(always)]
+    fn read_go_labels(&mut self, labels: GoLabels, count: u32, ids: &mut SpanIds) {
+        let mut context = (labels, ids);
+        // SAFETY: `visit_label` takes a pointer to such a pair.
+        unsafe { bpf_loop(count, visit_label as *mut c_void, (&raw mut context).cast(), 0) };
+    }
+
     #[inline(always)]
     fn read<const N: usize>(
         &mut self,

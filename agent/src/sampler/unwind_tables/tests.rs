@@ -109,10 +109,7 @@ fn hot_processes_keep_their_tables_while_cold_ones_pass_through() {
         let (UnwindTables { mut processes, .. }, reader) = UnwindTables::in_memory(1, sizes);
         for pid in 1..100 {
             processes.publish(pid, ImageGuard::exact(Image::default()), 0, (ranges(4, pid), None));
-            (0..if pid <= 3 { 1000 } else { 1 }).for_each(|_| processes.count_use(pid));
-            if pid % 8 == 0 {
-                [1, 2, 3].repeat(8).into_iter().for_each(|hot| processes.count_use(hot));
-            }
+            [1, 2, 3, 1, 2, 3, pid].into_iter().for_each(|used| processes.count_use(used));
         }
         let binary = |pid| reader.find(pid, Image::default(), 3).map(|(range, _)| range.binary);
         assert_eq!([1, 2, 3, 99].map(binary), [1, 2, 3, 99].map(Some));
