@@ -51,7 +51,7 @@ fn record(java: &Path, words: &str) -> Recording {
 fn play(scene: &str, check: impl Fn(&Sample)) {
     for (java, version) in javas() {
         for flag in ["", "-Xint"] {
-            let recording = record(&java, &format!("{flag} Scenes {scene}"));
+            let recording = record(&java, &format!("{flag} {scene}"));
             oracle().assert_exact(&recording, &format!("JDK {version} {flag} {scene}"));
             let samples = recording.profile.samples.iter();
             samples.filter(|it| it.is_whole() && it.has("Oracle.burn")).for_each(&check);
@@ -61,7 +61,7 @@ fn play(scene: &str, check: impl Fn(&Sample)) {
 
 #[test]
 fn plain_calls_have_their_inlined_methods_and_no_frame_of_the_vm() {
-    play("plain 0.7", |sample| {
+    play("Scenes plain 0.7", |sample| {
         let frames = sample.frames.iter().skip_while(|frame| frame.name != "Scenes.main");
         let mut callers = frames.take_while(|frame| frame.name != "Oracle.burn");
         assert!(callers.all(|frame| frame.binary == "[jvm]"), "{}", sample.describe());
@@ -71,18 +71,19 @@ fn plain_calls_have_their_inlined_methods_and_no_frame_of_the_vm() {
 
 #[test]
 fn nine_hundred_deep() {
-    play("deep 0.5", |_| {});
+    play("Scenes deep 1.5", |_| {});
 }
 
 #[test]
 fn callbacks_through_the_library() {
-    play("library 0.7", |_| {});
+    // A host may take back a page of the class archive at any time, and stacks through it are then cut.
+    play("-Xshare:off Scenes library 0.7", |_| {});
 }
 
 #[test]
 fn java_calls_c_calls_java() {
     let library = Workload::new("calls_java.c").library("calls_java").build();
-    play(&format!("native 0.5 {}", library.display()), |sample| {
+    play(&format!("Scenes native 0.5 {}", library.display()), |sample| {
         let order = ["Scenes.callBack", "Java_Scenes_callBack", "Scenes.calledBack"];
         assert!(sample.names().windows(3).any(|it| it == order), "{}", sample.describe());
     });
