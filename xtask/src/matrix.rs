@@ -20,6 +20,7 @@ const ROWS: &[(&str, Row)] = &[
     ("toolchains", || all_variants(&[], "names", "toolchains::")),
     ("python", || all_interpreters("python", &runtimes::pythons()?)),
     ("jvm", || all_jvms(&runtimes::javas()?)),
+    ("node", all_nodes),
     ("go", || all_variants(&[], "names", "go::other_versions")),
     ("kubernetes", kubernetes),
     ("containers", systemd_guest::containers),
@@ -62,6 +63,21 @@ fn all_jvms(programs: &[PathBuf]) -> Result<()> {
     shell.set_var(MATRIX_VARIABLE, "1");
     shell.set_var(interpreters_variable("jvm"), std::env::join_paths(programs)?);
     test::run_in(&shell, test::Args { suite: Some("runtimes".into()), names: vec!["jvm::".into()] })
+}
+
+/// V8 publishes its own layout, so there is no table to check.
+fn all_nodes() -> Result<()> {
+    let program = |major| {
+        let packages = [format!("nodejs={major}")];
+        Ok(setup::conda_environment(&format!("node-{major}"), &packages)?.join("bin/node"))
+    };
+    let programs = [22, 24, 25, 26].into_iter().map(program).collect::<Result<Vec<_>>>()?;
+    let shell = shell()?;
+    shell.set_var(interpreters_variable("node"), std::env::join_paths(programs)?);
+    test::run_in(
+        &shell,
+        test::Args { suite: Some("runtimes".into()), names: vec!["node::".into()] },
+    )
 }
 
 /// `packages` are those beyond what `cargo xtask test` installs.

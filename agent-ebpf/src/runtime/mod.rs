@@ -4,6 +4,7 @@
 
 pub mod jvm;
 pub mod message;
+pub mod node;
 pub mod python;
 pub mod tables;
 
@@ -40,6 +41,9 @@ pub trait Target {
 
     /// Makes a function known, unless it is. False if that has to wait for another sample.
     fn define(&mut self, definition: &Definition) -> bool;
+
+    /// Sends a part of a definition, known or not. False as for [`Self::define`].
+    fn send(&mut self, definition: &Definition) -> bool;
 
     /// What was remembered under `key`, or 0. It may be forgotten at any time, and always is when
     /// the functions are.

@@ -1,12 +1,14 @@
 //! Limits on reading an interpreter's frames. Those that the kernel applies are in
 //! `rootward_ebpf::runtime`.
 
+use std::time::Duration;
+
 /// The functions that are remembered, in each of two generations. The kernel sends others again.
 pub const MAX_FUNCTION_BYTES: usize = 6 << 20;
 
 /// An interpreter's symbol table, and the names in it. A larger one is passed over, since it is read
-/// on the sampling thread. CPython's takes 1 MiB.
-pub const MAX_SYMBOL_TABLE_BYTES: u64 = 8 << 20;
+/// on the sampling thread. CPython's takes 1 MiB, and Node's up to 12.
+pub const MAX_SYMBOL_TABLE_BYTES: u64 = 16 << 20;
 
 /// Versions that incidents name. Each is a series of a metric, and any file can claim a new one.
 pub const MAX_UNKNOWN_VERSIONS: usize = 16;
@@ -25,3 +27,21 @@ pub const MAX_JVM_CODELET_BYTES: u64 = 4096;
 
 /// The methods that run at one address. The JVM's own limit is 15, but for method handles.
 pub const MAX_INLINED_METHODS: usize = 256;
+
+/// V8's scripts, functions and code, in each of two generations.
+pub const MAX_V8_BYTES: usize = 16 << 20;
+
+/// Definitions that have come in part. A thread sends only a few at a time.
+pub const MAX_UNFINISHED_DEFINITIONS: usize = 256;
+
+/// A larger script has no lines, and a larger source map is not applied. TypeScript's compiler is a
+/// script of 9 MiB.
+pub const MAX_SCRIPT_BYTES: u64 = 32 << 20;
+
+/// The lines of a script, and the segments of its source map, that are kept.
+pub const MAX_SCRIPT_POSITIONS: usize = 1 << 20;
+
+/// Scripts and source maps are read on the sampling thread, for this long at once, and beyond that
+/// for a tenth of the time. Those that come later have no lines.
+pub const MAX_SCRIPT_TIME: Duration = Duration::from_secs(2);
+pub const SCRIPT_TIME_SHARE: u32 = 10;

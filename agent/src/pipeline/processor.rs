@@ -196,7 +196,7 @@ impl SampleProcessor {
             runtimes.unwind(header, processes, live(header, kernel), |live, processes, jvm| {
                 unwinder.unwind_copy(record, live, processes, jvm)
             });
-        runtimes.add_sent_chain(&mut stack, header, processes);
+        runtimes.add_sent_chain(&mut stack, header, processes, &mut live(header, kernel));
         stack
     }
 

@@ -120,10 +120,11 @@ impl RuntimeFrames {
         stack: &mut UserStack,
         sample: &Header,
         processes: &mut ProcessTable,
+        live: &mut dyn Memory,
     ) {
         if let Some(runtimes) = self.0.as_mut().filter(|_| stack.lacks_chain()) {
-            stack.chain =
-                runtimes.chain_of(sample, processes.target_at(sample.pid, sample.time, None));
+            let process = processes.target_at(sample.pid, sample.time, None);
+            stack.chain = runtimes.chain_of(sample, process, &stack.frames, live);
         }
     }
 
@@ -137,7 +138,7 @@ impl RuntimeFrames {
     ) {
         if let Some(runtimes) = self.0.as_mut().filter(|_| stack.lacks_chain()) {
             let process = processes.target_at(thread.pid, thread.time, None);
-            stack.chain = runtimes.read_chain(thread, process, memory);
+            stack.chain = runtimes.read_chain(thread, process, &stack.frames, memory);
         }
     }
 

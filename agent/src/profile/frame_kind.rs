@@ -14,17 +14,19 @@ pub enum FrameKind {
     Note,
     Python,
     Jvm,
+    Node,
 }
 
 /// Each kind with the file name of its mapping, if it has one of its own, and OTLP's
 /// `profile.frame.type`.
-const TABLE: [(FrameKind, Option<&str>, &str); 6] = [
+const TABLE: [(FrameKind, Option<&str>, &str); 7] = [
     (FrameKind::Native, None, "native"),
     (FrameKind::Generated, Some("[jit]"), "native"),
     (FrameKind::Kernel, Some("[kernel.kallsyms]"), "kernel"),
     (FrameKind::Note, None, "native"),
     (FrameKind::Python, Some("[python]"), "cpython"),
     (FrameKind::Jvm, Some("[jvm]"), "jvm"),
+    (FrameKind::Node, Some("[node]"), "v8js"),
 ];
 
 impl FrameKind {

@@ -1,6 +1,6 @@
 //! What runtimes ask of an ELF file: its symbols by name, and its dynamic section.
 
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::ops::Range;
 
 use object::elf;
@@ -19,7 +19,21 @@ pub fn word_at(binary: &Binary, address: u64) -> Option<u64> {
     bytes_at(binary, address).map(u64::from_le_bytes)
 }
 
-fn half_at(binary: &Binary, address: u64) -> Option<u64> {
+/// Where the pointer at `address` points, in the file's addresses. Some linkers leave that to the
+/// loader alone.
+pub fn pointer_at(binary: &Binary, address: u64) -> Option<u64> {
+    word_at(binary, address).filter(|&pointer| pointer != 0).or_else(|| {
+        let mut relocations =
+            BufReader::new(binary.stream(".rela.dyn")?.take(MAX_SYMBOL_TABLE_BYTES));
+        let mut entry = [0u64; 3];
+        while entry[0] != address {
+            relocations.read_exact(bytemuck::bytes_of_mut(&mut entry)).ok()?;
+        }
+        Some(entry[2])
+    })
+}
+
+pub fn half_at(binary: &Binary, address: u64) -> Option<u64> {
     bytes_at(binary, address).map(|bytes| u32::from_le_bytes(bytes).into())
 }
 
@@ -124,6 +138,15 @@ impl Symbols {
         let is_it =
             |text: &[u8]| text.get(name.len()) == Some(&0) && text.starts_with(name.as_bytes());
         self.entries().find(|(_, text, _)| is_it(text)).map(|(.., addresses)| addresses)
+    }
+
+    /// Each by the rest of its name. One pass serves those who want many of a large table.
+    pub fn starting_with<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = Symbol<'a>> {
+        self.entries().filter_map(move |(_, text, addresses)| {
+            let text = text.strip_prefix(prefix.as_bytes())?;
+            let end = memchr::memchr(0, &text[..text.len().min(MAX_NAME_BYTES)])?;
+            Some(Symbol { name: str::from_utf8(&text[..end]).ok()?, addresses })
+        })
     }
 
     pub fn address(&self, name: &str) -> Option<u64> {

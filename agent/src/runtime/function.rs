@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use rootward_ebpf::runtime::message::Definition;
 
+use super::namer::{Namer, Naming};
 use super::{ByAddress, Runtime};
 use crate::limits::runtimes::MAX_FUNCTION_BYTES;
 
@@ -48,6 +49,7 @@ pub struct Functions {
     newer: HashMap<u64, ByAddress<Function>>,
     older: HashMap<u64, ByAddress<Function>>,
     newer_bytes: usize,
+    namers: HashMap<Runtime, Box<dyn Namer>>,
 }
 
 impl Functions {
@@ -55,9 +57,17 @@ impl Functions {
         self.newer.get(&id).or_else(|| self.older.get(&id))
     }
 
+    pub(super) fn namer(&mut self, runtime: Runtime) -> Option<&mut Box<dyn Namer>> {
+        let Naming::Namer(new) = runtime.spec().walker.as_ref()?.naming else { return None };
+        Some(self.namers.entry(runtime).or_insert_with(new))
+    }
+
     /// `bytes` are those of the parts, one after the other.
     pub fn define(&mut self, runtime: Runtime, definition: &Definition, mut bytes: &[u8]) {
         let Some(walker) = &runtime.spec().walker else { return };
+        let Naming::Functions(name) = walker.naming else {
+            return self.namer(runtime).into_iter().for_each(|it| it.define(definition, bytes));
+        };
         if self.newer.contains_key(&definition.id) {
             return;
         }
@@ -67,7 +77,7 @@ impl Functions {
                 bytes: bytes.split_off(..part.bytes as usize).unwrap_or_default(),
             });
             let raw = RawFunction { first_line: definition.first_line as u32, parts };
-            ByAddress(Arc::new((walker.function)(&raw)))
+            ByAddress(Arc::new(name(&raw)))
         });
         self.newer_bytes += function.bytes();
         self.newer.insert(definition.id, function);
@@ -77,8 +87,10 @@ impl Functions {
     /// defined. The last generation stays, for the samples that are on their way.
     #[must_use]
     pub fn age(&mut self) -> bool {
-        let is_full = self.newer_bytes > MAX_FUNCTION_BYTES;
+        let is_full =
+            self.newer_bytes > MAX_FUNCTION_BYTES || self.namers.values().any(|it| it.is_full());
         if is_full {
+            self.namers.values_mut().for_each(|namer| namer.age());
             (self.older, self.newer_bytes) = (std::mem::take(&mut self.newer), 0);
         }
         is_full

@@ -61,9 +61,14 @@ impl Target for LiveTarget<'_> {
     }
 
     fn define(&mut self, definition: &Definition) -> bool {
-        if self.recall(definition.id) != 0 {
-            return true;
+        let is_known = self.recall(definition.id) != 0 || self.send(definition);
+        if is_known {
+            self.remember(definition.id, 1);
         }
+        is_known
+    }
+
+    fn send(&mut self, definition: &Definition) -> bool {
         if self.defined_bytes > MAX_FUNCTION_BYTES / 8 {
             return false;
         }
@@ -78,7 +83,6 @@ impl Target for LiveTarget<'_> {
         }
         self.defined_bytes += bytes.len();
         self.functions.define(self.runtime, &definition, &bytes);
-        self.remember(definition.id, 1);
         true
     }
 

@@ -14,6 +14,8 @@ mod inbox;
 mod jvm;
 mod live;
 mod merge;
+mod namer;
+mod node;
 mod publish;
 mod python;
 mod selection;
@@ -31,15 +33,15 @@ pub use self::by_address::ByAddress;
 pub use self::chain::{Chain, RuntimeFrame};
 pub use self::elf::{Dynamic, Symbols, word_at};
 pub use self::function::Function;
-use self::function::RawFunction;
 use self::live::LiveTarget;
 pub use self::merge::MergedFrame;
+use self::namer::Naming;
 pub use self::selection::{RuntimeOptions, Selection};
 pub use self::tracker::Runtimes;
 use crate::binary::Binary;
 use crate::profile::FrameKind;
 
-const ALL: &[Spec] = &[python::SPEC, jvm::SPEC];
+const ALL: &[Spec] = &[python::SPEC, jvm::SPEC, node::SPEC];
 const _: () = assert!(ALL.len() <= MAX_RUNTIMES);
 
 /// All that is particular to one runtime.
@@ -59,7 +61,7 @@ struct Spec {
 
 struct WalkerSpec {
     /// Gives names and lines to what its walker has read.
-    function: fn(&RawFunction) -> Function,
+    naming: Naming,
     /// [`live::walk`], for its walker.
     walk: fn(&LayoutWords, &Thread, &mut LiveTarget) -> ChainEnd,
 }

@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use foldhash::HashMap;
 use rootward_ebpf::record::Header;
 use rootward_ebpf::runtime::Thread;
+use rootward_ebpf::runtime::message::{ChainEnd, Entry};
 use rootward_ebpf::runtime::tables::process_key;
 
 use super::chain::{Chain, Instance};
@@ -15,6 +16,7 @@ use super::function::Functions;
 use super::inbox::{Inbox, Message};
 use super::jvm::Jvms;
 use super::live::LiveTarget;
+use super::namer::Sample;
 use super::publish::publish;
 use super::{ByAddress, Runtime, RuntimeOptions, Selection};
 use crate::clock::{MILLISECOND, SECOND};
@@ -179,6 +181,16 @@ impl Runtimes {
                     return None;
                 }
             };
+        // V8 maps its builtins a second time, near the code that it generates.
+        let is_larger = |it: &Mapping| {
+            it.module.id == mapping.module.id
+                && it.offset < mapping.offset
+                && it.file_offset(it.end).0 >= mapping.file_offset(mapping.end).0
+                && it.start.wrapping_sub(it.offset) != mapping.start.wrapping_sub(mapping.offset)
+        };
+        if process.mappings.iter().any(is_larger) {
+            return None;
+        }
         // A loader first maps the whole file, and then each segment over that.
         let overlaps = |offset: u64, size: u64| {
             offset < mapping.file_offset(mapping.end).0 && mapping.offset < offset + size
@@ -193,14 +205,21 @@ impl Runtimes {
     }
 
     /// The chain that the kernel sent for a sample. None if the process has no runtime.
-    pub fn chain_of(&mut self, sample: &Header, process: &Process) -> Option<Chain> {
+    pub fn chain_of(
+        &mut self,
+        sample: &Header,
+        process: &Process,
+        native: &[Frame],
+        memory: &mut dyn Memory,
+    ) -> Option<Chain> {
         self.look_at(process, sample.time);
         let received = self.inbox.take(sample);
         let known = self.processes.get_mut(&process.pid)?;
         let (instance, mapping) =
             known.instance.as_ref().filter(|(it, _)| it.runtime.has_walker())?;
         if let Some(chain) = received.filter(|chain| chain.runtime == instance.runtime.number()) {
-            return Some(Chain::new(instance.clone(), &chain.entries, chain.end, &self.functions));
+            let sample = Sample { process, module: &mapping.module, native, memory };
+            return Some(name(instance, &chain.entries, chain.end, &mut self.functions, sample));
         }
         if known.published_at.is_none_or(|time| time + REPUBLISH_NANOS < sample.time) {
             known.published_at = Some(sample.time);
@@ -242,11 +261,12 @@ impl Runtimes {
         &mut self,
         thread: &Header,
         process: &Process,
+        native: &[Frame],
         memory: &mut dyn Memory,
     ) -> Option<Chain> {
         self.look_at(process, thread.time);
         self.age_functions();
-        let (instance, _) = self.processes.get(&process.pid)?.instance.as_ref()?;
+        let (instance, mapping) = self.processes.get(&process.pid)?.instance.as_ref()?;
         let walker = instance.runtime.spec().walker.as_ref()?;
         let process_key = process_key(thread.pid, &thread.image);
         let thread = Thread {
@@ -260,6 +280,20 @@ impl Runtimes {
             LiveTarget::new(instance.runtime, memory, &mut self.functions, &mut self.live_cache);
         let end = (walker.walk)(&instance.build.layout, &thread, &mut target);
         let entries = target.entries;
-        Some(Chain::new(instance.clone(), &entries, end, &self.functions))
+        let sample = Sample { process, module: &mapping.module, native, memory };
+        Some(name(instance, &entries, end, &mut self.functions, sample))
+    }
+}
+
+fn name(
+    instance: &Instance,
+    entries: &[Entry],
+    end: ChainEnd,
+    functions: &mut Functions,
+    sample: Sample,
+) -> Chain {
+    match functions.namer(instance.runtime) {
+        Some(namer) => namer.chain(instance, entries, end, sample),
+        None => Chain::new(instance.clone(), entries, end, functions),
     }
 }

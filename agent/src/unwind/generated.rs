@@ -12,7 +12,7 @@ use crate::arch::{Call, CodeSource, register};
 use crate::budget::{TimeBudget, thread_time};
 use crate::clock::MILLISECOND;
 use crate::limits::binaries::{MAX_UNWIND_OVERTIME, UNWIND_OVERTIME_SHARE};
-use crate::process::{JitDumpIndex, Process};
+use crate::process::{JitDumpIndex, Mapping, Process};
 use crate::unwind_info::{Recovery, Row, row_in_eh_frame};
 
 const MAX_REMEMBERED: usize = 28 << 10;
@@ -177,6 +177,11 @@ impl GeneratedCode {
 
 pub fn is_jvm(process: &Process) -> bool {
     process.mappings.iter().any(|mapping| mapping.module.path.ends_with("libjvm.so"))
+}
+
+pub fn is_node(mapping: &Mapping) -> bool {
+    let name = mapping.module.path.file_name().and_then(|name| name.to_str());
+    name.is_some_and(|name| name == "node" || name == "nodejs" || name.starts_with("libnode.so"))
 }
 
 /// It widens its caller's frame, and keeps the old end below its own `rbp`.

@@ -89,6 +89,14 @@ impl<'a, M: Memory> Walker<'a, M> {
                 };
                 continue;
             }
+            if !registers.is_exact()
+                && self.resumes_in_v8(&registers)
+                && !self.may_return_to(registers.ip())
+            {
+                self.needs_agent = true;
+                registers = registers.follow_row(&Row::by_frame_pointer(), self.stack)?;
+                continue;
+            }
             registers = match self.cache.plan(mapping, frame.address, registers.is_exact()) {
                 UnwindPlan::Root => return Ok(()),
                 UnwindPlan::Planted => {

@@ -100,7 +100,7 @@ fn node() {
     let flags = "--perf-basic-prof --interpreted-frames-native-stack";
     let command =
         format!("cd {}; echo $$; exec node {flags} {}", folder.path().display(), script.display());
-    let recording = record().command("sh", &["-c", &command]).run();
+    let recording = record().args(["--runtimes", "none"]).command("sh", &["-c", &command]).run();
     fs::remove_file(format!("/tmp/perf-{}.map", recording.output.stdout.trim())).unwrap();
     let exact = recording.profile.count(|sample| {
         let position = |name| sample.names().iter().position(|frame| frame.contains(name));

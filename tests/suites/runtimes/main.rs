@@ -1,6 +1,7 @@
 //! The frames of interpreters, in one stack with the native ones.
 
 mod jvm;
+mod node;
 mod oracle;
 mod pretender;
 mod python;

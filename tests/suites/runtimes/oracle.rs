@@ -20,6 +20,12 @@ impl Oracle {
     /// Asserts that no whole stack under `burn` is wrong, and that 97% of those due are there.
     #[track_caller]
     pub fn assert_exact(&self, recording: &Recording, what: &str) {
+        self.assert_share(0.97, recording, what);
+    }
+
+    /// The same for another share of those due.
+    #[track_caller]
+    pub fn assert_share(&self, share: f64, recording: &Recording, what: &str) {
         let mut truths = BTreeMap::<&str, f64>::new();
         for line in recording.output.stdout.lines().filter_map(|it| it.strip_prefix("burned ")) {
             let (seconds, stack) = line.split_once(' ').unwrap();
@@ -46,7 +52,7 @@ impl Oracle {
         let is_timer_at_fault = marked * 100 < exact && exact as f64 > 0.7 * due;
         let cause = if is_timer_at_fault { TOO_FEW_TAKEN } else { "" };
         assert!(
-            exact > 0 && exact as f64 >= 0.97 * due,
+            exact > 0 && exact as f64 >= share * due,
             "{exact} of {due:.0}{cause}\n{}",
             context()
         );

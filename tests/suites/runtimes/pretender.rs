@@ -90,3 +90,20 @@ fn host_a_library_is_found_under_musl() {
         (recording.profile.count(is_true), recording.profile.count(|it| it.has("burn")));
     assert!(read > 0 && read * 10 >= all * 9, "{}", recording.describe());
 }
+
+#[test]
+fn v8s_walker_loads_and_invents_nothing_and_an_unknown_version_is_named() {
+    let record = |flag: &str| {
+        let program = Workload::new("v8_pretender.c").flags(["-rdynamic", flag]).named("node");
+        Record::at(97).args(["--events", "cpu,wait"]).command(program.build(), &["1"]).run()
+    };
+    let (known, unknown) = (record("-DMAJOR=11"), record("-DMAJOR=9"));
+    let is_native = |it: &&Sample| {
+        it.is_whole()
+            && it.label("runtime") == "node"
+            && it.frames.iter().all(|it| it.binary != "[node]")
+    };
+    assert!(burning(&known).iter().all(is_native), "{}", known.describe());
+    let incident = &unknown.summary["incidents"]["no frames for node with V8 9.3"];
+    assert!(incident.is_number(), "{}", unknown.describe());
+}

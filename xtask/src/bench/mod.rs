@@ -6,6 +6,7 @@ mod formats;
 mod jvm;
 pub mod measure;
 mod memory;
+mod node;
 mod oracle;
 mod page;
 mod perf_data;
@@ -34,6 +35,7 @@ const SECTIONS: &[(&str, Benchmark)] = &[
     ("oracle", oracle::run),
     ("python", python::run),
     ("jvm", jvm::run),
+    ("node", node::run),
     ("waits", waits::run),
     ("times", times::run),
     ("memory", memory::run),

@@ -37,6 +37,8 @@ macro_rules! walkers {
 
 walkers!(rootward_ebpf::runtime::python::Walker =>
     python_perf_event in "perf_event", python_raw_tp in "raw_tp/python", python_kprobe in "kprobe");
+walkers!(rootward_ebpf::runtime::node::Walker =>
+    node_perf_event in "perf_event", node_raw_tp in "raw_tp/node", node_kprobe in "kprobe");
 
 const SHARED: usize = BPF_F_MMAPABLE as usize;
 

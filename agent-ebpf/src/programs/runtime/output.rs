@@ -131,12 +131,17 @@ impl Target for Output {
         if self.recall(definition.id) != 0 {
             return true;
         }
-        self.definition.definition = *definition;
-        let is_sent = self.send_definition();
+        let is_sent = self.send(definition);
         if is_sent {
             self.remember(definition.id, 1);
         }
         is_sent
+    }
+
+    #[inline(always)]
+    fn send(&mut self, definition: &Definition) -> bool {
+        self.definition.definition = *definition;
+        self.send_definition()
     }
 
     #[inline(always)]

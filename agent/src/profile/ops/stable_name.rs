@@ -30,8 +30,11 @@ impl Profile {
     pub fn use_stable_names(&mut self) {
         for id in (0..self.functions.len()).map(FunctionId::at) {
             let function = self.functions[id];
-            // In Go or Python, `main.cold` is a function called `cold`.
-            if [".go", ".py"].iter().any(|end| self.strings[function.file].ends_with(end)) {
+            // In Go, Python or JavaScript, `main.cold` is a function called `cold`.
+            if [".go", ".py", ".js", ".cjs", ".mjs", ".ts"]
+                .iter()
+                .any(|end| self.strings[function.file].ends_with(end))
+            {
                 continue;
             }
             if let Cow::Owned(name) = stable_name(&self.strings[function.name]) {

@@ -11,7 +11,7 @@ use self::layout::Version;
 use super::build::{Build, Roles, Unsupported, layout_words};
 use super::elf::Symbols;
 use super::function::{Function, RawFunction, RawPart};
-use super::{Spec, WalkerSpec, live};
+use super::{Naming, Spec, WalkerSpec, live};
 use crate::binary::Binary;
 use crate::profile::FrameKind;
 
@@ -22,7 +22,7 @@ pub const SPEC: Spec = Spec {
     marker_section: Some(".PyRuntime"),
     global_lock: "gil",
     describe,
-    walker: Some(WalkerSpec { function, walk: live::walk::<Walker> }),
+    walker: Some(WalkerSpec { naming: Naming::Functions(function), walk: live::walk::<Walker> }),
 };
 
 fn describe(binary: &Binary, symbols: &Symbols) -> Result<Build, Unsupported> {

@@ -12,7 +12,7 @@ use rootward_ebpf::walk::is_plausible_caller;
 use super::Walker;
 use crate::arch::{Call, register};
 use crate::process::{Code, Mapping};
-use crate::unwind::generated::{CodeAddress, hotspots_interpreter, is_jvm};
+use crate::unwind::generated::{CodeAddress, hotspots_interpreter, is_jvm, is_node};
 use crate::unwind::registers::Registers;
 use crate::unwind::{Guess, Memory, Truncation};
 use crate::unwind_info::{Row, UnwindPlan};
@@ -79,8 +79,10 @@ impl<M: Memory> Walker<'_, M> {
         match self.row_by_stack(callee, mapping) {
             Ok(Some(row)) => {
                 // What one stack has shown of an address holds for all, unless its code disagrees.
-                if let Ok(caller) = self.try_row(callee, &row, known.is_none()) {
-                    if known.is_none() {
+                // V8's builtins jump on from one to the next, which misleads a scan.
+                let holds = known.is_none() || is_node(mapping) && !callee.is_exact();
+                if let Ok(caller) = self.try_row(callee, &row, holds) {
+                    if holds {
                         self.remember(callee, mapping, row);
                     }
                     return Ok(caller);
@@ -88,6 +90,12 @@ impl<M: Memory> Walker<'_, M> {
             }
             Ok(None) => {}
             Err(truncation) => why = truncation,
+        }
+        if let Some(row) = self.row_in_v8(callee, mapping)
+            && let Ok(caller) = self.try_row(callee, &row, true)
+        {
+            self.remember(callee, mapping, row);
+            return Ok(caller);
         }
         self.root_just_above(callee).ok_or(why)
     }
@@ -99,7 +107,9 @@ impl<M: Memory> Walker<'_, M> {
         is_for_kernel: bool,
     ) -> Result<Registers, Truncation> {
         let caller = callee.follow_row(row, self.stack)?;
-        if !is_plausible_caller(caller.sp(), callee.sp()) || !self.may_return_to(caller.ip()) {
+        if !is_plausible_caller(caller.sp(), callee.sp())
+            || !self.may_return_to(caller.ip()) && !self.resumes_in_v8(&caller)
+        {
             return Err(Truncation::NoUnwindInfo);
         }
         let (ip, is_exact) = (callee.ip(), callee.is_exact());
@@ -153,6 +163,38 @@ impl<M: Memory> Walker<'_, M> {
             }
             _ => Ok(None),
         }
+    }
+
+    /// V8's frames are full of old return addresses, but its code makes a frame before it calls.
+    /// A builtin marks its frame with a small number, where a function has a pointer.
+    fn row_in_v8(&mut self, callee: &Registers, mapping: &Mapping) -> Option<Row> {
+        let is_generated = matches!(mapping.module.code, Code::Generated);
+        if !(is_node(mapping) || is_generated && self.process.mappings.iter().any(is_node)) {
+            return None;
+        }
+        let (sp, bp) = (callee.sp(), callee.get(register::BP).ok()?);
+        let mark = self.stack.word(bp.wrapping_sub(8)).ok().filter(|_| bp > sp)?;
+        let (is_builtins, is_functions) = (mark & !126 == 0 && mark != 0, mark % 8 == 1);
+        let is_framed = match callee.is_exact() {
+            true => {
+                let top = self.return_address_at(sp).ok()?.map(|top| top.call);
+                if !is_generated && is_functions && top == Some(Some(Call::Indirect)) {
+                    return Some(Row::ordinary(register::SP, 8));
+                }
+                if is_generated { is_functions && top.is_none() } else { is_builtins }
+            }
+            false => is_builtins || is_functions,
+        };
+        is_framed.then(Row::by_frame_pointer)
+    }
+
+    /// A frame that V8's deoptimizer has made returns to the start of a builtin.
+    pub(super) fn resumes_in_v8(&mut self, caller: &Registers) -> bool {
+        const BUILTIN_ALIGNMENT: u64 = 32;
+        let bp = caller.get(register::BP).ok().filter(|&bp| is_plausible_caller(bp, caller.sp()));
+        caller.ip().is_multiple_of(BUILTIN_ALIGNMENT)
+            && self.process.mappings.find(caller.ip()).is_some_and(is_node)
+            && bp.and_then(|bp| self.stack.word(bp - 8).ok()).is_some_and(|mark| mark % 8 == 1)
     }
 
     /// Whether the call surely enters the function that is at `ip`, and no other in between.
