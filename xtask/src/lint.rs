@@ -77,6 +77,19 @@ fn workloads(shell: &Shell) -> Result<()> {
     let scripts = tracked(shell, &["*.py"])?;
     cmd!(shell, "{ruff} check --quiet --no-cache {scripts...}").quiet().run()?;
 
+    setup::debian_packages(&["perl", "php8.2-cli", "ruby"])?;
+    for (pattern, checker) in
+        [("*.rb", ["ruby", "-wc"]), ("*.php", ["php", "-l"]), ("*.pl", ["perl", "-wc"])]
+    {
+        for script in tracked(shell, &[pattern])? {
+            let checked =
+                shell.cmd(checker[0]).args([checker[1], &script]).ignore_status().output()?;
+            let complaints = String::from_utf8_lossy(&checked.stderr);
+            let is_clean = complaints.lines().all(|line| line.ends_with("syntax OK"));
+            ensure!(checked.status.success() && is_clean, "{script}: {complaints}");
+        }
+    }
+
     let output = shell.create_temp_dir()?;
     setup::program_or_package("javac", "default-jdk-headless")?;
     let (java_sources, classes) = (tracked(shell, &["*.java"])?, output.path());

@@ -11,6 +11,7 @@ mod matrix;
 mod oracle;
 mod package;
 mod runtimes;
+mod scripts;
 mod setup;
 mod sink;
 mod soak;

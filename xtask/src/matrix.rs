@@ -8,7 +8,7 @@ use rootward_tests::{MATRIX_VARIABLE, interpreters_variable};
 use xshell::cmd;
 
 use crate::workspace::{shell, target_dir};
-use crate::{runtimes, setup, systemd_guest, test, vm};
+use crate::{runtimes, scripts, setup, systemd_guest, test, vm};
 
 pub const COLLECTOR_SOURCE: &str = "xtask/peers/otelcol";
 
@@ -21,6 +21,9 @@ const ROWS: &[(&str, Row)] = &[
     ("python", || all_interpreters("python", &runtimes::pythons()?)),
     ("jvm", || all_jvms(&runtimes::javas()?)),
     ("node", all_nodes),
+    ("ruby", || all_interpreters("ruby", &scripts::rubies()?)),
+    ("php", || all_interpreters("php", &scripts::phps()?)),
+    ("perl", || all_interpreters("perl", &scripts::perls()?)),
     ("go", || all_variants(&[], "names", "go::other_versions")),
     ("kubernetes", kubernetes),
     ("containers", systemd_guest::containers),
@@ -51,7 +54,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn all_interpreters(runtime: &str, programs: &[PathBuf]) -> Result<()> {
-    runtimes::run(runtimes::Args { check: true })?;
+    runtimes::run(runtimes::Args { check: true, runtimes: vec![runtime.into()] })?;
     let shell = shell()?;
     shell.set_var(interpreters_variable(runtime), std::env::join_paths(programs)?);
     test::run_in(&shell, test::Args { suite: Some("runtimes".into()), names: vec![runtime.into()] })

@@ -56,12 +56,23 @@ impl Entry {
     pub const STARTS_CHAIN: u32 = 4;
     /// It passes an exception on to the frames before it, and no call of the interpreter runs it.
     pub const IS_SUSPENDED: u32 = 8;
+    /// Its position is its line.
+    pub const IS_AT_LINE: u32 = 1 << 8;
+    /// It is linked before the native call that runs it starts, or stays so after its end.
+    pub const OUTLASTS_CALL: u32 = 1 << 9;
     /// The position in a function that has yet to run its first instruction.
     pub const NOT_STARTED: u32 = u32::MAX;
 
     #[inline(always)]
     pub const fn frame(function: u64, position: u32, flags: u32) -> Self {
         Self { value: function, position, flags: flags | Self::IS_FRAME }
+    }
+
+    /// For an interpreter whose caller links the first frame of each native call.
+    #[inline(always)]
+    pub const fn at_line(function: u64, line: u32, ends_call: bool) -> Self {
+        let ending = if ends_call { Self::ENDS_CALL | Self::OUTLASTS_CALL } else { 0 };
+        Self::frame(function, line, Self::IS_AT_LINE | ending)
     }
 
     /// `anchor` is an address in that call's native frame. A runtime that knows none sets

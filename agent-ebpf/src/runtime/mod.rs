@@ -4,9 +4,14 @@
 
 pub mod jvm;
 pub mod message;
+pub mod naming;
 pub mod node;
+pub mod perl;
+pub mod php;
 pub mod python;
+pub mod ruby;
 pub mod tables;
+pub mod thread_local;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -15,6 +20,28 @@ use crate::arch::Registers;
 
 /// The most steps of one walk, which bounds the time that a forged chain can cost.
 pub const MAX_STEPS: u32 = 16_384;
+
+/// The offset of a field that a version does not have.
+pub const ABSENT: u64 = u64::MAX;
+
+/// Declares `Offsets`, with the fields of a row of the runtime's table.
+macro_rules! offsets {
+    ($($(#[$comment:meta])* $field:ident,)*) => {
+        /// Offsets are in bytes, and named by their structure and then their field.
+        #[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
+        #[repr(C)]
+        pub struct Offsets {
+            $($(#[$comment])* pub $field: u64,)*
+        }
+
+        impl Offsets {
+            pub fn by_name(get: impl Fn(&str) -> Option<u64>) -> Self {
+                Self { $($field: get(stringify!($field)).unwrap_or($crate::runtime::ABSENT),)* }
+            }
+        }
+    };
+}
+use offsets;
 
 /// The thread that is walked.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -55,6 +82,23 @@ pub trait Target {
     fn word(&mut self, address: u64) -> Option<u64> {
         let mut word = [0];
         self.read(address, &mut word, 8).then_some(word[0])
+    }
+
+    /// The word at `offset` in a structure that the walk cannot do without.
+    #[inline(always)]
+    fn word_in(&mut self, structure: u64, offset: u64) -> Result<u64, ChainEnd> {
+        self.word(structure.wrapping_add(offset)).ok_or(ChainEnd::NotResident)
+    }
+
+    /// The same for its first `bytes`, as far as they fit.
+    #[inline(always)]
+    fn fill<const N: usize>(
+        &mut self,
+        structure: u64,
+        into: &mut Fields<N>,
+        bytes: u64,
+    ) -> Result<(), ChainEnd> {
+        if self.read(structure, &mut into.0, bytes) { Ok(()) } else { Err(ChainEnd::NotResident) }
     }
 }
 

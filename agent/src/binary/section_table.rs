@@ -9,7 +9,7 @@ use object::elf::{self, SectionHeader64};
 use crate::limits::binaries::MAX_KEPT_HEADERS;
 
 /// How their names start.
-const READ: [&str; 19] = [
+const READ: &[&str] = &[
     ".PyRuntime",
     ".data.rel.ro.gopclntab",
     ".debug_",
@@ -17,6 +17,7 @@ const READ: [&str; 19] = [
     ".eh_frame",
     ".gnu_debug",
     ".go",
+    ".init_array",
     ".iplt",
     ".noptrdata",
     ".note.stapsdt",
@@ -24,6 +25,7 @@ const READ: [&str; 19] = [
     ".rela.dyn",
     ".rela.iplt",
     ".rela.plt",
+    ".rodata",
     ".stapsdt.base",
     ".strtab",
     ".symtab",

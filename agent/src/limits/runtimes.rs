@@ -45,3 +45,7 @@ pub const MAX_SCRIPT_POSITIONS: usize = 1 << 20;
 /// for a tenth of the time. Those that come later have no lines.
 pub const MAX_SCRIPT_TIME: Duration = Duration::from_secs(2);
 pub const SCRIPT_TIME_SHARE: u32 = 10;
+
+/// Of an interpreter's relocations, or of its constants, in the search for one. It is done once, on
+/// the sampling thread. PHP's constants take up to 20 MiB.
+pub const MAX_SEARCHED_BYTES: u64 = 32 << 20;

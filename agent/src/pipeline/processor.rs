@@ -175,6 +175,7 @@ impl SampleProcessor {
             if !stack.frames.is_empty() {
                 this.traces.look_at(this.processes.target_at(header.pid, header.time, None));
             }
+            this.unwinder.learn_from(&stack, header.pid);
             this.hold(record, &mut stack);
             this.add(record, Some(stack), weight, kernel);
         });

@@ -124,7 +124,9 @@ impl RuntimeFrames {
     ) {
         if let Some(runtimes) = self.0.as_mut().filter(|_| stack.lacks_chain()) {
             let process = processes.target_at(sample.pid, sample.time, None);
-            stack.chain = runtimes.chain_of(sample, process, &stack.frames, live);
+            stack.chain = runtimes
+                .chain_of(sample, process, &stack.frames, live)
+                .map(|it| it.among(&stack.frames, process));
         }
     }
 
@@ -138,7 +140,9 @@ impl RuntimeFrames {
     ) {
         if let Some(runtimes) = self.0.as_mut().filter(|_| stack.lacks_chain()) {
             let process = processes.target_at(thread.pid, thread.time, None);
-            stack.chain = runtimes.read_chain(thread, process, &stack.frames, memory);
+            stack.chain = runtimes
+                .read_chain(thread, process, &stack.frames, memory)
+                .map(|it| it.among(&stack.frames, process));
         }
     }
 

@@ -100,6 +100,13 @@ impl SampleUnwinder {
         self.loader.iter_mut().for_each(|loader| loader.forget(modules));
     }
 
+    /// A runtime may know how to leave the code that it compiles.
+    pub fn learn_from(&mut self, stack: &UserStack, pid: u32) {
+        if let Some(address) = stack.chain.as_ref().and_then(Chain::frame_of_generated_code) {
+            self.cache.entries.set_shared_frame(pid, address);
+        }
+    }
+
     /// For a record that comes with its stack.
     pub fn unwind_copy(
         &mut self,

@@ -15,11 +15,14 @@ pub enum FrameKind {
     Python,
     Jvm,
     Node,
+    Ruby,
+    Php,
+    Perl,
 }
 
 /// Each kind with the file name of its mapping, if it has one of its own, and OTLP's
 /// `profile.frame.type`.
-const TABLE: [(FrameKind, Option<&str>, &str); 7] = [
+const TABLE: [(FrameKind, Option<&str>, &str); 10] = [
     (FrameKind::Native, None, "native"),
     (FrameKind::Generated, Some("[jit]"), "native"),
     (FrameKind::Kernel, Some("[kernel.kallsyms]"), "kernel"),
@@ -27,6 +30,9 @@ const TABLE: [(FrameKind, Option<&str>, &str); 7] = [
     (FrameKind::Python, Some("[python]"), "cpython"),
     (FrameKind::Jvm, Some("[jvm]"), "jvm"),
     (FrameKind::Node, Some("[node]"), "v8js"),
+    (FrameKind::Ruby, Some("[ruby]"), "ruby"),
+    (FrameKind::Php, Some("[php]"), "php"),
+    (FrameKind::Perl, Some("[perl]"), "perl"),
 ];
 
 impl FrameKind {

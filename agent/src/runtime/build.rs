@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use iced_x86::{Decoder, DecoderOptions};
 use rootward_ebpf::runtime::tables::{LayoutWords, Signature};
 
-use super::elf::Symbols;
+use super::elf::{Symbols, pointer_at};
 use crate::binary::{Binary, ElfAddress};
 use crate::unwind_info::FunctionBounds;
 
@@ -33,6 +33,12 @@ pub fn layout_words<T: Pod>(layout: &T) -> LayoutWords {
     words
 }
 
+/// For a runtime that exports no pointer of its own: the first of the binary's constructors.
+pub fn signature(binary: &Binary) -> Option<Signature> {
+    let address = binary.section_addresses(".init_array")?.start;
+    Some(Signature { address, points_to: pointer_at(binary, address)? })
+}
+
 /// What a native frame is to the runtime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -40,6 +46,10 @@ pub enum Role {
     Loop,
     /// It only passes a call on.
     Plumbing,
+    /// It starts the loop again, for the frames that the call around it runs.
+    Reentry,
+    /// It moves the thread to another chain, which meanwhile may not be the thread's.
+    Switch,
     /// It is worth seeing even between two of the runtime's frames, as the garbage collector is.
     Work,
     /// It waits for the global lock.
@@ -50,6 +60,15 @@ pub enum Role {
     Foreign,
 }
 
+/// How an interpreter enters the code that its compiler has made.
+#[derive(Clone, Copy, Debug)]
+pub enum Generated {
+    /// It has a native frame of its own, and runs frames of the call around it.
+    Called,
+    /// The loop jumps there, and so its frame stays as it is at this address in the loop.
+    InLoop(u64),
+}
+
 /// The roles of a binary's functions.
 #[derive(Debug)]
 pub struct Roles {
@@ -58,13 +77,15 @@ pub struct Roles {
     named: Vec<(Range<u64>, Role)>,
     /// Whether the binary holds nothing but the runtime, and not also a program that embeds it.
     pub is_dedicated: bool,
+    /// Only if the runtime has a compiler.
+    pub generated: Option<Generated>,
 }
 
 impl Roles {
     pub fn new(code: Range<u64>, mut named: Vec<(Range<u64>, Role)>, is_dedicated: bool) -> Self {
         named.sort_unstable_by_key(|(addresses, _)| (addresses.start, addresses.end));
         named.dedup();
-        Self { code, named, is_dedicated }
+        Self { code, named, is_dedicated, generated: None }
     }
 
     /// `file_names` start the names of the files that hold only the runtime.
@@ -85,6 +106,12 @@ impl Roles {
         let end = binary.code().map(|segment| segment.address + segment.size).max().unwrap_or(0);
         let file = binary.path().file_name().unwrap_or_default().to_string_lossy();
         Self::new(start..end, named, file_names.iter().any(|name| file.starts_with(name)))
+    }
+
+    /// With functions that have no symbol.
+    pub fn with(mut self, more: impl IntoIterator<Item = (Range<u64>, Role)>) -> Self {
+        self.named.extend(more);
+        Self { generated: self.generated, ..Self::new(self.code, self.named, self.is_dedicated) }
     }
 
     pub fn at(&self, address: u64) -> Role {

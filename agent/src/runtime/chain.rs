@@ -2,10 +2,11 @@
 
 use rootward_ebpf::runtime::message::{ChainEnd, Entry};
 
-use super::build::{Build, Role};
+use super::build::{Build, Generated, Role};
 use super::function::{Function, Functions};
 use super::{ByAddress, Runtime};
 use crate::binary::Root;
+use crate::process::{Code, Process};
 use crate::unwind::{Frame, Truncation};
 
 /// A runtime as one process has loaded it.
@@ -40,6 +41,10 @@ pub struct Chain {
     /// Leaf first, like the next.
     pub(super) frames: Vec<RuntimeFrame>,
     pub(super) calls: Vec<Call>,
+    /// Whether the innermost call has just one frame, which is there even while no native call is.
+    pub(super) may_lack_call: bool,
+    /// The addresses of the native frames that may be the work of the runtime's compiler. Sorted.
+    pub(super) generated: Vec<u64>,
     /// Why there are no more frames, unless these are all.
     pub(super) cut: Option<Truncation>,
     /// Whether its frames are on the native stack themselves, as those of generated code are.
@@ -50,7 +55,8 @@ impl Chain {
     /// For a sample that came without one.
     pub(super) fn unread(instance: Instance) -> Self {
         let cut = Some(Truncation::RuntimeNotReady);
-        Self { instance, frames: Vec::new(), calls: Vec::new(), cut, is_on_stack: false }
+        let (frames, calls, generated) = Default::default();
+        Self { instance, frames, calls, may_lack_call: false, generated, cut, is_on_stack: false }
     }
 
     /// For generated code, whose frames [`Self::replace`] then adds.
@@ -89,6 +95,8 @@ impl Chain {
             entries.iter().find(|it| it.flags & Entry::IS_FRAME == 0).map(|it| it.value)
         };
         by_interpreter.sort_by_key(|entries| anchor(entries).unwrap_or(u64::MAX));
+        chain.may_lack_call =
+            entries.first().is_some_and(|it| it.flags & Entry::OUTLASTS_CALL != 0);
         chain.frames.reserve(entries.len());
         let mut entries = by_interpreter.into_iter().flatten().peekable();
         while let Some(entry) = entries.next() {
@@ -99,6 +107,7 @@ impl Chain {
                     break;
                 };
                 let line = match entry.position {
+                    line if entry.flags & Entry::IS_AT_LINE != 0 => line,
                     Entry::NOT_STARTED => function.first_line,
                     position => function.line_at(position),
                 };
@@ -119,6 +128,28 @@ impl Chain {
             }
         }
         chain
+    }
+
+    /// Notes which of the thread's native frames are in generated code.
+    pub fn among(mut self, native: &[Frame], process: &Process) -> Self {
+        if self.instance.build.roles.generated.is_some() {
+            let is_generated = |frame: &&Frame| {
+                let mapping = || process.mappings.find(frame.address);
+                self.role(frame) == Role::Foreign
+                    && mapping().is_some_and(|it| matches!(it.module.code, Code::Generated))
+            };
+            self.generated = native.iter().filter(is_generated).map(|it| it.address).collect();
+            self.generated.sort_unstable();
+        }
+        self
+    }
+
+    /// An address whose unwind information also holds for the code that the runtime compiles.
+    pub fn frame_of_generated_code(&self) -> Option<u64> {
+        match self.instance.build.roles.generated? {
+            Generated::InLoop(address) => Some(address.wrapping_add(self.instance.bias)),
+            Generated::Called => None,
+        }
     }
 
     pub fn runtime(&self) -> Runtime {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use object::elf;
 
 use crate::binary::{Binary, ElfAddress};
-use crate::limits::runtimes::MAX_SYMBOL_TABLE_BYTES;
+use crate::limits::runtimes::{MAX_SEARCHED_BYTES, MAX_SYMBOL_TABLE_BYTES};
 
 const SYMBOL_BYTES: u64 = 24;
 /// A longer name is none that a runtime looks for.
@@ -19,26 +19,40 @@ pub fn word_at(binary: &Binary, address: u64) -> Option<u64> {
     bytes_at(binary, address).map(u64::from_le_bytes)
 }
 
-/// Where the pointer at `address` points, in the file's addresses. Some linkers leave that to the
-/// loader alone.
-pub fn pointer_at(binary: &Binary, address: u64) -> Option<u64> {
-    word_at(binary, address).filter(|&pointer| pointer != 0).or_else(|| {
-        let mut relocations =
-            BufReader::new(binary.stream(".rela.dyn")?.take(MAX_SYMBOL_TABLE_BYTES));
-        let mut entry = [0u64; 3];
-        while entry[0] != address {
-            relocations.read_exact(bytemuck::bytes_of_mut(&mut entry)).ok()?;
-        }
-        Some(entry[2])
-    })
-}
-
 pub fn half_at(binary: &Binary, address: u64) -> Option<u64> {
     bytes_at(binary, address).map(|bytes| u32::from_le_bytes(bytes).into())
 }
 
-fn bytes_at<const N: usize>(binary: &Binary, address: u64) -> Option<[u8; N]> {
+pub fn bytes_at<const N: usize>(binary: &Binary, address: u64) -> Option<[u8; N]> {
     binary.read(ElfAddress(address), &mut [0; N]).try_into().ok()
+}
+
+pub struct Relocation {
+    pub address: u64,
+    pub kind: elf::RelocationType,
+    pub symbol: u64,
+    pub addend: u64,
+}
+
+pub fn relocations(binary: &Binary) -> impl Iterator<Item = Relocation> {
+    let sections = [".rela.dyn", ".rela.plt"].into_iter().filter_map(|name| binary.stream(name));
+    sections.flat_map(|section| {
+        let mut section = BufReader::new(section.take(MAX_SEARCHED_BYTES));
+        std::iter::from_fn(move || {
+            let mut words = [0u64; 3];
+            section.read_exact(bytemuck::bytes_of_mut(&mut words)).ok()?;
+            let [address, info, addend] = words;
+            let kind = elf::RelocationType(info as u32);
+            Some(Relocation { address, kind, symbol: info >> 32, addend })
+        })
+    })
+}
+
+/// The address in the binary that the word at `address` holds once it is loaded.
+pub fn pointer_at(binary: &Binary, address: u64) -> Option<u64> {
+    let is_it = |it: &Relocation| it.address == address && it.kind == elf::R_X86_64_RELATIVE;
+    let written = word_at(binary, address).filter(|&word| word != 0);
+    written.or_else(|| Some(relocations(binary).find(is_it)?.addend))
 }
 
 pub struct Dynamic<'a> {
@@ -67,6 +81,20 @@ impl<'a> Dynamic<'a> {
     /// Where the loader leaves the address of its list of libraries.
     pub fn loader_list(&self) -> Option<u64> {
         Some(self.address.wrapping_add(16 * self.position(elf::DT_DEBUG)? as u64 + 8))
+    }
+
+    /// `library` ends with a zero byte.
+    pub fn needs<const N: usize>(&self, library: &[u8; N]) -> bool {
+        let name = |offset| bytes_at(self.binary, self.get(elf::DT_STRTAB)?.wrapping_add(offset));
+        let mut needed = self.entries.iter().filter(|&&[tag, _]| tag == elf::DT_NEEDED.0 as u64);
+        needed.any(|&[_, offset]| name(offset) == Some(*library))
+    }
+
+    /// The value of a relocation's symbol, unless another binary defines it.
+    pub fn own_symbol(&self, index: u64) -> Option<u64> {
+        let entry = self.get(elf::DT_SYMTAB)?.wrapping_add(SYMBOL_BYTES * index);
+        let is_own = index == 0 || word_at(self.binary, entry)? >> 48 != 0;
+        word_at(self.binary, entry.wrapping_add(8)).filter(|_| is_own)
     }
 
     /// Goes by the name's hash alone, in a few small reads, since every library is asked.

@@ -1,6 +1,6 @@
 //! Putting a chain's frames among the native ones, each where its call of the interpreter is.
 
-use super::build::Role;
+use super::build::{Generated, Role};
 use super::chain::{Chain, RuntimeFrame};
 use crate::unwind::{End, Frame, Truncation};
 
@@ -27,17 +27,24 @@ impl Chain {
         if self.is_on_stack {
             return self.merge_on_stack(frames, end);
         }
-        let roles: Vec<_> = frames.iter().map(|frame| self.role(frame)).collect();
+        let roles = self.roles(frames);
         let loops = (0..roles.len()).filter(|&at| roles[at] == Role::Loop).collect();
         let native = NativeStack { frames, roles, loops };
+        let only_native = |end| (frames.iter().map(MergedFrame::Native).collect(), end);
         if self.frames.is_empty() {
-            return (
-                frames.iter().map(MergedFrame::Native).collect(),
-                self.end_if_empty(&native, end),
-            );
+            return only_native(self.end_if_empty(&native, end));
         }
-        let (places, fits) = match self.calls.first().is_some_and(|call| call.anchor == 0) {
-            true => self.place_by_count(&native, end),
+        if native.is_switching() {
+            return only_native(End::Truncated(Truncation::BadRuntimeFrames));
+        }
+        let is_whole = end == End::Root && self.cut.is_none();
+        // A frame that no call runs has yet to start, or has ended.
+        let idle = usize::from(
+            is_whole && self.may_lack_call && self.calls.len() == native.loops.len() + 1,
+        );
+        let calls = &self.calls[idle..];
+        let (places, fits) = match calls.first().is_none_or(|call| call.anchor == 0) {
+            true => native.place_by_count(calls.len(), is_whole),
             false => self.place_by_anchor(&native),
         };
         // Native frames beyond the end of a cut chain would seem to be the callers of its last frame.
@@ -49,19 +56,27 @@ impl Chain {
             }
             (None, end) => (frames.len(), end),
         };
-        let innermost = places.iter().chain(&native.loops).min().map_or(usize::MAX, |&at| at);
+        // C may call a built-in function, which has a frame but needs no call of the interpreter.
+        let outside = calls.last().map_or(idle, |call| call.end) < self.frames.len();
+        let entry = native.entry().filter(|_| outside && is_whole && fits);
+        let innermost =
+            places.iter().chain(&native.loops).chain(&entry).min().map_or(usize::MAX, |&at| at);
         let is_plumbing = |at: usize| match native.roles[at] {
-            Role::Loop | Role::Plumbing => true,
+            Role::Loop | Role::Plumbing | Role::Reentry | Role::Switch => true,
             Role::Other => at > innermost && self.instance.build.roles.is_dedicated,
             Role::Work | Role::GlobalLock | Role::Foreign => false,
         };
         let mut merged = Vec::with_capacity(frames.len() + self.frames.len());
-        let (mut calls, mut done) = (self.calls.iter().zip(&places).peekable(), 0);
+        let (mut calls, mut done) = (calls.iter().zip(&places).peekable(), idle);
         for (at, frame) in frames[..shown].iter().enumerate() {
             let call = calls.next_if(|&(_, &place)| place == at);
             if let Some((call, _)) = call {
                 merged.extend(self.frames[done..call.end].iter().map(MergedFrame::Runtime));
                 done = call.end;
+            }
+            if entry == Some(at) {
+                merged.extend(self.frames[done..].iter().map(MergedFrame::Runtime));
+                done = self.frames.len();
             }
             let is_root = at + 1 == frames.len() && end == End::Root;
             if self.instance.keeps_interpreter_frames
@@ -73,6 +88,27 @@ impl Chain {
         }
         merged.extend(self.frames[done..].iter().map(MergedFrame::Runtime));
         (merged, end)
+    }
+
+    /// Some depend on the frame's caller.
+    fn roles(&self, frames: &[Frame]) -> Vec<Role> {
+        let mut roles: Vec<_> = frames.iter().map(|frame| self.role(frame)).collect();
+        for at in 1..roles.len() {
+            let is_generated = || self.generated.binary_search(&frames[at - 1].address).is_ok();
+            roles[at - 1] = match (roles[at - 1], roles[at], self.instance.build.roles.generated) {
+                (Role::Loop, Role::Reentry, _) => Role::Plumbing,
+                (_, Role::Foreign, _) => roles[at - 1],
+                (Role::Foreign, _, Some(Generated::Called)) if is_generated() => Role::Plumbing,
+                // Other callers run other generated code, such as a regular expression's.
+                (Role::Foreign, Role::Plumbing | Role::Switch, Some(Generated::InLoop(_)))
+                    if is_generated() =>
+                {
+                    Role::Loop
+                }
+                (role, ..) => role,
+            };
+        }
+        roles
     }
 
     /// A native frame that nothing replaces stays, and so a cut chain leaves no gap.
@@ -130,15 +166,28 @@ impl Chain {
         let fits = are_placed && native.may_end_chain(last);
         (places, fits)
     }
+}
 
-    fn place_by_count(&self, native: &NativeStack, end: End) -> (Vec<usize>, bool) {
-        let (loops, calls) = (&native.loops, self.calls.len());
-        if end != End::Root || self.cut.is_some() {
-            return (loops.iter().copied().take(calls).collect(), false);
+impl NativeStack<'_> {
+    fn is_switching(&self) -> bool {
+        let innermost = self.roles.iter().take(2).take_while(|&&role| role != Role::Loop);
+        innermost.into_iter().any(|&role| role == Role::Switch)
+    }
+
+    /// The runtime's outermost frame, short of the root and of the C library's that lead from there.
+    fn entry(&self) -> Option<usize> {
+        self.roles.split_last()?.1.iter().rposition(|&role| role != Role::Foreign)
+    }
+
+    fn place_by_count(&self, calls: usize, is_whole: bool) -> (Vec<usize>, bool) {
+        let loops = &self.loops;
+        if !is_whole || calls == 0 {
+            let fits = is_whole && loops.len() <= 1 && self.entry().is_some();
+            return (loops.iter().copied().take(calls).collect(), fits);
         }
         // The innermost call may be on its way in or out, and so have no frame.
         let may_skip = |skipped: usize| {
-            loops.get(skipped + calls - 1).is_some_and(|&last| native.may_end_chain(last))
+            loops.get(skipped + calls - 1).is_some_and(|&last| self.may_end_chain(last))
         };
         let skipped = match (loops.len().checked_sub(calls), may_skip(0), may_skip(1)) {
             (Some(spare @ (0 | 1)), ..) => spare,
@@ -148,9 +197,7 @@ impl Chain {
         };
         (loops[skipped..][..calls].to_vec(), true)
     }
-}
 
-impl NativeStack<'_> {
     fn frame_around(&self, anchor: u64, from: usize) -> Option<usize> {
         let offset_and_size = |at: usize| {
             let (frame, caller) = (self.frames[at], self.frames.get(at + 1)?);

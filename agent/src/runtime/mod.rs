@@ -6,6 +6,7 @@
 mod build;
 mod by_address;
 mod chain;
+mod code;
 mod command;
 mod detect;
 mod elf;
@@ -15,13 +16,18 @@ mod jvm;
 mod live;
 mod merge;
 mod namer;
+mod names;
 mod node;
+mod perl;
+mod php;
 mod publish;
 mod python;
+mod ruby;
 mod selection;
 mod table;
 #[cfg(test)]
 mod tests;
+mod thread_local;
 mod tracker;
 
 use rootward_ebpf::runtime::Thread;
@@ -41,7 +47,7 @@ pub use self::tracker::Runtimes;
 use crate::binary::Binary;
 use crate::profile::FrameKind;
 
-const ALL: &[Spec] = &[python::SPEC, jvm::SPEC, node::SPEC];
+const ALL: &[Spec] = &[python::SPEC, jvm::SPEC, node::SPEC, ruby::SPEC, php::SPEC, perl::SPEC];
 const _: () = assert!(ALL.len() <= MAX_RUNTIMES);
 
 /// All that is particular to one runtime.

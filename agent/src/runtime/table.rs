@@ -17,6 +17,22 @@ impl Row {
         rows.find(|&(name, _)| name == version).map(|(_, fields)| Self(fields))
     }
 
+    /// Where rows are named `SERIES.PATCH`, and each holds until the next.
+    pub fn for_release(table: &'static str, series: &str, patch: u32) -> Option<Self> {
+        let first_patch = |name: &str| name.strip_prefix(series)?.strip_prefix('.')?.parse().ok();
+        let mut rows = table.lines().filter_map(|line| line.split_once(' '));
+        let row =
+            rows.rfind(|(name, _)| first_patch(name).is_some_and(|first: u32| first <= patch));
+        row.map(|(_, fields)| Self(fields))
+    }
+
+    pub fn fixed(self, field: &str) -> Option<u64> {
+        match self.get(field)? {
+            Value::Fixed(value) => Some(value),
+            Value::PublishedAt(_) => None,
+        }
+    }
+
     pub fn get(self, field: &str) -> Option<Value> {
         let value =
             self.0.split(' ').find_map(|pair| pair.strip_prefix(field)?.strip_prefix('='))?;

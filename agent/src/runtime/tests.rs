@@ -10,14 +10,21 @@ use crate::binary::Root;
 use crate::unwind::{End, Frame, Truncation};
 
 /// Native functions by their letter, which is also their address. Capitals are in other binaries.
-const ROLES: [(u8, Role); 3] = [(b'e', Role::Loop), (b'p', Role::Plumbing), (b'g', Role::Work)];
+const ROLES: [(u8, Role); 5] = [
+    (b'e', Role::Loop),
+    (b'p', Role::Plumbing),
+    (b'g', Role::Work),
+    (b'r', Role::Reentry),
+    (b'm', Role::Switch),
+];
 const FRAME_BYTES: u64 = 256;
 
 fn sp_of(position: usize) -> u64 {
     0x7000_0000 + FRAME_BYTES * position as u64
 }
 
-/// Both start at the leaf. In `chain`, a digit is a frame, `.` ends a call without an anchor, and
+/// Both start at the leaf. In `chain`, a digit is a frame, `.` ends a call without an anchor, `:`
+/// does so with a frame that outlasts it, and
 /// `@` with a digit is an anchor in the native frame at that position.
 fn merge(native: &str, end: End, chain: &str, chain_end: ChainEnd) -> (String, End) {
     let (runtime, mut functions, mut entries) =
@@ -26,6 +33,7 @@ fn merge(native: &str, end: End, chain: &str, chain_end: ChainEnd) -> (String, E
     while let Some(letter) = letters.next() {
         match letter {
             b'.' => entries.last_mut().unwrap().flags |= Entry::ENDS_CALL,
+            b':' => entries.last_mut().unwrap().flags |= Entry::ENDS_CALL | Entry::OUTLASTS_CALL,
             b'@' => entries.push(Entry::anchor(sp_of((letters.next().unwrap() - b'0').into()) + 8)),
             b'?' => entries.push(Entry::frame(0, 0, 0)),
             name => {
@@ -78,6 +86,12 @@ fn frames_take_the_place_of_their_calls_and_work_stays() {
         // A greenlet's chain ends where it was started.
         ("eXeeR", "1@0", "1XR"),
         ("eeXeeR", "1.2.", "12XR"),
+        // A callback's frame is there before its call.
+        ("XeYeR", "1:2:3:", "X2Y3R"),
+        ("ereXeR", "1:2:", "1X2R"),
+        // C has called a built-in function, with no call of the interpreter.
+        ("eXooYR", "1:2", "1X2YR"),
+        ("XwYR", "1", "X1wYR"),
     ] {
         assert_eq!(whole(native, chain), (merged.into(), End::Root), "{native} {chain}");
     }
@@ -92,6 +106,7 @@ fn what_does_not_fit_is_kept_and_marked() {
         ("eXR", "1.2.", "XR12"),
         ("eeeR", "1.", "R1"),
         ("eeR", "", "eeR"),
+        ("eR", "12:3:", "R123"),
     ] {
         let end = End::Truncated(Truncation::RuntimeNotMerged);
         let (found, found_end) = whole(native, chain);
@@ -116,6 +131,7 @@ fn a_cut_chain_cuts_the_stack_and_a_broken_one_gives_no_frames() {
         merge(native, End::Root, "1@12", ChainEnd::Broken),
         cut(native, Truncation::BadRuntimeFrames)
     );
+    assert_eq!(whole("meR", "1:"), cut("meR", Truncation::BadRuntimeFrames));
     let end = End::Truncated(Truncation::CopyBudget);
     assert_eq!(
         merge("weX", end, "1@12@3", ChainEnd::Complete),

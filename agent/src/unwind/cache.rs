@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use foldhash::{HashMap, HashSet};
 
+use super::entries::Entries;
 use super::generated::GeneratedCode;
 use crate::arch::signatures::{self, Signature};
 use crate::arch::{Call, CodeSource};
@@ -23,6 +24,7 @@ pub struct UnwindInfoCache {
     calls: HashMap<(u64, u64), Option<Call>>,
     scans: HashMap<(u64, u64, bool), Option<Row>>,
     pub(super) generated: GeneratedCode,
+    pub entries: Entries,
 }
 
 struct Infos {
@@ -39,7 +41,14 @@ impl UnwindInfoCache {
         let (by_module, loaded, to_reload, remembered, calls, scans) = Default::default();
         let debug_files = DebugFiles::new(debug_dirs)?;
         let infos = Infos { debug_files, by_module, loaded, to_reload };
-        Ok(Self { infos, remembered, calls, scans, generated: GeneratedCode::new() })
+        Ok(Self {
+            infos,
+            remembered,
+            calls,
+            scans,
+            generated: GeneratedCode::new(),
+            entries: Entries::default(),
+        })
     }
 
     pub fn of(&mut self, module: &Module) -> Option<&mut UnwindInfo> {

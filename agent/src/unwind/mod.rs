@@ -1,6 +1,7 @@
 //! The complete unwinder, for what the kernel's walker hands over.
 
 mod cache;
+mod entries;
 mod generated;
 mod jvm;
 mod memory;

@@ -26,10 +26,26 @@ impl Oracle {
     /// The same for another share of those due.
     #[track_caller]
     pub fn assert_share(&self, share: f64, recording: &Recording, what: &str) {
-        let mut truths = BTreeMap::<&str, f64>::new();
+        self.judge(share, recording, what, str::to_owned);
+    }
+
+    /// The same for stacks that are alike once they are normalized.
+    #[track_caller]
+    pub fn assert_exact_as(
+        &self,
+        recording: &Recording,
+        what: &str,
+        normalize: fn(&str) -> String,
+    ) {
+        self.judge(0.97, recording, what, normalize);
+    }
+
+    #[track_caller]
+    fn judge(&self, share: f64, recording: &Recording, what: &str, normalize: fn(&str) -> String) {
+        let mut truths = BTreeMap::<String, f64>::new();
         for line in recording.output.stdout.lines().filter_map(|it| it.strip_prefix("burned ")) {
             let (seconds, stack) = line.split_once(' ').unwrap();
-            *truths.entry(stack).or_default() += seconds.parse::<f64>().unwrap();
+            *truths.entry(normalize(stack)).or_default() += seconds.parse::<f64>().unwrap();
         }
         let (mut exact, mut marked, mut wrong) = (0, 0, BTreeSet::new());
         for sample in &recording.profile.samples {
@@ -38,7 +54,7 @@ impl Oracle {
             let burn = frames.iter().position(|frame| frame.name.ends_with("burn"));
             match burn {
                 _ if !sample.is_whole() => marked += count,
-                Some(burn) if !truths.contains_key(&*describe(&frames[..burn])) => {
+                Some(burn) if !truths.contains_key(&normalize(&describe(&frames[..burn]))) => {
                     wrong.insert(describe(&frames));
                 }
                 Some(burn) if frames[burn].line == self.spinning_line => exact += count,

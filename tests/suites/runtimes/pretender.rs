@@ -1,4 +1,4 @@
-//! A program that only has CPython's symbols. It needs no Python, and so runs in guests too.
+//! Programs that only have an interpreter's symbols. They need no other, and so run in guests too.
 
 use std::path::PathBuf;
 
@@ -106,4 +106,34 @@ fn v8s_walker_loads_and_invents_nothing_and_an_unknown_version_is_named() {
     assert!(burning(&known).iter().all(is_native), "{}", known.describe());
     let incident = &unknown.summary["incidents"]["no frames for node with V8 9.3"];
     assert!(incident.is_number(), "{}", unknown.describe());
+}
+
+fn php_pretender(flags: &[&str]) -> PathBuf {
+    Workload::new("php_pretender.c").flags(["-rdynamic"]).flags(flags).named("php").build()
+}
+
+#[test]
+fn thread_safe_php_is_read_and_its_damage_is_marked() {
+    let program = php_pretender(&[]);
+    let honest = Record::new().command(&program, &["honest", "0.5"]).run();
+    let is_true = |it: &&Sample| {
+        let frames: Vec<_> =
+            it.frames.iter().map(|it| &**it).filter(|it| it.binary == "[php]").collect();
+        it.is_whole() && describe(&frames) == "work@pretended.php:7"
+    };
+    assert!(burning(&honest).iter().all(is_true), "{}", honest.describe());
+    for mode in ["looping", "untyped"] {
+        let recording = Record::at(97).command(&program, &[mode, "0.5"]).run();
+        let is_marked = |it: &&Sample| it.truncation() == Some("bad runtime frames");
+        assert!(burning(&recording).iter().all(is_marked), "{mode}: {}", recording.describe());
+        assert!(!recording.profile.raw.string_table.iter().any(|text| text.contains("secret")));
+    }
+}
+
+#[test]
+fn host_an_unknown_php_gets_an_incident() {
+    let program = php_pretender(&["-DVERSION=\"8.99\""]);
+    let recording = Record::new().command(program, &["honest", "0.3"]).run();
+    assert!(burning(&recording).iter().all(|it| it.is_whole() && it.has("execute_ex")));
+    assert_eq!(recording.summary["incidents"]["no frames for php 8.99"], 1);
 }

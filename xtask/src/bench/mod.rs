@@ -14,6 +14,7 @@ mod profilers;
 mod python;
 mod reports;
 mod sampling;
+mod scripts;
 mod servers;
 mod symbols;
 mod timeline;
@@ -36,6 +37,7 @@ const SECTIONS: &[(&str, Benchmark)] = &[
     ("python", python::run),
     ("jvm", jvm::run),
     ("node", node::run),
+    ("scripts", scripts::run),
     ("waits", waits::run),
     ("times", times::run),
     ("memory", memory::run),

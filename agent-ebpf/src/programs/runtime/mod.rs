@@ -39,6 +39,12 @@ walkers!(rootward_ebpf::runtime::python::Walker =>
     python_perf_event in "perf_event", python_raw_tp in "raw_tp/python", python_kprobe in "kprobe");
 walkers!(rootward_ebpf::runtime::node::Walker =>
     node_perf_event in "perf_event", node_raw_tp in "raw_tp/node", node_kprobe in "kprobe");
+walkers!(rootward_ebpf::runtime::ruby::Walker =>
+    ruby_perf_event in "perf_event", ruby_raw_tp in "raw_tp/ruby", ruby_kprobe in "kprobe");
+walkers!(rootward_ebpf::runtime::php::Walker =>
+    php_perf_event in "perf_event", php_raw_tp in "raw_tp/php", php_kprobe in "kprobe");
+walkers!(rootward_ebpf::runtime::perl::Walker =>
+    perl_perf_event in "perf_event", perl_raw_tp in "raw_tp/perl", perl_kprobe in "kprobe");
 
 const SHARED: usize = BPF_F_MMAPABLE as usize;
 
