@@ -30,6 +30,7 @@ fn target(name: &str) -> Target {
         "pclntab" => |input| elf(input).is_some_and(|file| go_names(&file) & frame_rules(file)),
         "dwarf" => |input| elf(input).is_some_and(names),
         "spool" => spool,
+        "jvm" => crate::runtime::fuzz_jvm,
         "cfi" => |input| elf(input).is_some_and(frame_rules),
         _ => panic!("there is no fuzz target {name}"),
     }

@@ -32,6 +32,7 @@ const TARGETS: &[(&str, Seed)] = &[
     ("spool", spool),
     ("cfi", cfi),
     ("dwarf", dwarf),
+    ("jvm", |corpus| text(corpus, &("\x78".repeat(64) + &"\x78\x01\x01\0\x01\0\0\0".repeat(504)))),
 ];
 
 /// They reach only our own crate, so the dependencies of a debug build serve as they are.

@@ -28,6 +28,21 @@ pub const MAX_JVM_CODELET_BYTES: u64 = 4096;
 /// The methods that run at one address. The JVM's own limit is 15, but for method handles.
 pub const MAX_INLINED_METHODS: usize = 256;
 
+/// The Java frames of one stack, with those that are inlined.
+pub const MAX_JVM_FRAMES: usize = 1 << 16;
+
+/// The reads of a JVM's memory that name one sample, or describe the JVM. A frame that is new takes
+/// some 50, and the tables 10,000.
+pub const MAX_JVM_READS: u32 = 1 << 18;
+
+/// JVMs are read on the sampling thread, for this long at once, and beyond that for half of the
+/// time. Meanwhile, frames get only the names that are remembered.
+pub const MAX_JVM_TIME: Duration = Duration::from_secs(5);
+pub const JVM_TIME_SHARE: u32 = 2;
+
+/// The mappings of a JVM's class archives and library that are read from their files. It has some 10.
+pub const MAX_DATA_MAPPINGS: usize = 32;
+
 /// V8's scripts, functions and code, in each of two generations.
 pub const MAX_V8_BYTES: usize = 16 << 20;
 

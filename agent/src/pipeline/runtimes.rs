@@ -110,8 +110,10 @@ impl RuntimeFrames {
         };
         let process = processes.target_at(sample.pid, sample.time, Some(sample.image));
         let mut jvm = runtimes.jvm_stack(sample, process, live);
+        live.files = jvm.as_ref().map(|jvm| jvm.files.clone());
         let mut stack = unwind(live, processes, jvm.as_mut());
-        stack.chain = runtimes.jvm_chain(sample.pid, (&mut stack.frames, jvm), live);
+        let process = processes.target_at(sample.pid, sample.time, None);
+        stack.chain = runtimes.jvm_chain(process, (&mut stack.frames, jvm), live);
         stack
     }
 

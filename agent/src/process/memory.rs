@@ -8,6 +8,10 @@ use rootward_ebpf::PAGE_BYTES;
 
 pub type Page = [u8; PAGE_BYTES as usize];
 
+/// Bits of an entry in `pagemap`.
+const PRESENT: u64 = 1 << 63;
+const SWAPPED: u64 = 1 << 62;
+
 pub struct LiveMemory {
     memory: File,
     page_map: File,
@@ -25,12 +29,21 @@ impl LiveMemory {
     /// Faulting a page in could wait for ever, on a file system that the process serves.
     pub fn resident_page(&mut self, start: u64) -> Option<&Page> {
         if self.loaded.take() != Some(start) {
-            let mut entry = [0; 8];
-            self.page_map.read_exact_at(&mut entry, start / PAGE_BYTES * 8).ok()?;
-            (u64::from_le_bytes(entry) >> 63 == 1).then_some(())?;
+            (self.entry(start)? & PRESENT != 0).then_some(())?;
             self.memory.read_exact_at(&mut self.bytes[..], start).ok()?;
         }
         self.loaded = Some(start);
         Some(&self.bytes)
+    }
+
+    /// Whether the process has no copy of the page, in memory or in swap.
+    pub fn lacks_page(&self, start: u64) -> bool {
+        self.entry(start).is_some_and(|entry| entry & (PRESENT | SWAPPED) == 0)
+    }
+
+    fn entry(&self, start: u64) -> Option<u64> {
+        let mut entry = [0; 8];
+        self.page_map.read_exact_at(&mut entry, start / PAGE_BYTES * 8).ok()?;
+        Some(u64::from_le_bytes(entry))
     }
 }

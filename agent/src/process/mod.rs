@@ -3,6 +3,7 @@
 mod cgroups;
 mod change;
 mod container;
+mod data_files;
 mod jit_dump;
 mod loader;
 mod locate;
@@ -21,6 +22,7 @@ mod table;
 pub use cgroups::members_of_cgroup;
 pub use change::{Change, MappedFile};
 pub use container::Placement;
+pub use data_files::DataFiles;
 pub use jit_dump::{JitDump, JitDumpIndex};
 pub use mappings::Mapping;
 pub use memory::LiveMemory;

@@ -36,12 +36,15 @@ impl System for ProcFs {
     fn executable_mappings(&self, pid: u32) -> Option<(u32, Vec<MappedFile>)> {
         let threads = || numbered(format!("/proc/{pid}/task").as_ref());
         std::iter::once(pid).chain(std::iter::once_with(threads).flatten().take(8)).find_map(
-            |tid| Some((tid, mappings(tid, true))).filter(|(_, mapped)| !mapped.is_empty()),
+            |tid| {
+                Some((tid, Vec::from_iter(mappings(tid, true))))
+                    .filter(|(_, mapped)| !mapped.is_empty())
+            },
         )
     }
 
     fn data_mappings(&self, tid: u32) -> Vec<MappedFile> {
-        mappings(tid, false).into_iter().filter(|mapped| mapped.inode != 0).collect()
+        data_mappings(tid).collect()
     }
 
     fn otel_context(&self, pid: u32) -> Option<u64> {
@@ -112,11 +115,15 @@ fn read_text(pid: u32, file: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
 }
 
+pub(super) fn data_mappings(tid: u32) -> impl Iterator<Item = MappedFile> {
+    mappings(tid, false).filter(|mapped| mapped.inode != 0)
+}
+
 /// The procfs crate refuses paths that are not UTF-8.
-fn mappings(tid: u32, is_executable: bool) -> Vec<MappedFile> {
-    let Ok(file) = fs::File::open(format!("/proc/{tid}/maps")) else { return Vec::new() };
-    let lines = BufReader::new(file).split(b'\n').map_while(Result::ok);
-    lines.filter_map(|line| parse(&line, is_executable)).collect()
+fn mappings(tid: u32, is_executable: bool) -> impl Iterator<Item = MappedFile> {
+    let file = fs::File::open(format!("/proc/{tid}/maps")).into_iter();
+    let lines = file.flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
+    lines.filter_map(move |line| parse(&line, is_executable))
 }
 
 fn parse(line: &[u8], is_executable: bool) -> Option<MappedFile> {

@@ -39,6 +39,8 @@ pub use self::by_address::ByAddress;
 pub use self::chain::{Chain, RuntimeFrame};
 pub use self::elf::{Dynamic, Symbols, word_at};
 pub use self::function::Function;
+#[cfg(any(test, fuzzing))]
+pub use self::jvm::fuzz::fuzz as fuzz_jvm;
 use self::live::LiveTarget;
 pub use self::merge::MergedFrame;
 use self::namer::Naming;

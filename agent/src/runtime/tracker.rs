@@ -247,13 +247,13 @@ impl Runtimes {
     /// The chain of a sample that has been walked with [`Self::jvm_stack`].
     pub fn jvm_chain(
         &mut self,
-        pid: u32,
+        process: &Process,
         walked: (&mut [Frame], Option<JvmStack>),
         memory: &mut dyn Memory,
     ) -> Option<Chain> {
-        let (instance, _) = self.processes.get(&pid)?.instance.as_ref()?;
+        let (instance, _) = self.processes.get(&process.pid)?.instance.as_ref()?;
         (!instance.runtime.has_walker())
-            .then(|| self.jvms.chain((pid, instance), walked, memory))?
+            .then(|| self.jvms.chain((process, instance), walked, memory))?
     }
 
     /// The chain of a thread that is off the CPU.

@@ -8,9 +8,12 @@ use rootward_ebpf::runtime::jvm::note::Note;
 use rootward_ebpf::runtime::jvm::{Vm, start_of_blob};
 
 use super::Memory;
+use crate::process::DataFiles;
 
 pub struct JvmStack {
     pub layout: Arc<Layout>,
+    /// Its class archives and its library.
+    pub files: Arc<DataFiles>,
     /// Each with the position of its frame, in their order.
     pub notes: Vec<(usize, Note)>,
     /// None for a thread that stays blocked, whose methods cannot go away.
@@ -20,8 +23,8 @@ pub struct JvmStack {
 }
 
 impl JvmStack {
-    pub fn new(layout: Arc<Layout>) -> Self {
-        Self { layout, notes: Vec::new(), copied_at: None, has_late_notes: false }
+    pub fn new(layout: Arc<Layout>, files: Arc<DataFiles>) -> Self {
+        Self { layout, files, notes: Vec::new(), copied_at: None, has_late_notes: false }
     }
 }
 

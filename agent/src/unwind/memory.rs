@@ -2,16 +2,22 @@
 
 use std::cell::LazyCell;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::record::{PageCopy, UserStack};
 
 use super::Truncation;
-use crate::process::LiveMemory;
+use crate::process::{DataFiles, LiveMemory};
 
 pub trait Memory {
     fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation>;
+
+    /// As [`LiveMemory::lacks_page`].
+    fn lacks_page(&mut self, _start: u64) -> bool {
+        false
+    }
 
     fn word(&mut self, address: u64) -> Result<u64, Truncation> {
         let offset = address % PAGE_BYTES;
@@ -36,6 +42,8 @@ pub trait Memory {
 /// Keeps the pages that one sample has needed, since its reads go back and forth between a few.
 pub struct PageCache<M> {
     memory: M,
+    /// They stand in for the pages that the process lacks.
+    pub files: Option<Arc<DataFiles>>,
     pages: HashMap<u64, Box<[u8; PAGE_BYTES as usize]>>,
 }
 
@@ -43,7 +51,7 @@ impl<M> PageCache<M> {
     const MAX_PAGES: usize = 64;
 
     pub fn new(memory: M) -> Self {
-        Self { memory, pages: HashMap::default() }
+        Self { memory, files: None, pages: HashMap::default() }
     }
 }
 
@@ -54,7 +62,14 @@ impl<M: Memory> Memory for PageCache<M> {
         }
         Ok(match self.pages.entry(start) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(vacant) => vacant.insert(Box::new(*self.memory.page(start)?)),
+            Entry::Vacant(vacant) => {
+                let page = self.memory.page(start).map(|page| Box::new(*page)).or_else(|why| {
+                    let files = self.files.as_ref();
+                    let files = files.filter(|it| it.holds(start) && self.memory.lacks_page(start));
+                    files.and_then(|files| files.page(start)).map(Box::new).ok_or(why)
+                });
+                vacant.insert(page?)
+            }
         })
     }
 }
@@ -117,10 +132,18 @@ impl<M: Memory, F: FnOnce() -> Option<M>> Memory for LazyCell<Option<M>, F> {
     fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation> {
         self.as_mut().ok_or(Truncation::NotResident)?.page(start)
     }
+
+    fn lacks_page(&mut self, start: u64) -> bool {
+        self.as_mut().is_some_and(|memory| memory.lacks_page(start))
+    }
 }
 
 impl Memory for LiveMemory {
     fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation> {
         self.resident_page(start).ok_or(Truncation::NotResident)
+    }
+
+    fn lacks_page(&mut self, start: u64) -> bool {
+        Self::lacks_page(self, start)
     }
 }

@@ -182,7 +182,9 @@ impl Walker {
         self.note = Note::TRANSITION;
         // While an adapter moves the arguments, the return address is in `rax`, and the caller's
         // stack pointer in `r13`.
-        if layout.holds(self.ax) && (on_top == self.ax || !layout.holds(on_top)) {
+        if layout.holds(self.ax) {
+            // Either may be left over from an earlier call.
+            (on_top == self.ax || !layout.holds(on_top)).then_some(())?;
             let is_saved = self.r13.wrapping_sub(at.sp) < MAX_ARGUMENT_BYTES;
             (self.caller.ip, self.caller.sp) = (self.ax, if is_saved { self.r13 } else { at.sp });
         }

@@ -25,6 +25,7 @@ const FILLING_BYTES: u64 = 160;
 pub struct MethodIdentity {
     address: u64,
     pub stamp: u64,
+    hash: u64,
     /// The address of its bytecode.
     pub code: u64,
     pub code_bytes: u64,
@@ -56,12 +57,18 @@ impl MethodIdentity {
         self.constants = self.const_method.word(layout.constants.into());
         [self.class] = vm.words(self.constants.wrapping_add(layout.pool_holder.into()))?;
         [self.class_name] = vm.words(self.class.wrapping_add(layout.class_name.into()))?;
-        let [symbol] = vm.words(self.class_name)?;
-        let hash = symbol >> (layout.symbol_hash % 8 * 8) & 0xffff;
+        // The JVM may never touch a name in its class archive, and never frees one either.
+        let [symbol] = vm.words(self.class_name).unwrap_or([0]);
+        self.hash = symbol >> (layout.symbol_hash % 8 * 8) & 0xffff;
         let name = u64::from(self.const_method.int(layout.name_index.into()) as u16);
-        let stamp = mix(mix(self.class_name, self.code), hash << 32 | name << 16 | self.code_bytes);
-        (self.address, self.stamp) = (method, stamp >> (64 - STAMP_BITS));
+        let stamp = mix(mix(self.class_name, self.code), name << 16 | self.code_bytes);
+        (self.address, self.stamp) = (method, stamp >> (64 - STAMP_BITS) ^ self.hash);
         Some(())
+    }
+
+    /// Whether a walker may have given it this one, with the hash or without.
+    pub fn has_stamp(&self, stamp: u64) -> bool {
+        stamp == self.stamp || stamp == self.stamp ^ self.hash
     }
 
     #[inline(always)]

@@ -90,6 +90,7 @@ impl Walker {
             (self.ax, self.r13) = (0, 0);
         }
         if cursor.ip == layout.return_barrier && !is_interrupted {
+            self.note = Note::TRANSITION;
             return Step::Frozen;
         }
         let is_interpreted = layout.interpreter.contains(cursor.ip);
@@ -105,7 +106,9 @@ impl Walker {
             && self.caller.sp >= cursor.sp
             && (cursor.ip == layout.call_stub_return || self.may_return(layout, cursor, vm));
         if !is_left {
-            return if is_interpreted { Step::Stuck } else { Step::Undescribed };
+            // Such code ends with a jump, and so shows no way out.
+            let is_stuck = is_interpreted || self.note.0[0] == Note::TRANSITION.0[0];
+            return if is_stuck { Step::Stuck } else { Step::Undescribed };
         }
         let Caller { ip, sp, bp } = self.caller;
         self.settled_sp = if is_interrupted { 0 } else { sp };

@@ -1,6 +1,5 @@
 //! A method's name, file and lines.
 
-use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::runtime::jvm::MethodIdentity;
 use rootward_ebpf::runtime::jvm::layout::Layout;
 use rootward_ebpf::runtime::message::{MAX_PART_BYTES, MAX_TEXT_BYTES};
@@ -63,8 +62,11 @@ impl MethodReader {
             SourceFile::InPool(offset) => vm.number(method.constants, offset, 2)?,
             SourceFile::InClass(offset) => vm.number(method.class, offset, 2)?,
         };
-        let file = self.constant(method.constants, file_index, vm).flatten();
-        let lines = self.lines(layout, method, vm);
+        let file = match file_index {
+            0 => None,
+            index => self.constant(method.constants, index, vm)?,
+        };
+        let lines = self.lines(layout, method, vm)?;
         let (name, file) = match class.zip(name) {
             Some((class, name)) => (qualified(&class, &name), file.map(|it| path(&class, &it))),
             None => ("[unnamed]".into(), None),
@@ -78,16 +80,20 @@ impl MethodReader {
     }
 
     /// The table follows the bytecode.
-    fn lines(&self, layout: &Layout, method: &MethodIdentity, vm: &mut LiveJvm) -> Vec<(u32, u32)> {
+    fn lines(
+        &self,
+        layout: &Layout,
+        method: &MethodIdentity,
+        vm: &mut LiveJvm,
+    ) -> Option<Vec<(u32, u32)>> {
         if method.const_method.byte(self.flags) & HAS_LINE_TABLE == 0 {
-            return Vec::new();
+            return Some(Vec::new());
         }
         let all = 8 * u64::from(method.const_method.int(self.size_in_words) as u32);
         let rest = all.saturating_sub(u64::from(layout.const_method_bytes) + method.code_bytes);
         let start = method.code.wrapping_add(method.code_bytes);
-        let bytes = [rest.min(MAX_PART_BYTES), rest.min(PAGE_BYTES - start % PAGE_BYTES)];
-        let bytes = bytes.into_iter().find_map(|count| vm.bytes(start, count as usize));
-        Stream { bytes: &bytes.unwrap_or_default(), excludes_zero: self.excludes_zero }.line_table()
+        let bytes = vm.bytes(start, rest.min(MAX_PART_BYTES) as usize)?;
+        Some(Stream { bytes: &bytes, excludes_zero: self.excludes_zero }.line_table())
     }
 
     /// As [`Self::symbol`].

@@ -1,10 +1,14 @@
 //! HotSpot. The native walkers leave its frames, with a note on each, and this names them.
 
+mod budget;
 mod compressed;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod layout;
 mod library;
 mod methods;
 mod names;
+mod pushed;
 mod scopes;
 mod structs;
 mod stubs;

@@ -15,6 +15,7 @@ use super::scopes::ScopeReader;
 use super::structs::Structs;
 use super::stubs::Stubs;
 use super::unloading::Unloading;
+use crate::limits::runtimes::MAX_JVM_NAME_BYTES;
 use crate::runtime::{ByAddress, Function, RuntimeFrame};
 use crate::unwind::{JvmStack, LiveJvm};
 
@@ -49,13 +50,26 @@ struct Remembered {
 struct Site {
     frames: Box<[RuntimeFrame]>,
     is_call: bool,
+    wrong_size: Option<u32>,
 }
 
-pub enum Unnamed {
+/// A frame as the walk has found it.
+#[derive(Clone, Copy)]
+pub struct Walked {
+    pub subject: Subject,
+    pub address: u64,
+    /// The distance to its caller's, if there is one.
+    pub size: Option<u64>,
+    pub calls_java: bool,
+}
+
+pub enum Flaw {
     /// The process has exited, or freed what the note tells of.
     Gone,
     /// No Java method returns there, so the walk has gone astray.
     NoCall,
+    /// The frame has been named, and the walk has gone astray from there.
+    WrongCaller,
 }
 
 impl Names {
@@ -103,30 +117,33 @@ impl Names {
     /// Adds the frames at `address` to `frames`, the innermost first.
     pub fn add_frames(
         &mut self,
-        (subject, address): (Subject, u64),
-        calls_java: bool,
+        Walked { subject, address, size, calls_java }: Walked,
         vm: &mut LiveJvm,
         frames: &mut Vec<RuntimeFrame>,
-    ) -> Result<(), Unnamed> {
+    ) -> Result<(), Flaw> {
         match subject {
             Subject::Interpreted { method, stamp, bci } => {
                 let known = self.remembered.methods.get(&(method, stamp)).cloned();
                 let function = known.or_else(|| self.method(method, Some(stamp), vm));
-                frames.push(frame(function.ok_or(Unnamed::Gone)?, bci.map(u32::from)));
+                frames.push(frame(function.ok_or(Flaw::Gone)?, bci.map(u32::from)));
             }
             Subject::Compiled { compile_id, offset, place } => {
                 let site = self.site((compile_id, offset), (address, place), vm);
-                match site.ok_or(Unnamed::Gone)? {
-                    Site { is_call: false, .. } if calls_java => return Err(Unnamed::NoCall),
-                    site => frames.extend_from_slice(&site.frames),
+                let site = site.ok_or(Flaw::Gone)?;
+                if calls_java && !site.is_call {
+                    return Err(Flaw::NoCall);
+                }
+                frames.extend_from_slice(&site.frames);
+                if site.wrong_size.is_some_and(|wrong| size == Some(wrong.into())) {
+                    return Err(Flaw::WrongCaller);
                 }
             }
             Subject::Stub { offset } => {
-                let function = self.stub(address, offset, vm).ok_or(Unnamed::Gone)?;
+                let function = self.stub(address, offset, vm).ok_or(Flaw::Gone)?;
                 frames.extend(function.map(|function| frame(function, None)));
             }
             Subject::Transition => {}
-            Subject::Unknown => return Err(Unnamed::Gone),
+            Subject::Unknown => return Err(Flaw::Gone),
         }
         Ok(())
     }
@@ -139,11 +156,13 @@ impl Names {
     ) -> Option<ByAddress<Function>> {
         let mut method = MethodIdentity::zeroed();
         method.read(&self.layout, address, vm)?;
-        let key = (address, method.stamp as u32);
-        stamp.is_none_or(|stamp| stamp == key.1).then_some(())?;
+        let key = (address, stamp.unwrap_or(method.stamp as u32));
+        stamp.is_none_or(|stamp| method.has_stamp(stamp.into())).then_some(())?;
         if let Some(known) = self.remembered.methods.get(&key) {
             return Some(known.clone());
         }
+        // The limit on all JVMs is only applied between samples.
+        (self.remembered.bytes <= MAX_JVM_NAME_BYTES).then_some(())?;
         let function =
             ByAddress(Arc::new(self.method_reader.function(&self.layout, &method, vm)?));
         self.remembered.bytes += function.bytes() + ENTRY_BYTES;
@@ -163,7 +182,8 @@ impl Names {
             let frames = scopes.methods.into_iter();
             let frames =
                 frames.map(|(method, bci)| Some(frame(self.method(method, None, vm)?, bci)));
-            let site = Site { frames: frames.collect::<Option<_>>()?, is_call: scopes.is_call };
+            let frames = frames.collect::<Option<_>>()?;
+            let site = Site { frames, is_call: scopes.is_call, wrong_size: scopes.wrong_size };
             self.remembered.bytes += size_of_val(&*site.frames) + ENTRY_BYTES;
             self.remembered.sites.insert(key, site);
             self.new_sites.push(key);

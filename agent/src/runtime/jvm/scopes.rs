@@ -1,10 +1,12 @@
 //! The methods that run at an address of an nmethod: its own, and those inlined into it.
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::runtime::jvm::layout::Layout;
 use rootward_ebpf::runtime::jvm::note::Place;
 
 use super::compressed::Stream;
+use super::pushed::pops_more_than_frame;
 use super::structs::Structs;
 use crate::limits::runtimes::MAX_INLINED_METHODS;
 use crate::unwind::LiveJvm;
@@ -36,6 +38,8 @@ pub struct Scopes {
     pub methods: Vec<(u64, Option<u32>)>,
     /// Whether a Java method can return to the next address.
     pub is_call: bool,
+    /// The size that the nmethod states for its frame, if that does not hold at this address.
+    pub wrong_size: Option<u32>,
 }
 
 /// A place that an nmethod's header leads to: the sum of some of its fields.
@@ -47,8 +51,11 @@ enum Term {
 }
 
 pub struct ScopeReader {
+    /// In the header of the code heap's block.
+    is_used: u64,
     method: u64,
     code: Part,
+    stubs: Part,
     descriptions: Part,
     descriptions_end: Part,
     scopes: Part,
@@ -92,8 +99,10 @@ impl ScopeReader {
             ]),
         };
         Some(Self {
+            is_used: structs.get("HeapBlock::Header::_used")?,
             method: structs.get("nmethod::_method CompiledMethod::_method")?,
             code: address("CodeBlob::_code_begin").or_else(|| in_blob("CodeBlob::_code_offset"))?,
+            stubs: in_blob("nmethod::_stub_offset")?,
             descriptions: immutable(pcs).or_else(|| in_blob(pcs))?,
             descriptions_end: immutable(data)
                 .or_else(|| in_blob("nmethod::_dependencies_offset"))?,
@@ -116,17 +125,28 @@ impl ScopeReader {
         vm: &mut LiveJvm,
     ) -> Option<Scopes> {
         (vm.number(nmethod, layout.compile_id.into(), 4)? == u64::from(compile_id)).then_some(())?;
+        // A free block keeps its header while other code takes its end.
+        let block = nmethod.wrapping_sub(layout.heap_block_bytes.into());
+        (vm.number(block, self.is_used, 1)? != 0).then_some(())?;
         let own = vm.word(nmethod, self.method)?;
         if place == Place::Edge {
-            return Some(Scopes { methods: vec![(own, Some(0))], is_call: false });
+            // The method calls a stub at its own end to get to the interpreter, which is no recursion.
+            let is_in_stub = address >= self.stubs.address(nmethod, vm)?;
+            let methods = Vec::from_iter((!is_in_stub).then_some((own, Some(0))));
+            return Some(Scopes { methods, is_call: false, wrong_size: None });
         }
         let code = self.code.address(nmethod, vm)?;
         let offset = address.wrapping_sub(code);
         let Some(mut next) = self.next_description(nmethod, offset, vm)? else {
             // A native method's wrapper has none.
-            return Some(Scopes { methods: vec![(own, None)], is_call: true });
+            return Some(Scopes { methods: vec![(own, None)], is_call: true, wrong_size: None });
         };
         let (is_call, mut from) = (next.end == offset.wrapping_add(1), offset);
+        let wrong_size = match (place, is_call) {
+            (Place::Call, true) => None,
+            (Place::Call, false) => wrong_size(layout, nmethod, address.wrapping_add(1), vm)?,
+            _ => wrong_size(layout, nmethod, address, vm)?,
+        };
         let (scopes, metadata) =
             (self.scopes.address(nmethod, vm)?, self.metadata.address(nmethod, vm)?);
         // What follows a jump in memory, such as the end of a loop, has nothing to do with it.
@@ -147,7 +167,7 @@ impl ScopeReader {
             methods.push((own, None));
         }
         let is_sound = methods.last().is_some_and(|&(outermost, _)| outermost == own);
-        is_sound.then_some(Scopes { methods, is_call })
+        is_sound.then_some(Scopes { methods, is_call, wrong_size })
     }
 
     fn scope(&self, scopes: u64, offset: u64, vm: &mut LiveJvm) -> Option<Scope> {
@@ -189,6 +209,14 @@ impl ScopeReader {
     }
 }
 
+/// As [`Scopes::wrong_size`], before the instruction at `next`.
+fn wrong_size(layout: &Layout, nmethod: u64, next: u64, vm: &mut LiveJvm) -> Option<Option<u32>> {
+    let stated = (vm.number(nmethod, layout.blob_frame_size.into(), 4)? as u32).wrapping_mul(8);
+    let counts = [MAX_DECODED_BYTES, MAX_DECODED_BYTES.min(PAGE_BYTES - next % PAGE_BYTES)];
+    let code = counts.into_iter().find_map(|count| vm.bytes(next, count as usize))?;
+    Some(pops_more_than_frame(&code, stated).then_some(stated))
+}
+
 /// Where `code`, which lies at `start`, most likely goes on, if that is not at its end.
 fn likely_jump(code: &[u8], start: u64) -> Option<u64> {
     for instruction in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
@@ -205,7 +233,33 @@ fn likely_jump(code: &[u8], start: u64) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
+    use bytemuck::Zeroable;
+
+    use super::super::fuzz::Repeated;
     use super::*;
+
+    #[test]
+    fn neither_a_methods_stub_nor_a_free_block_is_the_method() {
+        const METHOD: u64 = 0x7000;
+        let unused = "CodeBlob::_code_offset nmethod::_scopes_pcs_offset nmethod::_scopes_data_offset \
+            nmethod::_dependencies_offset nmethod::_metadata_offset PcDesc PcDesc::_pc_offset \
+            PcDesc::_scope_decode_offset";
+        let used = [
+            ("HeapBlock::Header::_used", 8),
+            ("nmethod::_method", 16),
+            ("nmethod::_stub_offset", 24),
+        ];
+        let fields = unused.split(' ').map(|name| (name, 32)).chain(used);
+        let structs = Structs(fields.map(|(name, offset)| (name.into(), offset)).collect());
+        let read = |is_used: u64, address| {
+            let mut memory = Repeated::new(bytemuck::bytes_of(&[7, is_used, METHOD, 200]));
+            let (reader, vm) = (ScopeReader::new(&structs, 17)?, &mut LiveJvm(&mut memory));
+            Some(reader.read(&Layout::zeroed(), (0, 7), (address, Place::Edge), vm)?.methods)
+        };
+        assert_eq!(read(1, 199), Some(vec![(METHOD, Some(0))]));
+        assert_eq!(read(1, 200), Some(Vec::new()));
+        assert_eq!(read(0, 199), None);
+    }
 
     #[test]
     fn a_loop_is_taken_and_a_branch_ahead_is_not() {

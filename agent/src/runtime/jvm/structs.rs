@@ -21,9 +21,11 @@ const TYPES: &[&str] = &[
     "GrowableArray<int>",
     "GrowableArrayBase",
     "HeapBlock",
+    "HeapBlock::Header",
     "InstanceKlass",
     "InterpreterCodelet",
     "Klass",
+    "MetaspaceObj",
     "Method",
     "PcDesc",
     "PerfDataEntry",
@@ -38,7 +40,7 @@ const TYPES: &[&str] = &[
 ];
 
 /// By `Type::_field`, its offset or the address of a static one. By `Type`, its size.
-pub struct Structs(HashMap<String, u64>);
+pub struct Structs(pub(super) HashMap<String, u64>);
 
 impl Structs {
     pub fn read(library: &Library, vm: &mut LiveJvm) -> Option<Self> {
