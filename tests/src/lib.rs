@@ -31,7 +31,8 @@ pub use crafted::Crafted;
 pub use guest::{GUEST_VARIABLE, PREPARE_VARIABLE, in_guest, require_guest};
 pub use image::ContainerImage;
 pub use matrix::{
-    GO_ROOTS_VARIABLE, MATRIX_VARIABLE, interpreters, interpreters_variable, variants,
+    GO_ROOTS_VARIABLE, MATRIX_VARIABLE, interpreters, interpreters_variable,
+    java_with_virtual_threads, variants,
 };
 pub use paths::{
     BINARY_VARIABLE, WORKLOADS_VARIABLE, data, repository, rootward, rootward_path, scratch,

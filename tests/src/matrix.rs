@@ -22,5 +22,15 @@ pub fn interpreters(runtime: &str, usual: &str) -> impl Iterator<Item = PathBuf>
     std::iter::once(usual.into()).chain(others)
 }
 
+/// One of JDK 21 to 25 among the machine's own, which need not be the one in `PATH`.
+pub fn java_with_virtual_threads() -> Option<PathBuf> {
+    let is_such = |jdk: &PathBuf| {
+        let release = std::fs::read_to_string(jdk.join("release")).unwrap_or_default();
+        (21..=25).any(|version| release.contains(&format!("JAVA_VERSION=\"{version}")))
+    };
+    let jdks = std::fs::read_dir("/usr/lib/jvm").ok()?.flatten().map(|entry| entry.path());
+    jdks.filter(is_such).max().map(|jdk| jdk.join("bin/java"))
+}
+
 /// The folders of the versions of Go to try beside the machine's own, listed as in `PATH`.
 pub const GO_ROOTS_VARIABLE: &str = "ROOTWARD_GO_ROOTS";

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use rootward_tests::{BINARY_VARIABLE, GO_ROOTS_VARIABLE, TOO_FEW_TAKEN};
+use rootward_tests::{
+    BINARY_VARIABLE, GO_ROOTS_VARIABLE, TOO_FEW_TAKEN, interpreters_variable,
+    java_with_virtual_threads,
+};
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
@@ -71,6 +74,10 @@ pub fn run_in(shell: &Shell, args: Args) -> Result<()> {
     setup::node_packages("tests/viewers")?;
     setup::program_or_package("node", "nodejs")?;
     setup::program_or_package("javac", "default-jdk-headless")?;
+    let other_javas = interpreters_variable("jvm");
+    if java_with_virtual_threads().is_none() && shell.var_os(&other_javas).is_none() {
+        shell.set_var(other_javas, setup::conda_package("openjdk", "25")?.join("bin/java"));
+    }
     // Go builds this tool on its first use, which takes longer than a test may.
     cmd!(shell, "go tool -n pprof").quiet().ignore_stdout().run()?;
     let mut failed = Vec::new();

@@ -80,6 +80,19 @@ fn pythons_frames_go_through_every_kind() {
 }
 
 #[test]
+fn javas_frames_go_through_every_kind() {
+    let classes = rootward_tests::scratch();
+    let source = rootward_tests::repository().join("tests/workloads/java/Oracle.java");
+    let arguments = ["-d", classes.path().to_str().unwrap(), source.to_str().unwrap()];
+    let (file, collector) = record_command(&[], Path::new("javac"), &arguments);
+    let stacks = file.folded("samples");
+    assert!(stacks.keys().any(|it| it.contains(";com.sun.tools.javac.Main.main;")), "{stacks:?}");
+    for kind in KINDS {
+        assert_eq!(collector.folded(kind, "samples"), stacks, "{kind}");
+    }
+}
+
+#[test]
 fn memory_and_counted_events_go_through_every_kind() {
     let (file, collector) = record(&["--events", "memory,alloc,page-faults"], "keeps.c", &["8"]);
     for kind in KINDS {

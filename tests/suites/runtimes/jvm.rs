@@ -6,8 +6,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use rootward_tests::{
-    CommandExt, Record, Recording, Sample, Workload, interpreters, repository, rootward, scratch,
-    variants,
+    CommandExt, Record, Recording, Sample, Workload, interpreters, java_with_virtual_threads,
+    repository, rootward, scratch, variants,
 };
 
 use crate::oracle::{Oracle, describe};
@@ -28,11 +28,17 @@ fn sources() -> PathBuf {
 
 /// Each with its version.
 fn javas() -> impl Iterator<Item = (PathBuf, u32)> {
-    interpreters("jvm", "java").map(|java| {
-        let printed = Command::new(&java).arg("-version").succeeds().stderr;
-        let mut numbers = printed.split(['"', '.', '-']).filter_map(|it| it.parse().ok());
-        (java, numbers.find(|&number| number > 1).unwrap())
-    })
+    interpreters("jvm", "java").map(with_version)
+}
+
+fn with_version(java: PathBuf) -> (PathBuf, u32) {
+    let printed = Command::new(&java).arg("-version").succeeds().stderr;
+    let mut numbers = printed.split(['"', '.', '-']).filter_map(|it| it.parse().ok());
+    (java, numbers.find(|&number| number > 1).unwrap())
+}
+
+fn native_methods() -> PathBuf {
+    Workload::new("calls_java.c").library("calls_java").build()
 }
 
 fn oracle() -> Oracle {
@@ -70,20 +76,61 @@ fn plain_calls_have_their_inlined_methods_and_no_frame_of_the_vm() {
 }
 
 #[test]
+fn no_frame_is_made_up_between_a_call_and_its_method() {
+    let callers = "Scenes.main;Oracle.repeat;Scenes$$Lambda.run;Scenes.callOften;";
+    let truths = ["Scenes.stayInterpreted;Scenes.check;", "Scenes.check;", "Scenes.fail;"];
+    let truths = truths.map(|callees| format!("{callers}{callees}"));
+    let scene = "-XX:CompileCommand=exclude,Scenes::stayInterpreted Scenes calls 0.4";
+    for (java, version) in javas() {
+        for flag in ["", "-XX:TieredStopAtLevel=1 -XX:-Inline"] {
+            let recording = record(&java, &format!("{flag} {scene}"));
+            let (mut right, mut wrong) = (0, BTreeSet::new());
+            for sample in recording.profile.samples.iter().filter(|it| it.is_whole()) {
+                let names = sample.names().into_iter();
+                let names = names.filter(|it| it.starts_with("Scenes") || *it == "Oracle.repeat");
+                let stack: String = names.flat_map(|name| [name, ";"]).collect();
+                if truths.iter().any(|truth| truth.starts_with(&stack)) {
+                    let count = sample.values[recording.profile.column("samples")];
+                    right += if stack.starts_with(callers) { count } else { 0 };
+                } else if truths[0].split(';').skip(3).any(|name| sample.has(name)) {
+                    wrong.insert(sample.describe());
+                }
+            }
+            let what = format!("JDK {version} {flag}: {right} right");
+            eprintln!("{what}, {}", recording.summary["truncated"]);
+            assert!(wrong.is_empty(), "{what}, and {wrong:#?}");
+            assert!(right > 100, "{what}\n{}", recording.describe());
+        }
+    }
+}
+
+#[test]
 fn nine_hundred_deep() {
     play("Scenes deep 1.5", |_| {});
 }
 
 #[test]
 fn callbacks_through_the_library() {
-    // A host may take back a page of the class archive at any time, and stacks through it are then cut.
-    play("-Xshare:off Scenes library 0.7", |_| {});
+    play("Scenes library 0.7", |_| {});
+}
+
+#[test]
+fn the_class_archive_need_not_be_resident() {
+    // Earlier JDKs come without one.
+    for (java, version) in javas().filter(|&(_, version)| version >= 12) {
+        // Under either flag, no compiler writes to a page just as it is dropped.
+        for flag in ["-Xint", "-Xbatch"] {
+            let scene = format!("{flag} Scenes reclaimed 0.5 {}", native_methods().display());
+            let recording = record(&java, &scene);
+            assert!(!recording.output.stdout.contains("dropped 0 "), "it has no archive");
+            oracle().assert_exact(&recording, &format!("JDK {version} {scene}"));
+        }
+    }
 }
 
 #[test]
 fn java_calls_c_calls_java() {
-    let library = Workload::new("calls_java.c").library("calls_java").build();
-    play(&format!("Scenes native 0.5 {}", library.display()), |sample| {
+    play(&format!("Scenes native 0.5 {}", native_methods().display()), |sample| {
         let order = ["Scenes.callBack", "Java_Scenes_callBack", "Scenes.calledBack"];
         assert!(sample.names().windows(3).any(|it| it == order), "{}", sample.describe());
     });
@@ -147,8 +194,11 @@ fn an_intrinsic_lies_under_its_method_and_the_vms_threads_stay_native() {
 
 #[test]
 fn a_virtual_thread_is_whole_or_says_that_its_callers_are_on_the_heap() {
-    for (java, _) in javas().filter(|&(_, version)| version >= 21) {
-        let recording = record(&java, "Scenes virtual 1");
+    let all = javas().chain(java_with_virtual_threads().map(with_version));
+    let new_ones: Vec<_> = all.filter(|&(_, version)| version >= 21).collect();
+    assert!(!new_ones.is_empty(), "this needs JDK 21 or later, which `cargo xtask test` installs");
+    for (java, version) in new_ones {
+        let recording = record(&java, "Scenes virtual 0.6");
         let count = |keep: fn(&Sample) -> bool| recording.profile.count(keep);
         let is_mounted = |it: &Sample| {
             it.is_whole() && it.has("Scenes.middle") && it.has("jdk.internal.vm.Continuation.run")
@@ -156,9 +206,13 @@ fn a_virtual_thread_is_whole_or_says_that_its_callers_are_on_the_heap() {
         let is_frozen =
             |it: &Sample| it.has("Scenes.yieldDeep") && it.truncation() == Some("virtual thread");
         let skips_callers = |it: &Sample| {
-            it.is_whole() && it.has("Scenes.yieldDeep") && !it.has("java.lang.VirtualThread.run")
+            let depth = it.names().iter().filter(|&&name| name == "Scenes.yieldDeep").count();
+            let lacks_some =
+                !it.has("java.lang.VirtualThread.run") || it.has("Oracle.burn") && depth != 400;
+            it.is_whole() && depth > 0 && lacks_some
         };
         let counts = [count(is_mounted), count(is_frozen), count(skips_callers)];
+        eprintln!("JDK {version}: {counts:?} mounted, frozen and wrong");
         assert!(matches!(counts, [(20..), (20..), 0]), "{counts:?}\n{}", recording.describe());
     }
 }
@@ -207,4 +261,19 @@ fn in_a_container_and_annotated_with_its_source() {
     annotate.arg("annotate").arg(recording.path()).arg("Oracle.burn");
     let printed = annotate.arg(format!("--source-map=.={}", sources().display())).succeeds().stdout;
     assert!(printed.contains("while (rounds > 0)"), "{printed}");
+}
+
+#[test]
+fn an_unknown_version_and_an_endless_table_leave_native_frames() {
+    let program = Workload::new("pretender_jvm.c").flags(["-rdynamic"]).build();
+    for (mode, incidents) in [("26", Some(1)), ("endless", None)] {
+        let recording = Record::at(97).command(&program, &[mode]).run();
+        let is_native = |it: &Sample| it.is_whole() && it.has("main") && it.has("burn");
+        let found = recording.summary["incidents"]["no frames for jvm 26"].as_i64();
+        assert!(
+            found == incidents && recording.profile.count(is_native) > 10,
+            "{}",
+            recording.describe()
+        );
+    }
 }

@@ -9,6 +9,9 @@ public final class Oracle {
     private static final Set<String> STACKS = ConcurrentHashMap.newKeySet();
     /** The calls that lead to burn, and the clock, may take the rest of the time. */
     private static final double SHARE = 0.98;
+    /** So that a round of a scene takes a few milliseconds under -Xint too. */
+    private static final long STEP = System.getProperty("java.vm.info").contains("interpreted") ? 4 : 1;
+    private static final long PAUSE_NANOS = 10_000_000;
     static volatile boolean isTracing;
     /** The compiler cannot know that it is, and so keeps the loop, with a safepoint in it. */
     static long zero;
@@ -17,7 +20,7 @@ public final class Oracle {
 
     public static void burn(long rounds) {
         if (isTracing) STACKS.add(describe(new Throwable().getStackTrace()));
-        while (rounds > 0) rounds -= 1 + (rounds * rounds * rounds & zero);
+        while (rounds > 0) rounds -= STEP + (rounds * rounds * rounds & zero);
     }
 
     /** From the root to the caller of burn, as `name@file:line` with `;` between. */
@@ -38,13 +41,21 @@ public final class Oracle {
         return stack.toString();
     }
 
-    /** Runs the scene for so much CPU time, after a first round in which it is traced. */
+    /**
+     * Runs the scene for so much CPU time, after a first round in which it is traced. A thread's clock also runs
+     * while a hypervisor holds its CPU back, and no timer fires then. So a very long round counts as the shortest.
+     */
     static void repeat(double seconds, int runsPerRound, Runnable scene) {
-        long start = 0;
-        for (isTracing = true; isTracing || CLOCK.getCurrentThreadCpuTime() - start < seconds * 1e9; ) {
+        long left = (long) (seconds * 1e9);
+        long shortest = left;
+        long last = 0;
+        for (isTracing = true; left > 0; isTracing = false) {
             for (int run = isTracing ? 1 : runsPerRound; run > 0; run--) scene.run();
-            start = isTracing ? CLOCK.getCurrentThreadCpuTime() : start;
-            isTracing = false;
+            long took = CLOCK.getCurrentThreadCpuTime() - last;
+            last += took;
+            if (isTracing) continue;
+            shortest = Math.min(shortest, took);
+            left -= took > 2 * shortest + PAUSE_NANOS ? shortest : took;
         }
         for (String stack : STACKS) System.out.println("burned " + SHARE * seconds / STACKS.size() + " " + stack);
     }

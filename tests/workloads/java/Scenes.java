@@ -11,6 +11,10 @@ import java.util.zip.CRC32;
 
 /** Usage: Scenes SCENE SECONDS [FILE]. It compiles from JDK 8 on. */
 public final class Scenes {
+    private static final Object[] VALUES = {"", 1};
+    private static final IllegalStateException FAILURE = new IllegalStateException();
+    static int sum;
+
     private Scenes() {}
 
     static void inner() {
@@ -36,6 +40,37 @@ public final class Scenes {
             Oracle.burn(1_500_000);
             return a - b;
         }).toArray();
+    }
+
+    static int check(Object value) {
+        return (value instanceof Comparable ? 1 : 0) + (value instanceof CharSequence ? 2 : 0);
+    }
+
+    static int stayInterpreted(Object value) {
+        return check(value);
+    }
+
+    static void fail() {
+        throw FAILURE;
+    }
+
+    /** Its time goes into calls, and so into prologues, adapters and stubs. */
+    static void callOften() {
+        for (int call = 0; call < 1000; call++) {
+            try {
+                sum += stayInterpreted(VALUES[call & 1]) + check(VALUES[call & 1]);
+                if (call % 500 == 0) fail();
+            } catch (IllegalStateException expected) {
+                sum = 0;
+            }
+        }
+    }
+
+    static native void dropArchive();
+
+    static void sortAfterReclaim() {
+        sortInStream();
+        if (Oracle.isTracing) dropArchive();
     }
 
     static native void callBack();
@@ -111,13 +146,12 @@ public final class Scenes {
         Oracle.burn(1_000_000);
     }
 
-    /** A virtual thread has no CPU clock. */
+    /** A virtual thread has no CPU clock, so it does a fixed amount of work, which takes about so long. */
     static void inVirtualThread(double seconds) throws ReflectiveOperationException, InterruptedException {
         CountDownLatch done = new CountDownLatch(1);
         Runnable task = () -> {
-            long half = (long) (seconds * 5e8);
-            for (long start = System.nanoTime(); System.nanoTime() - start < half; ) outer();
-            for (long start = System.nanoTime(); System.nanoTime() - start < half; ) yieldDeep(400);
+            for (int run = 0; run < seconds * 6000; run++) outer();
+            for (int run = 0; run < seconds * 180; run++) yieldDeep(400);
             done.countDown();
         };
         Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, task);
@@ -128,13 +162,20 @@ public final class Scenes {
         double seconds = Double.parseDouble(words[1]);
         switch (words[0]) {
             case "plain":
-                Oracle.repeat(seconds, 100, Scenes::outer);
+                Oracle.repeat(seconds, 30, Scenes::outer);
+                break;
+            case "calls":
+                Oracle.repeat(seconds, 20, Scenes::callOften);
                 break;
             case "deep":
                 Oracle.repeat(seconds, 1, () -> descend(900));
                 break;
             case "library":
-                Oracle.repeat(seconds, 2, Scenes::sortInStream);
+                Oracle.repeat(seconds, 1, Scenes::sortInStream);
+                break;
+            case "reclaimed":
+                System.load(words[2]);
+                Oracle.repeat(seconds, 1, Scenes::sortAfterReclaim);
                 break;
             case "native":
                 System.load(words[2]);

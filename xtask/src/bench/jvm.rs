@@ -34,7 +34,7 @@ pub fn run(rootward: &Path) -> Result<String> {
     );
     let rows = [
         compare(rootward, &jars, "javac on Commons Lang", &javac)?,
-        compare(rootward, &jars, "Jetty under wrk", &jetty(&jars, 8))?,
+        compare(rootward, &jars, "Jetty under wrk", &jetty(&jars, 15))?,
     ];
     let header = [
         "Program",
