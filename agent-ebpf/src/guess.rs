@@ -5,6 +5,7 @@
 
 use crate::PAGE_BYTES;
 use crate::arch::Call;
+use crate::record::Image;
 use crate::rule::Rule;
 use crate::tables::{Range, Tables, WAYS};
 
@@ -69,6 +70,12 @@ impl GuessKey {
         Self::hash(seed, [pid.into(), ip << 1 | u64::from(is_exact), a, b, c, d])
     }
 
+    /// Any rule under this key says that the process's generated code is V8's.
+    #[inline(always)]
+    pub fn runs_v8(seed: u64, pid: u32, image: &Image) -> Self {
+        Self::hash(seed, [pid.into(), image.start_time, image.exec_count])
+    }
+
     #[inline(always)]
     pub fn with_exit(self, code: Fingerprint) -> Self {
         Self::hash(self.0, code)
@@ -96,7 +103,7 @@ impl GuessKey {
     }
 
     #[inline(always)]
-    fn look_up(self, tables: &impl Tables) -> Rule {
+    pub fn look_up(self, tables: &impl Tables) -> Rule {
         let entries: [u64; WAYS as usize] = tables.guesses(self.slot());
         entries
             .into_iter()

@@ -42,6 +42,10 @@ impl Rule {
     pub const ROOT: Self = Self(5);
     /// The function moved to another stack, and only `rbp` leads back.
     pub const STACK_SWITCH: Self = Self(7);
+    pub const FRAME_POINTER: Self =
+        Self(Base::Bp as u32 | 2 << 3 | Saved::LOST.0 << 8 | 2 << Self::OFFSET_SHIFT);
+    /// The return address is on top of the stack.
+    pub const FRAMELESS: Self = Self(Base::Sp as u32 | 1 << Self::OFFSET_SHIFT);
 
     const LONG: u32 = 6;
     const OFFSET_SHIFT: u32 = 13;

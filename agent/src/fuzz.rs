@@ -12,6 +12,7 @@ use crate::pipeline::read_perf_data;
 use crate::process::{MapVersion, PerfMapFile, PerfMaps};
 use crate::profile::{Location, LocationId, Mapping, Profile};
 use crate::repair::repair;
+use crate::runtime::v8_fuzz;
 use crate::ship::SpoolFile;
 use crate::symbolize::{Options, Source, Symbolizer};
 use crate::unwind_info::UnwindInfo;
@@ -31,6 +32,8 @@ fn target(name: &str) -> Target {
         "dwarf" => |input| elf(input).is_some_and(names),
         "spool" => spool,
         "jvm" => crate::runtime::fuzz_jvm,
+        "source-map" => v8_fuzz::source_map,
+        "v8-tables" => v8_fuzz::tables,
         "cfi" => |input| elf(input).is_some_and(frame_rules),
         _ => panic!("there is no fuzz target {name}"),
     }
@@ -159,6 +162,8 @@ fn targets_tell_real_input_from_noise() {
         ("perf-script", b"app 1 2.5: 9 cycles:\n\t10 main (/app)\n"),
         ("perf-map", b"1000 20 f\n"),
         ("spool", &profile),
+        ("source-map", br#"{"sources":["a.ts"],"mappings":"AAAA"}"#),
+        ("v8-tables", &[2, 4, 2, 4, 2, 4]),
         ("cfi", &program),
         ("dwarf", &with_dwarf),
     ] {

@@ -30,6 +30,13 @@ const TARGETS: &[(&str, Seed)] = &[
     ("perf-map", |corpus| text(corpus, "1000 20 JS:*f a.js:1\n0x1010 0x8 void A.b()\n")),
     ("pclntab", pclntab),
     ("spool", spool),
+    ("source-map", |corpus| {
+        text(
+            corpus,
+            r#"{"sourceRoot":"..","sources":["a.ts"],"names":["f"],"mappings":"AAAA,SAgBAA;;IADA"}"#,
+        )
+    }),
+    ("v8-tables", |corpus| Ok(fs::write(corpus.join("seed"), [1, 0, 0, 0xa1, 0, 14].repeat(40))?)),
     ("cfi", cfi),
     ("dwarf", dwarf),
     ("jvm", |corpus| text(corpus, &("\x78".repeat(64) + &"\x78\x01\x01\0\x01\0\0\0".repeat(504)))),

@@ -7,10 +7,11 @@ use core::ptr;
 use aya_ebpf::helpers::generated::{bpf_get_prandom_u32, bpf_loop, bpf_probe_read_user};
 use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::arch::register;
-use rootward_ebpf::guess::Code;
-use rootward_ebpf::record::{Ending, Header, MAX_WALKED_FRAMES, PackedFrame};
+use rootward_ebpf::guess::{Code, GuessKey};
+use rootward_ebpf::record::{Ending, Header, IpSource, MAX_WALKED_FRAMES, PackedFrame};
 use rootward_ebpf::rule::Rule;
 use rootward_ebpf::runtime::jvm::{self, note::Note};
+use rootward_ebpf::runtime::node;
 use rootward_ebpf::tables::{self, ProcessRanges, ProcessSlot, Range, Tables, WAYS};
 use rootward_ebpf::walk::{Cursor, Operands, Stack, Stop};
 
@@ -189,6 +190,23 @@ extern "C" fn visit_unusual_frame(slot: u32) -> u64 {
     count_frame(header, outcome)
 }
 
+/// Gives that too, or [`UNDESCRIBED`].
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn visit_v8_frame(slot: u32) -> u64 {
+    let Some(Scratch { header, walk, .. }) = Scratch::at(slot) else { return STOP };
+    let key = GuessKey::runs_v8(setting!(seed).into(), header.pid, &header.image);
+    if key.look_up(&Maps) == Rule::MISS {
+        return UNDESCRIBED;
+    }
+    let rule = fresh(&node::unwind::rule(&walk.cursor, &mut (&mut walk.page, &mut UserCode)));
+    if walk.cursor.leave_frame(rule, &mut walk.page).is_err() {
+        return UNDESCRIBED;
+    }
+    walk.cursor.ip_source = IpSource::Heuristic;
+    count_frame(header, Ok(()))
+}
+
 impl Walk {
     #[inline(never)]
     fn find_rule(&mut self, address: u64) {
@@ -321,7 +339,12 @@ extern "C" fn visit_frame(_index: u32, scratch: &mut &mut Scratch) -> u64 {
         Some(_) => count_frame(header, walk.cursor.leave_frame(rule, &mut walk.page)),
         None => {
             let is_generated = fresh(&walk.range.binary) == Range::GENERATED;
-            let outcome = match if is_generated { visit_jvm_frame(*slot) } else { UNDESCRIBED } {
+            let outcome = match (is_generated, fresh(&walk.ranges.jvm)) {
+                (false, _) => UNDESCRIBED,
+                (true, 0) => visit_v8_frame(*slot),
+                (true, _) => visit_jvm_frame(*slot),
+            };
+            let outcome = match outcome {
                 UNDESCRIBED => visit_unusual_frame(*slot),
                 outcome => outcome,
             };

@@ -1,5 +1,6 @@
 //! What is particular to x86-64. The part that the kernel programs share is `rootward_ebpf::arch`.
 
+pub mod flow;
 pub mod scan;
 pub mod signatures;
 pub mod syscall;

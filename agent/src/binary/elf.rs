@@ -16,7 +16,7 @@ use object::{LittleEndian as LE, Pod, elf, pod};
 use super::file_part::FilePart;
 use super::headerless::{self, Dynamic};
 use super::section_table::SectionTable;
-use super::{Root, Section, reopen_regular};
+use super::{Root, Section, lookup, reopen_regular};
 use crate::budget::MemoryBudget;
 use crate::limits::binaries::{
     MAX_HEADER_BYTES, MAX_KEPT_HEADERS, MAX_SECTION_BYTES, MAX_STREAMED_BYTES,
@@ -81,6 +81,7 @@ pub struct Binary {
     segments: Vec<elf::ProgramHeader64<LE>>,
     sections: SectionTable,
     names_checksum: OnceLock<u32>,
+    has_v8: OnceLock<bool>,
 }
 
 impl Binary {
@@ -124,6 +125,7 @@ impl Binary {
             segments,
             sections: SectionTable::new(&sections, &section_names),
             names_checksum: OnceLock::new(),
+            has_v8: OnceLock::new(),
         };
         binary.build_id = binary.read_build_id(&sections);
         if binary.sections.is_empty() {
@@ -337,6 +339,11 @@ impl Binary {
 
     pub fn has_dwarf(&self) -> bool {
         self.has_section(".debug_info")
+    }
+
+    pub fn has_v8(&self) -> bool {
+        let exports = || lookup::Dynamic::of(self).is_some_and(|it| it.may_export("v8dbg_SmiTag"));
+        *self.has_v8.get_or_init(exports)
     }
 
     /// None if it is compressed: a few bytes could inflate to gigabytes.

@@ -14,6 +14,7 @@ mod go_module;
 mod go_table;
 mod headerless;
 mod inflate;
+pub mod lookup;
 mod probe_points;
 mod reader;
 mod root;

@@ -46,6 +46,11 @@ pub const MAX_DATA_MAPPINGS: usize = 32;
 /// V8's scripts, functions and code, in each of two generations.
 pub const MAX_V8_BYTES: usize = 16 << 20;
 
+/// The builtins whose code is followed for its frames, and how much of each. V8 has some 2,400, of
+/// up to 60 KiB.
+pub const MAX_V8_BUILTINS: usize = 8192;
+pub const MAX_V8_BUILTIN_BYTES: u64 = 128 << 10;
+
 /// Definitions that have come in part. A thread sends only a few at a time.
 pub const MAX_UNFINISHED_DEFINITIONS: usize = 256;
 
@@ -55,6 +60,9 @@ pub const MAX_SCRIPT_BYTES: u64 = 32 << 20;
 
 /// The lines of a script, and the segments of its source map, that are kept.
 pub const MAX_SCRIPT_POSITIONS: usize = 1 << 20;
+
+/// The original files of one source map. A large bundle has some thousands.
+pub const MAX_SOURCE_MAP_FILES: usize = 1 << 16;
 
 /// Scripts and source maps are read on the sampling thread, for this long at once, and beyond that
 /// for a tenth of the time. Those that come later have no lines.

@@ -7,10 +7,11 @@ use std::path::Path;
 use anyhow::Result;
 use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::arch::Registers;
-use rootward_ebpf::guess::Code;
-use rootward_ebpf::record::{CpuSample, Ending, Header, MAX_WALKED_FRAMES};
+use rootward_ebpf::guess::{Code, GuessKey};
+use rootward_ebpf::record::{CpuSample, Ending, Header, IpSource, MAX_WALKED_FRAMES};
 use rootward_ebpf::rule::Rule;
-use rootward_ebpf::tables::TableSizes;
+use rootward_ebpf::runtime::node;
+use rootward_ebpf::tables::{Range, TableSizes};
 use rootward_ebpf::walk::{Cursor, Operands, Stack, Stop};
 use serde::{Deserialize, Serialize};
 
@@ -148,6 +149,14 @@ impl Walkers {
     ) -> Result<(), Stop> {
         let (range, stated) =
             self.tables.find(header.pid, header.image, cursor.code_address()).ok_or(Stop::Miss)?;
+        let v8 = GuessKey::runs_v8(self.seed, header.pid, &header.image).look_up(&self.tables);
+        if range.binary == Range::GENERATED
+            && v8 != Rule::MISS
+            && cursor.leave_frame(node::unwind::rule(cursor, memory), memory).is_ok()
+        {
+            cursor.ip_source = IpSource::Heuristic;
+            return Ok(());
+        }
         let (callee, is_guess) = (*cursor, stated == Rule::MISS);
         let rule = match is_guess {
             true => cursor
@@ -195,6 +204,20 @@ impl Code for Pages {
             *byte = self.page(at - at % PAGE_BYTES).ok()?[(at % PAGE_BYTES) as usize];
         }
         Some(words)
+    }
+}
+
+impl node::unwind::Evidence for Pages {
+    fn stack_word(&mut self, address: u64) -> Option<u64> {
+        Stack::word(self, address)
+    }
+
+    fn code_word(&mut self, address: u64) -> Option<u64> {
+        self.words(address).map(|[word]| word)
+    }
+
+    fn may_return_to(&mut self, address: u64) -> bool {
+        self.follows_call(address)
     }
 }
 

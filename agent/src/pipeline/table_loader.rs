@@ -153,6 +153,12 @@ impl UnwindTableLoader {
         self.load_ranges((process, jvm), used, latest, now);
     }
 
+    /// Lets the kernel leave this process's generated code by V8's conventions.
+    pub fn note_v8(&mut self, sample: &Header) {
+        let key = GuessKey::runs_v8(self.tables.extra.seed, sample.pid, &sample.image);
+        self.tables.extra.insert_guess(key, Rule::FRAME_POINTER);
+    }
+
     fn load_guess(
         &mut self,
         process: &Process,

@@ -192,7 +192,7 @@ impl SampleUnwinder {
         }
         let Self { cache, loader, frame_limit, .. } = self;
         let layout = jvm.as_ref().map(|jvm| jvm.layout.clone());
-        let Unwound { end, guesses, needs_agent } =
+        let Unwound { end, guesses, needs_agent, runs_v8 } =
             Walker::new(stack, live, process, cache, jvm).unwind(header, *frame_limit, frames);
         self.needed_agent = needs_agent;
         if let Some(loader) = loader.as_mut().filter(|_| !process.is_superseded) {
@@ -203,6 +203,9 @@ impl SampleUnwinder {
                 latest,
                 header.time,
             );
+            if runs_v8 {
+                loader.note_v8(header);
+            }
         }
         end
     }

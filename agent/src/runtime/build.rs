@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use iced_x86::{Decoder, DecoderOptions};
 use rootward_ebpf::runtime::tables::{LayoutWords, Signature};
 
-use super::elf::{Symbols, pointer_at};
+use crate::binary::lookup::{Symbols, pointer_at};
 use crate::binary::{Binary, ElfAddress};
 use crate::unwind_info::FunctionBounds;
 

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use foldhash::HashMap;
 
 use super::build::{Build, Unsupported};
-use super::elf::{Dynamic, Symbols};
 use super::{ByAddress, Runtime, Selection};
 use crate::binary::Binary;
+use crate::binary::lookup::{Dynamic, Symbols};
 use crate::limits::runtimes::MAX_UNKNOWN_VERSIONS;
 use crate::process::Module;
 

@@ -9,7 +9,6 @@ mod chain;
 mod code;
 mod command;
 mod detect;
-mod elf;
 mod function;
 mod inbox;
 mod jvm;
@@ -37,16 +36,18 @@ use rootward_ebpf::runtime::tables::{LayoutWords, MAX_RUNTIMES};
 use self::build::{Build, Unsupported};
 pub use self::by_address::ByAddress;
 pub use self::chain::{Chain, RuntimeFrame};
-pub use self::elf::{Dynamic, Symbols, word_at};
 pub use self::function::Function;
 #[cfg(any(test, fuzzing))]
 pub use self::jvm::fuzz::fuzz as fuzz_jvm;
 use self::live::LiveTarget;
 pub use self::merge::MergedFrame;
 use self::namer::Naming;
+#[cfg(any(test, fuzzing))]
+pub use self::node::fuzz as v8_fuzz;
 pub use self::selection::{RuntimeOptions, Selection};
 pub use self::tracker::Runtimes;
 use crate::binary::Binary;
+use crate::binary::lookup::Symbols;
 use crate::profile::FrameKind;
 
 const ALL: &[Spec] = &[python::SPEC, jvm::SPEC, node::SPEC, ruby::SPEC, php::SPEC, perl::SPEC];

@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use rootward_ebpf::runtime::tables::{self, Description, ExecutableKey, process_key};
 
 use super::chain::Instance;
-use super::elf::Dynamic;
 use crate::binary::Binary;
+use crate::binary::lookup::Dynamic;
 use crate::process::{Module, Process};
 use crate::sampler::RuntimeTables;
 

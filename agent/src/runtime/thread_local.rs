@@ -4,8 +4,8 @@ use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 use object::elf;
 use rootward_ebpf::runtime::thread_local::ThreadLocal;
 
-use super::elf::{Dynamic, Symbols, relocations, word_at};
 use crate::binary::Binary;
+use crate::binary::lookup::{Dynamic, Symbols, relocations, word_at};
 
 /// The variable `name`, by its symbol.
 pub fn named(binary: &Binary, symbols: &Symbols, name: &str) -> Option<ThreadLocal> {

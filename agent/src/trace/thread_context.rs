@@ -6,7 +6,7 @@ use object::elf;
 use rootward_ebpf::span::{SpanSource, ThreadLocal, format, model};
 
 use crate::binary::Binary;
-use crate::runtime::{Dynamic, Symbols, word_at};
+use crate::binary::lookup::{Dynamic, Symbols, word_at};
 
 const VARIABLE: &str = "otel_thread_ctx_v1";
 const MAX_RELOCATIONS: usize = 2 << 20;

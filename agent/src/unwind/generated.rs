@@ -12,7 +12,7 @@ use crate::arch::{Call, CodeSource, register};
 use crate::budget::{TimeBudget, thread_time};
 use crate::clock::MILLISECOND;
 use crate::limits::binaries::{MAX_UNWIND_OVERTIME, UNWIND_OVERTIME_SHARE};
-use crate::process::{JitDumpIndex, Mapping, Process};
+use crate::process::{JitDumpIndex, Process};
 use crate::unwind_info::{Recovery, Row, row_in_eh_frame};
 
 const MAX_REMEMBERED: usize = 28 << 10;
@@ -179,9 +179,9 @@ pub fn is_jvm(process: &Process) -> bool {
     process.mappings.iter().any(|mapping| mapping.module.path.ends_with("libjvm.so"))
 }
 
-pub fn is_node(mapping: &Mapping) -> bool {
-    let name = mapping.module.path.file_name().and_then(|name| name.to_str());
-    name.is_some_and(|name| name == "node" || name == "nodejs" || name.starts_with("libnode.so"))
+/// The eight bytes from `address` on, as they are now.
+pub fn code_word(address: u64, live: &mut dyn Memory) -> Option<u64> {
+    LiveCode(live).read(address, &mut [0; 8]).try_into().ok().map(u64::from_le_bytes)
 }
 
 /// It widens its caller's frame, and keeps the old end below its own `rbp`.

@@ -2,6 +2,7 @@
 
 mod guess;
 mod jvm;
+mod v8;
 
 use rootward_ebpf::record::{Header, IpSource};
 
@@ -17,6 +18,8 @@ pub struct Unwound {
     pub guesses: Vec<Guess>,
     /// Whether it passed a frame that the kernel can have no rule for.
     pub needs_agent: bool,
+    /// Whether it met generated code in a process that has V8.
+    pub runs_v8: bool,
 }
 
 pub struct Walker<'a, M> {
@@ -29,6 +32,8 @@ pub struct Walker<'a, M> {
     time: u64,
     guesses: Vec<Guess>,
     needs_agent: bool,
+    /// None until generated code is met.
+    runs_v8: Option<bool>,
     /// The stack pointers to which a frame led down, by which a cycle is seen.
     lower_stacks: foldhash::HashSet<u64>,
 }
@@ -42,8 +47,8 @@ impl<'a, M: Memory> Walker<'a, M> {
         jvm: Option<&'a mut JvmStack>,
     ) -> Self {
         let jvm = jvm.map(JvmWalk::new);
-        let (time, guesses, needs_agent, lower_stacks) = Default::default();
-        Self { stack, live, process, cache, jvm, time, guesses, needs_agent, lower_stacks }
+        let (time, guesses, needs_agent, runs_v8, lower_stacks) = Default::default();
+        Self { stack, live, process, cache, jvm, time, guesses, needs_agent, runs_v8, lower_stacks }
     }
 
     /// Adds frames to `frames`, from the one in the header's registers on, until there are `limit`.
@@ -57,7 +62,8 @@ impl<'a, M: Memory> Walker<'a, M> {
         } else {
             self.walk(registers, limit, frames).map_or_else(End::Truncated, |()| End::Root)
         };
-        Unwound { end, guesses: self.guesses, needs_agent: self.needs_agent }
+        let runs_v8 = self.runs_v8 == Some(true);
+        Unwound { end, guesses: self.guesses, needs_agent: self.needs_agent, runs_v8 }
     }
 
     fn walk(

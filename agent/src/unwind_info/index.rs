@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rootward_ebpf::rule::Rule;
 
 use super::cfi::Cfi;
+use super::v8::Builtins;
 use super::{LongRules, Row, UnwindPlan, go};
 use crate::arch::signatures::{self, Signature};
 use crate::arch::{CodeSource, scan};
@@ -34,12 +35,13 @@ impl CodeSource for &Binary {
 enum Source {
     Go(GoTable),
     Cfi(Cfi),
+    V8(Builtins),
 }
 
 pub struct UnwindInfo {
     binary: Arc<Binary>,
     sources: Vec<Source>,
-    /// Taken once `.debug_frame` has been looked for, which is slow and seldom needed.
+    /// Taken once `.debug_frame` and V8's builtins have been looked for, which is slow and seldom needed.
     debug_files: Option<DebugFiles>,
     /// Roots and signal frames that were known by their machine code.
     recognized: BTreeMap<u64, UnwindPlan>,
@@ -124,7 +126,7 @@ impl UnwindInfo {
             }
             return plan;
         }
-        self.load_debug_frames();
+        self.load_rare_sources();
         if let Some(plan) = self.stated(address) {
             return plan;
         }
@@ -198,7 +200,7 @@ impl UnwindInfo {
         }
     }
 
-    fn load_debug_frames(&mut self) {
+    fn load_rare_sources(&mut self) {
         let Some(debug_files) = self.debug_files.take() else { return };
         let in_debug_file = || {
             Cfi::debug_frame(&debug_files.find_quickly(&self.binary)?, &self.binary, &self.memory)
@@ -207,6 +209,10 @@ impl UnwindInfo {
             Cfi::debug_frame(&self.binary, &self.binary, &self.memory).or_else(in_debug_file)
         {
             self.sources.push(Source::Cfi(cfi));
+            self.revision += 1;
+        }
+        if let Some(builtins) = Builtins::of(&self.binary) {
+            self.sources.push(Source::V8(builtins));
             self.revision += 1;
         }
     }
@@ -223,6 +229,7 @@ impl UnwindInfo {
             match source {
                 Source::Go(table) => table.release(),
                 Source::Cfi(cfi) => cfi.release(),
+                Source::V8(_) => {}
             }
         }
     }
@@ -233,6 +240,7 @@ impl Source {
         match self {
             Self::Go(table) => go::describe(table, addresses, visit),
             Self::Cfi(cfi) => cfi.describe(addresses, visit),
+            Self::V8(builtins) => builtins.describe(addresses, visit),
         }
     }
 
@@ -240,6 +248,7 @@ impl Source {
         match self {
             Self::Go(table) => table.releasable_bytes(),
             Self::Cfi(cfi) => cfi.releasable_bytes(),
+            Self::V8(_) => 0,
         }
     }
 }

@@ -8,6 +8,7 @@ mod row;
 mod rules;
 #[cfg(test)]
 mod tests;
+mod v8;
 
 pub use bounds::FunctionBounds;
 pub use cfi::row_in_eh_frame;

@@ -28,7 +28,7 @@ fn line_of(text: &str, source: &str) -> i64 {
 
 fn oracle() -> Oracle {
     let source = include_str!("../../workloads/node/oracle.js");
-    Oracle { mapping: "[node]", spinning_line: line_of("spin(threadSeconds() + seconds)", source) }
+    Oracle { mapping: "[node]", spinning_line: line_of("spins here", source) }
 }
 
 fn record(node: &Path, record: Record, flags: &[&str], scene: &[&str]) -> Recording {
@@ -97,6 +97,13 @@ fn callbacks_through_the_library() {
 }
 
 #[test]
+fn without_the_compilers() {
+    for scene in ["plain", "deep", "library"] {
+        play(&["--jitless"], &[scene, "0.8"], |_| {});
+    }
+}
+
+#[test]
 fn promises_generators_and_timers() {
     play(&[], &["promises", "0.6"], |_| {});
 }
@@ -123,6 +130,36 @@ fn code_that_is_compiled_deoptimized_and_collected_without_pause() {
     });
 }
 
+/// Most samples fall into prologues, epilogues and builtins, and hardly two at one address.
+#[test]
+fn short_calls_are_finished_in_the_kernel_and_skip_no_caller() {
+    for node in nodes() {
+        let recording = record(&node, Record::new(), &[], &["calls", "1.5"]);
+        let mut right = 0;
+        for sample in recording.profile.samples.iter().filter(|it| it.is_whole()) {
+            let frames = oracle().frames(sample);
+            let Some(at) = frames.iter().position(|it| it.name.starts_with("step")) else {
+                continue;
+            };
+            let first: i64 = frames[at].name["step".len()..].parse().unwrap();
+            let are_in_turn = frames[at..].iter().zip(first..).all(|(frame, number)| {
+                frame.name == format!("step{number}") && [0, number].contains(&frame.line)
+            });
+            let is_right = frames[at - 1].name == "calls" && first % 8 == 1 && are_in_turn;
+            assert!(is_right, "{}: {}", node.display(), sample.describe());
+            right += sample.values[recording.profile.column("samples")];
+        }
+        let share = |part, all| recording.counted(part) as f64 / recording.counted(all) as f64;
+        let (whole, in_kernel) =
+            (share("whole", "taken"), share("finished_in_kernel_warm", "taken_warm"));
+        eprintln!(
+            "{} calls: {right} right, {whole:.3} whole, {in_kernel:.3} in the kernel",
+            node.display()
+        );
+        assert!(right > 50 && in_kernel > 0.6, "{in_kernel}\n{}", recording.describe());
+    }
+}
+
 #[test]
 fn worker_threads() {
     play(&[], &["workers", "1"], |_| {});
@@ -136,8 +173,9 @@ fn an_add_on_without_frame_pointers() {
     fs::copy(library, &addon).unwrap();
     play(&[], &["addon", "0.5", addon.to_str().unwrap()], |recording| {
         burning(recording).for_each(|it| assert_order(it, &["addon", "call_back", "called"]));
-        let working = recording.profile.count(|it| it.has("native_work"));
-        let named = recording.profile.count(|it| it.has("native_work") && it.has("addon"));
+        let is_working = |it: &Sample| it.is_whole() && it.has("native_work");
+        let working = recording.profile.count(is_working);
+        let named = recording.profile.count(|it| is_working(it) && it.has("addon"));
         assert!(working > 0 && named == working, "{}", recording.describe());
     });
 }
@@ -224,6 +262,6 @@ fn waits_and_stacks_show_where_a_process_is_blocked() {
 fn annotate_shows_the_source() {
     let recording = record("node".as_ref(), Record::new(), &[], &["once", "0.3"]);
     let printed = rootward().arg("annotate").arg(recording.path()).arg("burn").succeeds().stdout;
-    let line = printed.lines().find(|line| line.contains("spin(threadSeconds() + seconds)"));
+    let line = printed.lines().find(|line| line.contains("spins here"));
     assert!(line.is_some_and(|line| line.contains('%')), "{printed}");
 }

@@ -93,11 +93,12 @@ fn host_a_library_is_found_under_musl() {
 
 #[test]
 fn v8s_walker_loads_and_invents_nothing_and_an_unknown_version_is_named() {
-    let record = |flag: &str| {
-        let program = Workload::new("v8_pretender.c").flags(["-rdynamic", flag]).named("node");
-        Record::at(97).args(["--events", "cpu,wait"]).command(program.build(), &["1"]).run()
-    };
-    let (known, unknown) = (record("-DMAJOR=11"), record("-DMAJOR=9"));
+    let programs = ["-DMAJOR=11", "-DMAJOR=9"].map(|flag| {
+        Workload::new("v8_pretender.c").flags(["-rdynamic", flag]).named("node").build()
+    });
+    let [known, unknown] = programs.map(|program| {
+        Record::at(97).args(["--events", "cpu,wait"]).command(program, &["1"]).run()
+    });
     let is_native = |it: &&Sample| {
         it.is_whole()
             && it.label("runtime") == "node"

@@ -3,7 +3,7 @@
 const fs = require("node:fs");
 const vm = require("node:vm");
 const { Worker } = require("node:worker_threads");
-const { burn, report } = require("./oracle.js");
+const { awaitProfiler, burn, report } = require("./oracle.js");
 
 /** @typedef {(seconds: number) => void} Work */
 
@@ -20,7 +20,7 @@ class Shape {
   }
 }
 
-/** @type {Work} */
+/** @param {number} seconds */
 function 中(seconds) {
   return new Shape().área(seconds) + 1;
 }
@@ -86,6 +86,17 @@ function generation(number, seconds) {
   for (let call = 20_000; call >= 0; call--) root(call === 0 ? seconds : 0);
 }
 
+/** Far more code than samples. `stepN` is on line N, and calls the next but for every eighth. */
+function chains() {
+  const numbers = Array.from({ length: 4000 }, (_, index) => index + 1);
+  const steps = numbers.map((number) => {
+    const rest = number % 8 === 0 ? "box.count" : `step${number + 1}(box, ${number})`;
+    return `function step${number}(box) { return (box.count++ + ${rest}) % 1009; }`;
+  });
+  const firsts = numbers.filter((number) => number % 8 === 1).map((number) => `step${number}`);
+  return vm.runInThisContext(`${steps.join("\n")}[${firsts}]`, { filename: "chains.js" });
+}
+
 /** Its function 1, which is exported as `run`, calls the function that it imports. */
 const WASM =
   "0061736d01000000010401600000020701016d0166000003020100" + "0707010372756e00010a0601040010000b";
@@ -103,6 +114,13 @@ const SCENES = {
   },
   churn(seconds) {
     for (let number = 0; number < 25; number++) generation(number, seconds / 25);
+  },
+  calls(seconds) {
+    const [firsts, start] = [chains(), process.cpuUsage()];
+    for (let round = 0; process.cpuUsage(start).user < seconds * 1e6; round++) {
+      for (const first of firsts) first({ count: round });
+      if ([10, 100, 1000].includes(round)) awaitProfiler();
+    }
   },
   addon(seconds, path) {
     const { callBack } = require(path);
@@ -136,4 +154,5 @@ const SCENES = {
 
 const [scene, seconds, argument] = process.argv.slice(2);
 process.on("exit", report);
+awaitProfiler();
 SCENES[scene](Number(seconds), argument);

@@ -1,6 +1,7 @@
 //! Finding the code around an address. A function's current code need not be the one that runs, so
 //! this searches backwards for the header that precedes the instructions.
 
+use super::define::bytecode_in;
 use super::layout::{Heap, field, is_pointer};
 use super::message::entry;
 use super::tasks::{Task, action};
@@ -74,6 +75,10 @@ impl Walker {
         }
         let code = if stream != 0 { target.word(stream.wrapping_add(8)).unwrap_or(0) } else { 0 };
         if !is_pointer(code) || target.field(code, field::CODE_STREAM) != stream | 1 {
+            // The collector is moving it. To search on would end in remembering that there is none.
+            if header != 0 && target.type_of(code) == layout.code_type {
+                return;
+            }
             let next = if header != 0 { header } else { start };
             if !next.is_multiple_of(HEAP_PAGE_BYTES) {
                 self.tasks.push(action::FIND_CODE, (wanted, 0), next.wrapping_sub(1), 0);
@@ -91,7 +96,8 @@ impl Walker {
         (self.code_start, self.code_size) = (first, size);
         target.push(Entry { value: first, position: size as u32, flags: entry::CODE });
         let id = self.identify_code(code, layout, thread, target);
-        target.push(Entry { value: id, position: 0, flags: 0 });
+        let bytecode = bytecode_in(target.field(code, layout.code_deopt_data), layout, target);
+        target.push(Entry { value: id, position: bytecode as u32, flags: 0 });
     }
 
     /// What looks like one, or 0: a map or a forwarding address, and then a pointer.

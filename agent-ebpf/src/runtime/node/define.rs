@@ -218,7 +218,7 @@ impl Walker {
         let Task { owner, address, number: slice, piece, .. } = self.task;
         // The collector's copy of a string may have another shape.
         let map = if is_pointer(address) { target.field(address, 0) } else { 0 };
-        let text = if is_pointer(map ^ 1) { map | 1 } else { address };
+        let text = if map != 0 && is_pointer(map ^ 1) { map | 1 } else { address };
         let (owner, kind) = ((owner, piece.into()), target.type_of(text));
         if kind == NO_TYPE && is_pointer(text) {
             self.is_full = 1;
@@ -301,7 +301,7 @@ fn script_of(shared: u64, layout: &Layout, heap: &mut impl Heap) -> u64 {
 }
 
 #[inline(always)]
-fn bytecode_in(data: u64, layout: &Layout, heap: &mut impl Heap) -> u64 {
+pub(super) fn bytecode_in(data: u64, layout: &Layout, heap: &mut impl Heap) -> u64 {
     let is_wrapped = heap.type_of(data) == layout.interpreter_data_type;
     if is_wrapped { heap.field(data, field::WRAPPED) } else { data }
 }

@@ -3,10 +3,11 @@
 /// Entries come in pairs. The flags of the first say what a pair stands for.
 pub mod entry {
     /// The first has the address and size of some generated code, and the second has its id.
+    /// For baseline code, that one also has the low half of its bytecode's address.
     pub const CODE: u32 = 1 << 8;
     /// In all others, the first has a frame pointer, and the low half of the address in that frame's
-    /// code, or 0. The second has the id of a function,
-    /// or 0 for a builtin, and in an interpreted frame the offset of its bytecode.
+    /// code, or 0. The second has the id of a function, or 0 for a builtin. In an interpreted frame it
+    /// has the offset of its bytecode, and in baseline code's the low half of that bytecode's address.
     pub const INTERPRETED: u32 = 2 << 8;
     pub const COMPILED: u32 = 3 << 8;
     /// JavaScript calls C++.

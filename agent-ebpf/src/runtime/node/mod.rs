@@ -7,6 +7,7 @@ mod define;
 pub mod layout;
 pub mod message;
 mod tasks;
+pub mod unwind;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -266,7 +267,10 @@ impl Walker {
             let shared = target.field(function, layout.function_shared);
             self.function_id = self.identify(shared, layout, thread, target);
         }
-        let position = offset.wrapping_add(1).wrapping_sub(layout.bytecode_data) as u32;
-        target.push(Entry::frame(self.function_id, position, 0));
+        let position = match kind {
+            entry::INTERPRETED => offset.wrapping_add(1).wrapping_sub(layout.bytecode_data),
+            _ => bytecode,
+        };
+        target.push(Entry::frame(self.function_id, position as u32, 0));
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::binary::lookup::Symbols;
 use crate::binary::{Binary, ElfAddress};
-use crate::runtime::elf::Symbols;
 use crate::unwind::LiveJvm;
 
 /// No name of a type, a field or a stub is longer.

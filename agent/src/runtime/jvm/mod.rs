@@ -19,8 +19,8 @@ use self::library::Exports;
 pub use self::tracker::Jvms;
 use super::Spec;
 use super::build::{Build, Role, Roles, Unsupported, layout_words};
-use super::elf::Symbols;
 use crate::binary::Binary;
+use crate::binary::lookup::Symbols;
 use crate::profile::FrameKind;
 
 pub const SPEC: Spec = Spec {

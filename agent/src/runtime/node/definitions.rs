@@ -420,6 +420,11 @@ impl JsFunction {
         self.start == other.start && self.script.path == other.script.path
     }
 
+    /// One that WebAssembly exports has none.
+    pub fn has_positions(&self) -> bool {
+        !self.table.is_empty()
+    }
+
     fn describe(&self, lines: &Lines) -> Function {
         let place = lines.find(self.start);
         let mapped = lines.map.as_ref().zip(place);

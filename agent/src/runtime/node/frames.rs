@@ -24,13 +24,16 @@ struct Found {
     ip: u32,
     /// 0 for a builtin.
     function: u64,
-    bytecode_offset: i32,
+    /// The offset in its bytecode if it is interpreted, or else the low half of that one's address.
+    position: u32,
 }
 
 struct FoundCode {
     start: u64,
     size: u32,
     id: u64,
+    /// As [`Found::position`] of its own frames, if it is baseline code.
+    bytecode: u32,
 }
 
 /// A native frame.
@@ -58,7 +61,7 @@ pub fn join(names: &mut Names, entries: &[Entry], end: ChainEnd) -> Chain {
     let mut is_in_javascript = false;
     for (at, site) in sites.iter().enumerate() {
         let kind = site.found.map(|it| it.kind);
-        let shown = join.name(site, at == 0);
+        let shown = join.name(site, at);
         // What an interpreted function calls first is a bytecode's handler.
         let caller = sites.get(at + 1).and_then(|it| it.found);
         let is_handler = caller.is_some_and(|it| it.kind == entry::INTERPRETED);
@@ -95,16 +98,19 @@ fn parse(entries: &[Entry]) -> (Vec<Found>, Vec<FoundCode>) {
     let (mut found, mut codes) = (Vec::with_capacity(entries.len() / 2), Vec::new());
     for [first, second] in entries.as_chunks().0 {
         match first.flags & !entry::SEARCHED {
-            entry::CODE => {
-                codes.push(FoundCode { start: first.value, size: first.position, id: second.value })
-            }
+            entry::CODE => codes.push(FoundCode {
+                start: first.value,
+                size: first.position,
+                id: second.value,
+                bytecode: second.position,
+            }),
             kind => found.push(Found {
                 pointer: first.value,
                 kind,
                 is_searched: kind != first.flags,
                 ip: first.position,
                 function: second.value,
-                bytecode_offset: second.position as i32,
+                position: second.position,
             }),
         }
     }
@@ -155,17 +161,22 @@ struct Join<'a, 'b, 'c> {
 }
 
 impl Join<'_, '_, '_> {
-    fn name(&mut self, site: &Site, is_leaf: bool) -> Shown {
-        self.try_to_name(site, is_leaf).unwrap_or_else(|| {
+    fn name(&mut self, site: &Site, depth: usize) -> Shown {
+        self.try_to_name(site, depth).unwrap_or_else(|| {
             self.cut = Some(Truncation::RuntimeFramesLost);
             Shown::Native
         })
     }
 
     /// None if a definition is missing.
-    fn try_to_name(&mut self, site: &Site, is_leaf: bool) -> Option<Shown> {
+    fn try_to_name(&mut self, site: &Site, depth: usize) -> Option<Shown> {
         let before = &self.codes[..self.codes.partition_point(|it| it.start <= site.address)];
-        let code = match before.last().filter(|it| site.address - it.start < it.size.into()) {
+        let around = before.last().filter(|it| site.address - it.start < it.size.into());
+        // Baseline code calls a builtin before it has a frame. Further out, the collector may be
+        // halfway through updating the two addresses.
+        let is_callers_frame = depth <= 1
+            && around.zip(site.found).is_some_and(|(code, it)| code.bytecode != it.position);
+        let code = match around {
             Some(it) => {
                 Some((self.names.definitions.code(it.id)?, (site.address - it.start) as i32))
             }
@@ -182,6 +193,10 @@ impl Join<'_, '_, '_> {
             (Some((Code::Optimized { .. }, code, offset)), function) => {
                 return Some(self.name_optimized(code, offset, function));
             }
+            (Some((Code::Baseline(_), ..)), Some(_)) if is_callers_frame => {
+                self.cut = Some(Truncation::RuntimeNotMerged);
+                return Some(Shown::Native);
+            }
             (Some((Code::Baseline(offsets), _, offset)), Some(function)) => {
                 self.names.at_bytecode(&function, offsets.at(offset))
             }
@@ -191,16 +206,21 @@ impl Join<'_, '_, '_> {
             (code, Some(function))
                 if kind == entry::INTERPRETED && (code.is_some() || !site.is_generated) =>
             {
-                self.names.at_bytecode(&function, site.found.map(|it| it.bytecode_offset))
+                self.names.at_bytecode(&function, site.found.map(|it| it.position as i32))
             }
-            (None, Some(function)) if site.is_generated || is_leaf => {
+            // Its code is unknown, or a builtin works in its frame.
+            (None, Some(function)) if site.is_generated || function.has_positions() => {
                 self.note_unknown_inlining();
                 self.names.frame(&function, None)
             }
             (None, _) if site.is_generated && kind == entry::WASM => {
                 self.names.definitions.wasm.clone()
             }
-            (None, _) if site.is_generated && kind == 0 => return Some(Shown::Native),
+            // An add-on's compiler may have made a leaf. Code that calls is a function that was missed.
+            (None, _) if site.is_generated && kind == 0 => {
+                self.cut = self.cut.or((depth > 0).then_some(Truncation::RuntimeNotMerged));
+                return Some(Shown::Native);
+            }
             _ => {
                 return Some(match kind {
                     entry::EXIT | entry::ENTRY => Shown::Hidden,

@@ -6,8 +6,8 @@ use rootward_ebpf::runtime::node::layout::field::ARRAY_DATA;
 use rootward_ebpf::runtime::tables::Signature;
 
 use crate::binary::Binary;
+use crate::binary::lookup::{Symbols, half_at, pointer_at};
 use crate::runtime::build::{Build, Roles, Unsupported, layout_words};
-use crate::runtime::elf::{Symbols, half_at, pointer_at};
 
 /// Those of Node 20, 22, 24, 25 and 26. Node keeps one for all of a major release.
 const VERSIONS: [(u64, u64); 5] = [(11, 3), (12, 4), (13, 6), (14, 1), (14, 6)];

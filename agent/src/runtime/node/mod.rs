@@ -2,6 +2,8 @@
 
 mod definitions;
 mod frames;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod layout;
 mod maglev;
 mod positions;

@@ -1,14 +1,17 @@
 //! Source maps, of version 3: from a place in a script to one in what it was made from.
 
+use std::fmt;
 use std::path::Path;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use rootward_ebpf::runtime::message::MAX_TEXT_BYTES;
+use serde::de::{Deserialize, Deserializer, Error, SeqAccess, Visitor};
 use url::Url;
 
 use super::script::{LineColumn, read_file};
 use crate::binary::Root;
-use crate::limits::runtimes::MAX_SCRIPT_POSITIONS;
+use crate::limits::runtimes::{MAX_SCRIPT_POSITIONS, MAX_SOURCE_MAP_FILES};
 
 pub struct SourceMap {
     files: Vec<Option<Box<str>>>,
@@ -31,10 +34,38 @@ const NONE: u32 = u32::MAX;
 #[serde(rename_all = "camelCase")]
 struct Document {
     source_root: Option<String>,
-    sources: Vec<Option<String>>,
+    sources: Texts<MAX_SOURCE_MAP_FILES>,
     #[serde(default)]
-    names: Vec<String>,
+    names: Texts<MAX_SCRIPT_POSITIONS>,
     mappings: String,
+}
+
+/// A list that is refused as soon as it is too long: an empty text takes far more memory than JSON.
+#[derive(Default)]
+struct Texts<const MAX: usize>(Vec<Option<String>>);
+
+impl<'de, const MAX: usize> Deserialize<'de> for Texts<MAX> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de, const MAX: usize> Visitor<'de> for Texts<MAX> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "at most {MAX} texts")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(text) = list.next_element()? {
+            if self.0.len() == MAX {
+                return Err(Error::invalid_length(MAX + 1, &self));
+            }
+            self.0.push(text);
+        }
+        Ok(self)
+    }
 }
 
 impl SourceMap {
@@ -50,22 +81,22 @@ impl SourceMap {
         Self::parse(&read_file(&url.to_file_path().ok()?, root)?, &url)
     }
 
-    fn parse(json: &[u8], base: &Url) -> Option<Self> {
+    pub fn parse(json: &[u8], base: &Url) -> Option<Self> {
         let Document { source_root, sources, names, mappings } =
             serde_json::from_slice(json).ok()?;
         let folder = source_root.filter(|it| !it.is_empty());
         let folder = folder.map(|it| format!("{}/", it.trim_end_matches('/'))).unwrap_or_default();
+        // Both are copied for each file.
+        if folder.len().max(base.as_str().len()) as u64 > 3 * MAX_TEXT_BYTES {
+            return None;
+        }
         let file = |source: Option<String>| {
             let url = base.join(&format!("{folder}{}", source?)).ok()?;
             super::definitions::shown(super::definitions::path_in(url.into()))
         };
         Some(Self {
-            files: sources.into_iter().take(MAX_SCRIPT_POSITIONS).map(file).collect(),
-            names: names
-                .into_iter()
-                .take(MAX_SCRIPT_POSITIONS)
-                .map(super::definitions::shown)
-                .collect(),
+            files: sources.0.into_iter().map(file).collect(),
+            names: names.0.into_iter().map(|it| super::definitions::shown(it?)).collect(),
             segments: segments(&mappings)?,
         })
     }
@@ -160,6 +191,19 @@ mod tests {
         assert_eq!(map.find(LineColumn(2, 0)), Some(("/app/src/c.ts", 16)));
         assert_eq!(map.find(LineColumn(2, 6)), None);
         assert_eq!([9, 10].map(|column| map.name_at(LineColumn(0, column))), [Some("long"), None]);
+    }
+
+    #[test]
+    fn a_map_that_would_take_far_more_memory_than_its_file_is_refused() {
+        let is_read = |folder: usize, files: usize| {
+            let json = serde_json::json!({
+                "sourceRoot": "a".repeat(folder), "sources": vec![(); files], "mappings": ""
+            });
+            SourceMap::parse(json.to_string().as_bytes(), &Url::parse("file:///a").unwrap())
+                .is_some()
+        };
+        assert!(is_read(500, MAX_SOURCE_MAP_FILES));
+        assert!(!is_read(500, MAX_SOURCE_MAP_FILES + 1) && !is_read(2000, 1));
     }
 
     #[test]

@@ -7,11 +7,11 @@ use rootward_ebpf::runtime::perl::{EVAL, Layout, MAIN, Offsets, REQUIRE, SORT, W
 
 use super::build::{Build, Role, Roles, Unsupported, layout_words, signature};
 use super::code::Code;
-use super::elf::{Symbols, bytes_at, pointer_at};
 use super::function::{Function, RawFunction};
 use super::table::Row;
 use super::{Naming, Spec, WalkerSpec, live, names, thread_local};
 use crate::binary::Binary;
+use crate::binary::lookup::{Symbols, bytes_at, pointer_at};
 use crate::profile::FrameKind;
 
 pub const SPEC: Spec = Spec {

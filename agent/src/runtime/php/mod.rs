@@ -8,11 +8,11 @@ use rootward_ebpf::runtime::php::{Layout, Offsets, TOP_LEVEL, Walker};
 use rootward_ebpf::runtime::thread_local::ThreadLocal;
 
 use super::build::{Build, Generated, Role, Roles, Unsupported, layout_words, signature};
-use super::elf::Symbols;
 use super::function::{Function, RawFunction};
 use super::table::Row;
 use super::{Naming, Spec, WalkerSpec, code, live, names, thread_local};
 use crate::binary::Binary;
+use crate::binary::lookup::Symbols;
 use crate::limits::runtimes::MAX_SEARCHED_BYTES;
 use crate::profile::FrameKind;
 

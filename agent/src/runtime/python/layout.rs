@@ -5,8 +5,8 @@ use std::fmt;
 use rootward_ebpf::runtime::python::Layout;
 
 use crate::binary::Binary;
+use crate::binary::lookup::{Symbols, word_at};
 use crate::runtime::build::Unsupported;
-use crate::runtime::elf::{Symbols, word_at};
 use crate::runtime::table::{Row, Value};
 
 const TABLE: &str = include_str!("offsets.txt");

@@ -9,10 +9,10 @@ use rootward_ebpf::runtime::tables::Signature;
 
 use self::layout::Version;
 use super::build::{Build, Roles, Unsupported, layout_words};
-use super::elf::Symbols;
 use super::function::{Function, RawFunction, RawPart};
 use super::{Naming, Spec, WalkerSpec, live};
 use crate::binary::Binary;
+use crate::binary::lookup::Symbols;
 use crate::profile::FrameKind;
 
 pub const SPEC: Spec = Spec {

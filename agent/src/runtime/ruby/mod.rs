@@ -8,11 +8,11 @@ use rootward_ebpf::runtime::ruby::{Layout, Offsets, SINGLETON, Walker};
 
 use super::build::{Build, Generated, Role, Roles, Unsupported, layout_words, signature};
 use super::code::Code;
-use super::elf::{Symbols, bytes_at};
 use super::function::{Function, RawFunction};
 use super::table::Row;
 use super::{Naming, Spec, WalkerSpec, live, names, thread_local};
 use crate::binary::Binary;
+use crate::binary::lookup::{Symbols, bytes_at};
 use crate::profile::FrameKind;
 
 pub const SPEC: Spec = Spec {

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use crate::binary::lookup::Symbols;
 use crate::runtime::code::Code;
-use crate::runtime::elf::Symbols;
 
 /// In `ruby_global_symbols`, from the count of symbols to their names.
 const SYMBOL_NAMES: u64 = 16;

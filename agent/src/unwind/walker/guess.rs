@@ -10,9 +10,10 @@ use rootward_ebpf::record::IpSource;
 use rootward_ebpf::walk::is_plausible_caller;
 
 use super::Walker;
+use super::v8::is_v8;
 use crate::arch::{Call, register};
 use crate::process::{Code, Mapping};
-use crate::unwind::generated::{CodeAddress, hotspots_interpreter, is_jvm, is_node};
+use crate::unwind::generated::{CodeAddress, hotspots_interpreter, is_jvm};
 use crate::unwind::registers::Registers;
 use crate::unwind::{Guess, Memory, Truncation};
 use crate::unwind_info::{Row, UnwindPlan};
@@ -42,6 +43,9 @@ impl<M: Memory> Walker<'_, M> {
         callee: &Registers,
         mapping: &Mapping,
     ) -> Result<Registers, Truncation> {
+        if let Some(caller) = self.leave_javascript(callee) {
+            return Ok(caller);
+        }
         let at = CodeAddress::new(self.process, callee.ip(), callee.is_exact(), self.time);
         // The kernel has mostly missed one of the innermost frames, perhaps since its code is new.
         if self.guesses.len() < FRAMES_ALWAYS_READ {
@@ -113,7 +117,7 @@ impl<M: Memory> Walker<'_, M> {
             Ok(Some(row)) => {
                 // What one stack has shown of an address holds for all, unless its code disagrees.
                 // V8's builtins jump on from one to the next, which misleads a scan.
-                let holds = known.is_none() || is_node(mapping) && !callee.is_exact();
+                let holds = known.is_none() || is_v8(mapping) && !callee.is_exact();
                 if let Ok(caller) = self.try_row(callee, &row, holds) {
                     if holds {
                         self.remember(callee, mapping, row);
@@ -196,38 +200,6 @@ impl<M: Memory> Walker<'_, M> {
             }
             _ => Ok(None),
         }
-    }
-
-    /// V8's frames are full of old return addresses, but its code makes a frame before it calls.
-    /// A builtin marks its frame with a small number, where a function has a pointer.
-    fn row_in_v8(&mut self, callee: &Registers, mapping: &Mapping) -> Option<Row> {
-        let is_generated = matches!(mapping.module.code, Code::Generated);
-        if !(is_node(mapping) || is_generated && self.process.mappings.iter().any(is_node)) {
-            return None;
-        }
-        let (sp, bp) = (callee.sp(), callee.get(register::BP).ok()?);
-        let mark = self.stack.word(bp.wrapping_sub(8)).ok().filter(|_| bp > sp)?;
-        let (is_builtins, is_functions) = (mark & !126 == 0 && mark != 0, mark % 8 == 1);
-        let is_framed = match callee.is_exact() {
-            true => {
-                let top = self.return_address_at(sp).ok()?.map(|top| top.call);
-                if !is_generated && is_functions && top == Some(Some(Call::Indirect)) {
-                    return Some(Row::ordinary(register::SP, 8));
-                }
-                if is_generated { is_functions && top.is_none() } else { is_builtins }
-            }
-            false => is_builtins || is_functions,
-        };
-        is_framed.then(Row::by_frame_pointer)
-    }
-
-    /// A frame that V8's deoptimizer has made returns to the start of a builtin.
-    pub(super) fn resumes_in_v8(&mut self, caller: &Registers) -> bool {
-        const BUILTIN_ALIGNMENT: u64 = 32;
-        let bp = caller.get(register::BP).ok().filter(|&bp| is_plausible_caller(bp, caller.sp()));
-        caller.ip().is_multiple_of(BUILTIN_ALIGNMENT)
-            && self.process.mappings.find(caller.ip()).is_some_and(is_node)
-            && bp.and_then(|bp| self.stack.word(bp - 8).ok()).is_some_and(|mark| mark % 8 == 1)
     }
 
     /// Whether the call surely enters the function that is at `ip`, and no other in between.
@@ -324,7 +296,7 @@ impl<M: Memory> Walker<'_, M> {
     }
 
     /// None if nothing returns to `address`. Otherwise, as [`ReturnAddress::call`].
-    fn call_before(&mut self, address: u64) -> Option<Option<Call>> {
+    pub(super) fn call_before(&mut self, address: u64) -> Option<Option<Call>> {
         let mapping = self.process.mappings.find(address.wrapping_sub(1))?;
         match mapping.module.code {
             Code::Elf(_) => match self.cache.call_before(mapping, address) {

@@ -1,11 +1,11 @@
-//! What runtimes ask of an ELF file: its symbols by name, and its dynamic section.
+//! Looking things up in an ELF file: its symbols by name, and its dynamic section.
 
 use std::io::{BufReader, Read};
 use std::ops::Range;
 
 use object::elf;
 
-use crate::binary::{Binary, ElfAddress};
+use super::{Binary, ElfAddress};
 use crate::limits::runtimes::{MAX_SEARCHED_BYTES, MAX_SYMBOL_TABLE_BYTES};
 
 const SYMBOL_BYTES: u64 = 24;
