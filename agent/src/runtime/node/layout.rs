@@ -11,7 +11,6 @@ use crate::runtime::build::{Build, Roles, Unsupported, layout_words};
 
 /// Those of Node 20, 22, 24, 25 and 26. Node keeps one for all of a major release.
 const VERSIONS: [(u64, u64); 5] = [(11, 3), (12, 4), (13, 6), (14, 1), (14, 6)];
-const REGEXP_KIND: u64 = 3;
 
 pub fn describe(binary: &Binary, symbols: &Symbols) -> Result<Build, Unsupported> {
     let internal: HashMap<_, _> = symbols
@@ -32,6 +31,8 @@ pub fn describe(binary: &Binary, symbols: &Symbols) -> Result<Build, Unsupported
     }
     let build = || {
         let mut layout = published.layout(version.0).filter(|_| VERSIONS.contains(&version))?;
+        // V8 does not publish it, and has put another kind before it.
+        layout.regexp_kind = if version >= (14, 6) { 4 } else { 3 };
         layout.text_start = binary.code().map(|it| it.address).min()?;
         let end = binary.code().map(|it| it.address.saturating_add(it.size)).max()?;
         layout.text_bytes = end - layout.text_start;
@@ -111,7 +112,6 @@ impl Published<'_> {
                 .or(deopt("WrappedSharedFunctionInfoIndex"))?,
             deopt_inlinings: deopt("InliningPositionsIndex")?,
             major,
-            regexp_kind: REGEXP_KIND,
             ..Layout::default()
         })
     }
