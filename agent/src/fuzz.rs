@@ -12,7 +12,7 @@ use crate::pipeline::read_perf_data;
 use crate::process::{MapVersion, PerfMapFile, PerfMaps};
 use crate::profile::{Location, LocationId, Mapping, Profile};
 use crate::repair::repair;
-use crate::runtime::v8_fuzz;
+use crate::runtime::{self, v8_fuzz};
 use crate::ship::SpoolFile;
 use crate::symbolize::{Options, Source, Symbolizer};
 use crate::unwind_info::UnwindInfo;
@@ -35,6 +35,8 @@ fn target(name: &str) -> Target {
         "source-map" => v8_fuzz::source_map,
         "v8-tables" => v8_fuzz::tables,
         "cfi" => |input| elf(input).is_some_and(frame_rules),
+        "interpreter" => |input| elf(input).is_some_and(runtime::fuzz::describe),
+        "interpreter-heap" => runtime::fuzz::walk,
         _ => panic!("there is no fuzz target {name}"),
     }
 }
@@ -154,6 +156,12 @@ fn targets_tell_real_input_from_noise() {
     (log[0], log[36]) = (3, 1);
     let program = fs::read("/bin/sh").unwrap();
     let with_dwarf = crate::binary::Fixture::from_c("int main(void) { return 0; }", "-g").bytes();
+    let interpreter = include_str!("../../tests/fuzz/interpreters.c");
+    let interpreter = crate::binary::Fixture::from_c(interpreter, "-shared -fPIC").bytes();
+    // PHP's globals lead to a frame, that to a function, and that to its file's name.
+    let mut heap = [0u64; 512];
+    (heap[61], heap[3], heap[100], heap[119], heap[200]) =
+        (4096, 4096 + 800, 2, 4096 + 1600, 6 << 32);
     for (name, input) in [
         ("pprof", &profile[..]),
         ("folded", text),
@@ -166,6 +174,8 @@ fn targets_tell_real_input_from_noise() {
         ("v8-tables", &[2, 4, 2, 4, 2, 4]),
         ("cfi", &program),
         ("dwarf", &with_dwarf),
+        ("interpreter", &interpreter),
+        ("interpreter-heap", bytemuck::bytes_of(&heap)),
     ] {
         assert!(target(name)(input) && !target(name)(b"noise"), "{name}");
     }

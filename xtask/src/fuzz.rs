@@ -40,6 +40,8 @@ const TARGETS: &[(&str, Seed)] = &[
     ("cfi", cfi),
     ("dwarf", dwarf),
     ("jvm", |corpus| text(corpus, &("\x78".repeat(64) + &"\x78\x01\x01\0\x01\0\0\0".repeat(504)))),
+    ("interpreter", interpreter),
+    ("interpreter-heap", interpreter_heap),
 ];
 
 /// They reach only our own crate, so the dependencies of a debug build serve as they are.
@@ -188,6 +190,31 @@ fn dwarf(corpus: &Path) -> Result<()> {
         let program = Workload::new("local_names.cc").compiler(compiler);
         let small = ["-nostdlib", "-static", "-Wl,-n,--entry=main,--build-id=none", flag];
         fs::copy(program.flags(small).build(), corpus.join(name))?;
+    }
+    Ok(())
+}
+
+fn interpreter(corpus: &Path) -> Result<()> {
+    for (name, flag) in [("dynamic", "-s"), ("static-tls", "-ftls-model=initial-exec")] {
+        let source = Workload::new(root().join("tests/fuzz/interpreters.c"));
+        let small = ["-g0", "-shared", "-fPIC", "-nostdlib", "-Wl,-z,noseparate-code,-z,norelro"];
+        fs::copy(source.flags(small).flags([flag]).build(), corpus.join(name))?;
+    }
+    Ok(())
+}
+
+/// Pages of pointers into themselves, among the small numbers of types, counts and flags.
+fn interpreter_heap(corpus: &Path) -> Result<()> {
+    let mut state = 1u64;
+    for seed in 0..64 {
+        let word = |_| {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            let (kind, value) = (state >> 62, state >> 32);
+            [0, value & 0xf | (value >> 8 & 0xf) << 32, 4096 + value % 512 * 8]
+                [kind.min(2) as usize]
+        };
+        let page: Vec<_> = (0..512).map(word).flat_map(u64::to_le_bytes).collect();
+        fs::write(corpus.join(format!("seed-{seed}")), page)?;
     }
     Ok(())
 }

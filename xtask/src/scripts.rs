@@ -1,6 +1,8 @@
 //! Ruby, PHP and Perl: their interpreters in the matrix, and their tables of offsets.
 
 use std::fmt::Write;
+use std::fs;
+use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -9,12 +11,23 @@ use xshell::{Shell, cmd};
 
 use crate::runtimes::table_row;
 use crate::setup;
-use crate::workspace::root;
+use crate::workspace::{root, shell};
 
-/// conda-forge's. Debian's are tried as well.
+/// conda-forge's. Those of Debian 12 and 13 are tried as well.
 const RUBIES: &[&str] = &["3.1", "3.2", "3.3", "3.4", "4.0"];
 const PHPS: &[&str] = &["8.1", "8.5"];
 const PERLS: &[&str] = &["5.32", "5.44"];
+
+const DEBIAN_13_PACKAGES: &str = "perl,php8.4-cli,php8.4-dev,ruby";
+const DEBIAN_13_PHP_HEADERS: &str = "usr/include/php/20240924";
+const DEBIAN_13_PERL_LIBRARY: &str = "usr/lib/x86_64-linux-gnu/perl/5.40";
+/// The name of each one's launcher, and its command.
+const DEBIAN_13_COMMANDS: [(&str, &str); 3] =
+    [("ruby", "ruby3.3"), ("php", "php8.4 -n -dzend_extension=opcache"), ("perl", "perl")];
+/// Runs the command with the `/usr` of the folder that holds this script.
+const LAUNCHER: &str = r#"#!/bin/sh
+exec unshare --mount sh -c 'mount --bind "$0/usr" /usr && exec /usr/bin/COMMAND "$@"' "${0%/*}" "$@"
+"#;
 
 /// The crate in which rbspy keeps Ruby's own structures, a file for each release.
 const RUBY_BINDINGS: (&str, &str) = ("rbspy-ruby-structs", "0.55.0");
@@ -37,7 +50,22 @@ fn programs(name: &str, versions: &[&str]) -> Result<Vec<PathBuf>> {
             setup::conda_environment(&format!("{name}-{version}"), &[format!("{name}={version}")]);
         Ok(prefix?.join("bin").join(name))
     };
-    versions.iter().map(program).collect()
+    versions.iter().map(program).chain([Ok(debian_13()?.join(name))]).collect()
+}
+
+/// Its interpreters, unpacked beside their launchers.
+fn debian_13() -> Result<PathBuf> {
+    setup::debian_packages(&["mmdebstrap"])?;
+    setup::cached("debian-13-interpreters", |folder| {
+        let shell = shell()?;
+        let options = ["--quiet", "--variant=extract", "--include", DEBIAN_13_PACKAGES];
+        cmd!(shell, "mmdebstrap {options...} trixie {folder}").run()?;
+        for (name, command) in DEBIAN_13_COMMANDS {
+            shell.write_file(folder.join(name), LAUNCHER.replace("COMMAND", command))?;
+            fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o755))?;
+        }
+        Ok(())
+    })
 }
 
 pub fn php_table(shell: &Shell) -> Result<String> {
@@ -45,7 +73,10 @@ pub fn php_table(shell: &Shell) -> Result<String> {
     let mut rows = Vec::new();
     for php in phps()?.iter().chain([&"/usr/bin/php".into()]) {
         let config = php.with_file_name("php-config");
-        let headers = PathBuf::from(cmd!(shell, "{config} --include-dir").read()?);
+        let headers = match config.exists() {
+            true => PathBuf::from(cmd!(shell, "{config} --include-dir").read()?),
+            false => php.with_file_name(DEBIAN_13_PHP_HEADERS),
+        };
         let folders = ["", "main", "Zend", "TSRM"].map(|folder| headers.join(folder));
         rows.push(table_row(shell, "php", &folders, &[])?);
     }
@@ -57,10 +88,15 @@ pub fn perl_table(shell: &Shell) -> Result<String> {
     setup::debian_packages(&["perl"])?;
     let mut rows = Vec::new();
     for perl in perls()?.iter().chain([&"/usr/bin/perl".into()]) {
-        let library =
-            shell.cmd(perl).args(["-MConfig", "-e", "print $Config{archlibexp}"]).read()?;
+        let debians = perl.with_file_name(DEBIAN_13_PERL_LIBRARY);
+        let library = match debians.exists() {
+            true => debians,
+            false => {
+                shell.cmd(perl).args(["-MConfig", "-e", "print $Config{archlibexp}"]).read()?.into()
+            }
+        };
         for flags in [&["-O"][..], &["-O", "-DWITHOUT_THREADS"]] {
-            rows.push(table_row(shell, "perl", &[Path::new(&library).join("CORE")], flags)?);
+            rows.push(table_row(shell, "perl", &[library.join("CORE")], flags)?);
         }
     }
     rows.sort();

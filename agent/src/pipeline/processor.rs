@@ -175,7 +175,6 @@ impl SampleProcessor {
             if !stack.frames.is_empty() {
                 this.traces.look_at(this.processes.target_at(header.pid, header.time, None));
             }
-            this.unwinder.learn_from(&stack, header.pid);
             this.hold(record, &mut stack);
             this.add(record, Some(stack), weight, kernel);
         });
@@ -193,10 +192,12 @@ impl SampleProcessor {
 
     fn unwind_sent(&mut self, record: &Record, kernel: &impl Kernel) -> UserStack {
         let (Self { unwinder, runtimes, processes, .. }, header) = (self, record.header);
-        let mut stack =
-            runtimes.unwind(header, processes, live(header, kernel), |live, processes, jvm| {
-                unwinder.unwind_copy(record, live, processes, jvm)
-            });
+        let mut stack = runtimes.unwind(
+            header,
+            processes,
+            live(header, kernel),
+            |live, processes, jvm, jit| unwinder.unwind_copy(record, live, processes, jvm, jit),
+        );
         runtimes.add_sent_chain(&mut stack, header, processes, &mut live(header, kernel));
         stack
     }
@@ -383,8 +384,8 @@ impl SampleProcessor {
             has_read = off_cpu.replace(listed.into_iter(), options.max_window_frames, |record| {
                 let [mut memory, code] = [(); 2].map(|()| live(record.header, kernel));
                 let mut stack =
-                    runtimes.unwind(record.header, processes, code, |code, processes, jvm| {
-                        unwinder.unwind(record, (&mut memory, code), processes, jvm)
+                    runtimes.unwind(record.header, processes, code, |code, processes, jvm, jit| {
+                        unwinder.unwind(record, (&mut memory, code), processes, jvm, jit)
                     });
                 runtimes.read_chain(&mut stack, record.header, processes, &mut memory);
                 processes.get(record.header.pid).into_iter().for_each(|it| traces.look_at(it));

@@ -119,7 +119,7 @@ impl Walkers {
         header.stack.registers = thread.registers;
         let record = Record::without_sections(&header, Payload::Cpu(CpuSample::default()));
         // This also gives the kernel's walker its rules.
-        let found = self.unwinder.unwind(&record, (stack, code), &mut self.processes, None);
+        let found = self.unwinder.unwind(&record, (stack, code), &mut self.processes, None, None);
         let truncation =
             if let End::Truncated(why) = found.end { Some(why.reason()) } else { None };
         let addresses = found.frames.iter().map(|frame| frame.address).collect();

@@ -12,7 +12,7 @@ use crate::clock;
 use crate::process::{Change, ProcessTable, descendants, members_of_cgroup};
 use crate::runtime::{RuntimeOptions, Runtimes};
 use crate::sampler::{Kernel, RuntimeTables};
-use crate::unwind::{JvmStack, Memory, PageCache};
+use crate::unwind::{JitEntry, JvmStack, Memory, PageCache};
 
 /// It does nothing unless the kernel reads such frames.
 #[derive(Default)]
@@ -96,22 +96,27 @@ impl RuntimeFrames {
         self.0.as_mut().map(Runtimes::take_incidents).unwrap_or_default()
     }
 
-    /// Runs `unwind`, with what it needs for a JVM's frames if there is one, and names those.
+    /// Runs `unwind`, with what it needs for a runtime's generated code, and names a JVM's frames.
     pub fn unwind(
         &mut self,
         sample: &Header,
         processes: &mut ProcessTable,
         live: impl Memory,
-        unwind: impl FnOnce(&mut dyn Memory, &mut ProcessTable, Option<&mut JvmStack>) -> UserStack,
+        unwind: impl FnOnce(
+            &mut dyn Memory,
+            &mut ProcessTable,
+            Option<&mut JvmStack>,
+            Option<&dyn JitEntry>,
+        ) -> UserStack,
     ) -> UserStack {
         let live = &mut PageCache::new(live);
         let Some(runtimes) = self.0.as_mut().filter(|_| has_user_stack(sample)) else {
-            return unwind(live, processes, None);
+            return unwind(live, processes, None, None);
         };
         let process = processes.target_at(sample.pid, sample.time, Some(sample.image));
         let mut jvm = runtimes.jvm_stack(sample, process, live);
         live.files = jvm.as_ref().map(|jvm| jvm.files.clone());
-        let mut stack = unwind(live, processes, jvm.as_mut());
+        let mut stack = unwind(live, processes, jvm.as_mut(), runtimes.jit_entry(sample.pid));
         let process = processes.target_at(sample.pid, sample.time, None);
         stack.chain = runtimes.jvm_chain(process, (&mut stack.frames, jvm), live);
         stack
@@ -126,9 +131,7 @@ impl RuntimeFrames {
     ) {
         if let Some(runtimes) = self.0.as_mut().filter(|_| stack.lacks_chain()) {
             let process = processes.target_at(sample.pid, sample.time, None);
-            stack.chain = runtimes
-                .chain_of(sample, process, &stack.frames, live)
-                .map(|it| it.among(&stack.frames, process));
+            stack.chain = runtimes.chain_of(sample, process, &stack.frames, live);
         }
     }
 
@@ -142,9 +145,7 @@ impl RuntimeFrames {
     ) {
         if let Some(runtimes) = self.0.as_mut().filter(|_| stack.lacks_chain()) {
             let process = processes.target_at(thread.pid, thread.time, None);
-            stack.chain = runtimes
-                .read_chain(thread, process, &stack.frames, memory)
-                .map(|it| it.among(&stack.frames, process));
+            stack.chain = runtimes.read_chain(thread, process, &stack.frames, memory);
         }
     }
 

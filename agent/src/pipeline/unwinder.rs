@@ -11,7 +11,8 @@ use crate::process::{Change, Mapping, Process, ProcessTable};
 use crate::runtime::Chain;
 use crate::sampler::{Record, UnwindTables};
 use crate::unwind::{
-    CopiedStacks, End, Frame, JvmStack, Memory, Truncation, UnwindInfoCache, Unwound, Walker,
+    CopiedStacks, End, Frame, JitEntry, JvmStack, Memory, Truncation, UnwindInfoCache, Unwound,
+    Walker,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -100,13 +101,6 @@ impl SampleUnwinder {
         self.loader.iter_mut().for_each(|loader| loader.forget(modules));
     }
 
-    /// A runtime may know how to leave the code that it compiles.
-    pub fn learn_from(&mut self, stack: &UserStack, pid: u32) {
-        if let Some(address) = stack.chain.as_ref().and_then(Chain::frame_of_generated_code) {
-            self.cache.entries.set_shared_frame(pid, address);
-        }
-    }
-
     /// For a record that comes with its stack.
     pub fn unwind_copy(
         &mut self,
@@ -114,10 +108,11 @@ impl SampleUnwinder {
         live: &mut dyn Memory,
         processes: &mut ProcessTable,
         mut jvm: Option<&mut JvmStack>,
+        jit: Option<&dyn JitEntry>,
     ) -> UserStack {
         jvm.iter_mut().for_each(|jvm| jvm.copied_at = Some(record.header.time));
         let mut copies = CopiedStacks::new(&record.header.stack, record.pages);
-        let stack = self.unwind(record, (&mut copies, live), processes, jvm);
+        let stack = self.unwind(record, (&mut copies, live), processes, jvm, jit);
         self.loader.iter_mut().for_each(|loader| loader.count_sample(record.header.pid));
         if let Some(loader) = self.loader.as_mut().filter(|_| !record.pages.is_empty()) {
             // Rules would get the kernel further, were it not for such a frame.
@@ -138,6 +133,7 @@ impl SampleUnwinder {
         memory: (&mut impl Memory, &mut dyn Memory),
         processes: &mut ProcessTable,
         mut jvm: Option<&mut JvmStack>,
+        jit: Option<&dyn JitEntry>,
     ) -> UserStack {
         let header = record.header;
         if !has_user_stack(header) {
@@ -151,7 +147,7 @@ impl SampleUnwinder {
         if let Some(jvm) = &mut jvm {
             jvm.notes = notes;
         }
-        let mut end = self.finish(record, memory, (process, jvm), latest, &mut frames);
+        let mut end = self.finish(record, memory, (process, jvm, jit), latest, &mut frames);
         // A record that comes late finds other code than it met.
         if process.remapped_at > header.time
             && let Some(first) = first_in(process, &frames, |it| it.replaced_at > header.time)
@@ -169,7 +165,7 @@ impl SampleUnwinder {
         &mut self,
         record: &Record,
         (stack, live): (&mut impl Memory, &mut dyn Memory),
-        (process, jvm): (&Process, Option<&mut JvmStack>),
+        (process, jvm, jit): (&Process, Option<&mut JvmStack>, Option<&dyn JitEntry>),
         latest: u32,
         frames: &mut Vec<Frame>,
     ) -> End {
@@ -192,8 +188,11 @@ impl SampleUnwinder {
         }
         let Self { cache, loader, frame_limit, .. } = self;
         let layout = jvm.as_ref().map(|jvm| jvm.layout.clone());
-        let Unwound { end, guesses, needs_agent, runs_v8 } =
-            Walker::new(stack, live, process, cache, jvm).unwind(header, *frame_limit, frames);
+        let Unwound { end, guesses, needs_agent, runs_v8 } = Walker::new(
+            stack, live, process, cache, jvm,
+        )
+        .with_jit(jit)
+        .unwind(header, *frame_limit, frames);
         self.needed_agent = needs_agent;
         if let Some(loader) = loader.as_mut().filter(|_| !process.is_superseded) {
             loader.load(

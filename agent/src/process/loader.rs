@@ -159,6 +159,7 @@ impl Loader {
                         module: module.clone(),
                         serial: 0,
                         replaced_at: 0,
+                        is_shared: false,
                     };
                     let is_here = start < addresses.end && addresses.start < end;
                     process.covered.extend(is_here.then(|| code.part(addresses.clone())));
@@ -275,8 +276,16 @@ impl Loader {
         }
         let is_generated = matches!(module.code, Code::Generated);
         let offset = if is_generated { file.start } else { file.offset };
-        let new =
-            Mapping { start: file.start, end: file.end, offset, module, serial: 0, replaced_at: 0 };
+        let is_shared = is_generated && super::modules::is_shared_memory(&file.path);
+        let new = Mapping {
+            start: file.start,
+            end: file.end,
+            offset,
+            module,
+            serial: 0,
+            replaced_at: 0,
+            is_shared,
+        };
         if !moved_text::may_be_copy(&new.module) {
             return self.insert(process, new, time);
         }

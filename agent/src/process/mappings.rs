@@ -17,6 +17,8 @@ pub struct Mapping {
     pub serial: u32,
     /// When it took the place of other code, or 0.
     pub replaced_at: u64,
+    /// It is anonymous memory that forks share.
+    pub is_shared: bool,
 }
 
 impl Mapping {
@@ -36,6 +38,7 @@ impl Mapping {
 
     fn is_same_code(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.module, &other.module)
+            && self.is_shared == other.is_shared
             && self.start.wrapping_sub(self.offset) == other.start.wrapping_sub(other.offset)
     }
 }
@@ -125,7 +128,7 @@ mod tests {
                     changed |= truth[address as usize].replace(code).is_some_and(|old| old != code);
                 }
                 let (end, offset, serial) = (start + length, start + shift, serial as u32);
-                let mapping = Mapping { start, end, offset, module, serial, replaced_at: 0 };
+                let mapping = Mapping { start, end, offset, module, serial, replaced_at: 0, is_shared: false };
                 prop_assert_eq!(mappings.insert(mapping, 1), changed);
                 prop_assert!(!changed || mappings.find(start).unwrap().serial == serial);
             }

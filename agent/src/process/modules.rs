@@ -246,8 +246,10 @@ fn has_code_at(binary: &Binary, mapped: &MappedFile) -> bool {
 }
 
 fn is_in_memory(path: &Path) -> bool {
+    path.as_os_str().as_bytes().starts_with(b"/memfd:") || is_shared_memory(path)
+}
+
+pub(super) fn is_shared_memory(path: &Path) -> bool {
     let path = path.as_os_str().as_bytes();
-    ["/memfd:", "/dev/zero", "/SYSV", "/anon_hugepage"]
-        .iter()
-        .any(|start| path.starts_with(start.as_bytes()))
+    ["/dev/zero", "/SYSV", "/anon_hugepage"].iter().any(|start| path.starts_with(start.as_bytes()))
 }

@@ -6,8 +6,7 @@ use super::build::{Build, Generated, Role};
 use super::function::{Function, Functions};
 use super::{ByAddress, Runtime};
 use crate::binary::Root;
-use crate::process::{Code, Process};
-use crate::unwind::{Frame, Truncation};
+use crate::unwind::{Frame, JitEntry, Truncation};
 
 /// A runtime as one process has loaded it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +17,24 @@ pub(super) struct Instance {
     /// Where the paths of its source files lead.
     pub root: ByAddress<Root>,
     pub keeps_interpreter_frames: bool,
+}
+
+impl JitEntry for Instance {
+    fn shared_frame(&self) -> Option<u64> {
+        match self.build.roles.generated? {
+            Generated::InLoop(address) => Some(address.wrapping_add(self.bias)),
+            Generated::Called => None,
+        }
+    }
+
+    fn is_caller(&self, address: u64) -> bool {
+        match self.build.roles.at(address.wrapping_sub(self.bias)) {
+            Role::Foreign => false,
+            Role::Plumbing | Role::Switch => true,
+            // In a stripped binary, the functions that call generated code have no names.
+            _ => self.shared_frame().is_none(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -43,8 +60,6 @@ pub struct Chain {
     pub(super) calls: Vec<Call>,
     /// Whether the innermost call has just one frame, which is there even while no native call is.
     pub(super) may_lack_call: bool,
-    /// The addresses of the native frames that may be the work of the runtime's compiler. Sorted.
-    pub(super) generated: Vec<u64>,
     /// Why there are no more frames, unless these are all.
     pub(super) cut: Option<Truncation>,
     /// Whether its frames are on the native stack themselves, as those of generated code are.
@@ -55,8 +70,8 @@ impl Chain {
     /// For a sample that came without one.
     pub(super) fn unread(instance: Instance) -> Self {
         let cut = Some(Truncation::RuntimeNotReady);
-        let (frames, calls, generated) = Default::default();
-        Self { instance, frames, calls, may_lack_call: false, generated, cut, is_on_stack: false }
+        let (frames, calls) = Default::default();
+        Self { instance, frames, calls, may_lack_call: false, cut, is_on_stack: false }
     }
 
     /// For generated code, whose frames [`Self::replace`] then adds.
@@ -128,28 +143,6 @@ impl Chain {
             }
         }
         chain
-    }
-
-    /// Notes which of the thread's native frames are in generated code.
-    pub fn among(mut self, native: &[Frame], process: &Process) -> Self {
-        if self.instance.build.roles.generated.is_some() {
-            let is_generated = |frame: &&Frame| {
-                let mapping = || process.mappings.find(frame.address);
-                self.role(frame) == Role::Foreign
-                    && mapping().is_some_and(|it| matches!(it.module.code, Code::Generated))
-            };
-            self.generated = native.iter().filter(is_generated).map(|it| it.address).collect();
-            self.generated.sort_unstable();
-        }
-        self
-    }
-
-    /// An address whose unwind information also holds for the code that the runtime compiles.
-    pub fn frame_of_generated_code(&self) -> Option<u64> {
-        match self.instance.build.roles.generated? {
-            Generated::InLoop(address) => Some(address.wrapping_add(self.instance.bias)),
-            Generated::Called => None,
-        }
     }
 
     pub fn runtime(&self) -> Runtime {

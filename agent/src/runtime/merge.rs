@@ -22,12 +22,17 @@ struct NativeStack<'a> {
 
 impl Chain {
     /// Leaf first. Frames of the chain that have no place among the native ones follow them, and
-    /// the stack is then truncated.
-    pub fn merge<'a>(&'a self, frames: &'a [Frame], end: End) -> (Vec<MergedFrame<'a>>, End) {
+    /// the stack is then truncated. `is_generated` tells the addresses of generated code.
+    pub fn merge<'a>(
+        &'a self,
+        frames: &'a [Frame],
+        end: End,
+        is_generated: impl Fn(u64) -> bool,
+    ) -> (Vec<MergedFrame<'a>>, End) {
         if self.is_on_stack {
             return self.merge_on_stack(frames, end);
         }
-        let roles = self.roles(frames);
+        let roles = self.roles(frames, is_generated);
         let loops = (0..roles.len()).filter(|&at| roles[at] == Role::Loop).collect();
         let native = NativeStack { frames, roles, loops };
         let only_native = |end| (frames.iter().map(MergedFrame::Native).collect(), end);
@@ -91,10 +96,10 @@ impl Chain {
     }
 
     /// Some depend on the frame's caller.
-    fn roles(&self, frames: &[Frame]) -> Vec<Role> {
+    fn roles(&self, frames: &[Frame], is_generated: impl Fn(u64) -> bool) -> Vec<Role> {
         let mut roles: Vec<_> = frames.iter().map(|frame| self.role(frame)).collect();
         for at in 1..roles.len() {
-            let is_generated = || self.generated.binary_search(&frames[at - 1].address).is_ok();
+            let is_generated = || is_generated(frames[at - 1].address);
             roles[at - 1] = match (roles[at - 1], roles[at], self.instance.build.roles.generated) {
                 (Role::Loop, Role::Reentry, _) => Role::Plumbing,
                 (_, Role::Foreign, _) => roles[at - 1],

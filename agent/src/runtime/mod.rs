@@ -10,6 +10,8 @@ mod code;
 mod command;
 mod detect;
 mod function;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod inbox;
 mod jvm;
 mod live;

@@ -2,14 +2,15 @@ use std::sync::Arc;
 
 use rootward_ebpf::runtime::message::{ChainEnd, Definition, Entry, Part};
 
-use super::build::{Build, Role, Roles};
+use super::build::{Build, Generated, Role, Roles};
 use super::chain::{Chain, Instance};
 use super::function::{Function, Functions};
 use super::{ByAddress, MergedFrame, Runtime, RuntimeFrame};
 use crate::binary::Root;
 use crate::unwind::{End, Frame, Truncation};
 
-/// Native functions by their letter, which is also their address. Capitals are in other binaries.
+/// Native functions by their letter, which is also their address. Capitals are in other binaries,
+/// but for `J`, which is generated.
 const ROLES: [(u8, Role); 5] = [
     (b'e', Role::Loop),
     (b'p', Role::Plumbing),
@@ -50,7 +51,8 @@ fn merge(native: &str, end: End, chain: &str, chain_end: ChainEnd) -> (String, E
 fn instance() -> Instance {
     let runtime = Runtime(0);
     let named = ROLES.map(|(letter, role)| (letter.into()..u64::from(letter) + 1, role));
-    let roles = Roles::new(b'a'.into()..b'z'.into(), named.into(), true);
+    let mut roles = Roles::new(b'a'.into()..b'z'.into(), named.into(), true);
+    roles.generated = Some(Generated::InLoop(b'e'.into()));
     let build = Build { layout: [0; _], signature: Default::default(), roles, global_lock: 0..0 };
     let (build, root) = (ByAddress(Arc::new(build)), ByAddress(Arc::new(Root::host().unwrap())));
     Instance { runtime, build, bias: 0, root, keeps_interpreter_frames: false }
@@ -60,7 +62,7 @@ fn merged(chain: &Chain, native: &str, end: End) -> (String, End) {
     let frame =
         |(position, letter): (usize, u8)| Frame { address: letter.into(), sp: sp_of(position) };
     let frames: Vec<_> = native.bytes().enumerate().map(frame).collect();
-    let (merged, end) = chain.merge(&frames, end);
+    let (merged, end) = chain.merge(&frames, end, |address| address == u64::from(b'J'));
     let name = |frame: &MergedFrame| match frame {
         MergedFrame::Native(frame) => char::from(frame.address as u8).to_string(),
         MergedFrame::Runtime(frame) => frame.function.name.to_string(),
@@ -92,6 +94,9 @@ fn frames_take_the_place_of_their_calls_and_work_stays() {
         // C has called a built-in function, with no call of the interpreter.
         ("eXooYR", "1:2", "1X2YR"),
         ("XwYR", "1", "X1wYR"),
+        // Compiled code has taken over the loop's frame. That of a regular expression has its own.
+        ("epXJpR", "1:2:", "1X2R"),
+        ("JoJpR", "1:", "Jo1R"),
     ] {
         assert_eq!(whole(native, chain), (merged.into(), End::Root), "{native} {chain}");
     }

@@ -22,7 +22,7 @@ use super::{ByAddress, Runtime, RuntimeOptions, Selection};
 use crate::clock::{MILLISECOND, SECOND};
 use crate::process::{Mapping, Process};
 use crate::sampler::RuntimeTables;
-use crate::unwind::{Frame, JvmStack, Memory};
+use crate::unwind::{Frame, JitEntry, JvmStack, Memory};
 
 /// A process whose samples come without a chain is described anew, this often at most.
 const REPUBLISH_NANOS: u64 = 100 * MILLISECOND;
@@ -242,6 +242,12 @@ impl Runtimes {
             *self.incidents.entry(incident_of(found.0.runtime, version)).or_default() += 1;
             None
         })
+    }
+
+    /// For a process that has been looked at, if its interpreter has a compiler.
+    pub fn jit_entry(&self, pid: u32) -> Option<&dyn JitEntry> {
+        let (instance, _) = self.processes.get(&pid)?.instance.as_ref()?;
+        instance.build.roles.generated.map(|_| instance as _)
     }
 
     /// The chain of a sample that has been walked with [`Self::jvm_stack`].

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 
 use foldhash::{HashMap, HashSet};
 
-use super::entries::Entries;
 use super::generated::GeneratedCode;
 use crate::arch::signatures::{self, Signature};
 use crate::arch::{Call, CodeSource};
@@ -24,7 +23,6 @@ pub struct UnwindInfoCache {
     calls: HashMap<(u64, u64), Option<Call>>,
     scans: HashMap<(u64, u64, bool), Option<Row>>,
     pub(super) generated: GeneratedCode,
-    pub entries: Entries,
 }
 
 struct Infos {
@@ -41,14 +39,7 @@ impl UnwindInfoCache {
         let (by_module, loaded, to_reload, remembered, calls, scans) = Default::default();
         let debug_files = DebugFiles::new(debug_dirs)?;
         let infos = Infos { debug_files, by_module, loaded, to_reload };
-        Ok(Self {
-            infos,
-            remembered,
-            calls,
-            scans,
-            generated: GeneratedCode::new(),
-            entries: Entries::default(),
-        })
+        Ok(Self { infos, remembered, calls, scans, generated: GeneratedCode::new() })
     }
 
     pub fn of(&mut self, module: &Module) -> Option<&mut UnwindInfo> {
@@ -172,7 +163,10 @@ mod tests {
         let code = binary.code().next().unwrap();
         let (start, end, offset) = (code.address, code.address + code.size, code.offset);
         let module = Arc::new(Module { id, path: PathBuf::new(), code: Code::Elf(binary) });
-        (Mapping { start, end, offset, module, serial: 0, replaced_at: 0 }, fixture.address_of("f"))
+        (
+            Mapping { start, end, offset, module, serial: 0, replaced_at: 0, is_shared: false },
+            fixture.address_of("f"),
+        )
     }
 
     #[test]

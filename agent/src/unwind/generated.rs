@@ -129,10 +129,14 @@ impl GeneratedCode {
         self.timed(|_| Some(scan::reaches(&mut LiveCode(live), start, goal))) == Some(true)
     }
 
-    fn recent(&mut self, at: &CodeAddress, live: &mut dyn Memory) -> Option<&mut Known> {
+    pub fn read_if_old(&mut self, at: &CodeAddress, live: &mut dyn Memory) {
         if self.known.get(&at.key()).is_none_or(|it| it.read_at + TRUSTED_NANOS < at.time) {
             self.read(at, live);
         }
+    }
+
+    fn recent(&mut self, at: &CodeAddress, live: &mut dyn Memory) -> Option<&mut Known> {
+        self.read_if_old(at, live);
         self.known.get_mut(&at.key())
     }
 

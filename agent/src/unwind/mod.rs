@@ -1,7 +1,6 @@
 //! The complete unwinder, for what the kernel's walker hands over.
 
 mod cache;
-mod entries;
 mod generated;
 mod jvm;
 mod memory;
@@ -14,6 +13,6 @@ pub use jvm::{JvmStack, LiveJvm};
 pub use memory::CopiedStack;
 pub use memory::{CopiedStacks, Memory, PageCache};
 pub use stack::{End, Frame, Guess, Truncation};
-pub use walker::{Unwound, Walker};
+pub use walker::{JitEntry, Unwound, Walker};
 
 pub use crate::process::LiveMemory;

@@ -1,11 +1,13 @@
 //! From a sample's registers to its root.
 
+mod entry;
 mod guess;
 mod jvm;
 mod v8;
 
 use rootward_ebpf::record::{Header, IpSource};
 
+pub use self::entry::JitEntry;
 use self::jvm::JvmWalk;
 use super::registers::Registers;
 use super::{End, Frame, Guess, JvmStack, Memory, Truncation, UnwindInfoCache};
@@ -29,6 +31,7 @@ pub struct Walker<'a, M> {
     process: &'a Process,
     cache: &'a mut UnwindInfoCache,
     jvm: Option<JvmWalk<'a>>,
+    jit: Option<&'a dyn JitEntry>,
     time: u64,
     guesses: Vec<Guess>,
     needs_agent: bool,
@@ -47,8 +50,24 @@ impl<'a, M: Memory> Walker<'a, M> {
         jvm: Option<&'a mut JvmStack>,
     ) -> Self {
         let jvm = jvm.map(JvmWalk::new);
-        let (time, guesses, needs_agent, runs_v8, lower_stacks) = Default::default();
-        Self { stack, live, process, cache, jvm, time, guesses, needs_agent, runs_v8, lower_stacks }
+        let (jit, time, guesses, needs_agent, runs_v8, lower_stacks) = Default::default();
+        Self {
+            stack,
+            live,
+            process,
+            cache,
+            jvm,
+            jit,
+            time,
+            guesses,
+            needs_agent,
+            runs_v8,
+            lower_stacks,
+        }
+    }
+
+    pub fn with_jit(self, jit: Option<&'a dyn JitEntry>) -> Self {
+        Self { jit, ..self }
     }
 
     /// Adds frames to `frames`, from the one in the header's registers on, until there are `limit`.

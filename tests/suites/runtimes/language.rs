@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rootward_tests::{
-    CommandExt, Frame, Record, Recording, Sample, interpreters, repository, rootward,
+    CommandExt, Frame, Record, Recording, Sample, interpreters, repository, rootward, scratch,
 };
 
 use crate::oracle::{Oracle, describe};
@@ -88,9 +88,25 @@ impl Language {
         }
     }
 
+    /// Under a root and pids of its own, where the script is at another path than the host's.
+    pub fn in_a_container(&self, flags: &str) {
+        let folder = scratch();
+        let (root, name, source) = (folder.path().display(), self.name, self.scenes());
+        let script = format!(
+            "mount -t tmpfs none {root}; cd {root}; mkdir usr dev old empty; cp {source} app
+             mount -t overlay -o lowerdir=/usr:empty none usr; ln -s usr/lib usr/lib64 .
+             mount --rbind /dev dev; pivot_root . old
+             exec {} {flags} /app once 0.6",
+            std::fs::canonicalize(format!("/usr/bin/{name}")).unwrap().display()
+        );
+        let words = ["--mount", "--pid", "--fork", "sh", "-ec", &script];
+        let recording = Record::new().command("unshare", &words).run();
+        self.assert_exact(&recording, &format!("{name} in a container"));
+    }
+
     /// In the scene `busy`, each whole stack goes from `round` along the start of one of `paths`, in
-    /// functions of one line each. Returns the share of whole ones.
-    pub fn busy(&self, interpreter: &Path, flags: &[&str], paths: &[&str]) -> f64 {
+    /// functions of one line each, and 95% are whole.
+    pub fn busy(&self, interpreter: &Path, flags: &[&str], paths: &[&str]) {
         let (recording, oracle) = (self.record(interpreter, flags, "busy"), self.oracle());
         let what = || format!("{} {flags:?}\n{}", interpreter.display(), recording.describe());
         let is_under =
@@ -128,12 +144,14 @@ impl Language {
             );
         }
         let whole = recording.profile.count(|it| it.is_whole() && is_under(it, "busy"));
-        let others = recording
-            .profile
-            .count(|it| !it.is_whole() && it.truncation() != Some("runtime not ready"));
-        assert!(whole > 0, "{}", what());
+        // Like the whole ones, these leave out the interpreter's start, as far as they tell.
+        let others = recording.profile.count(|it| {
+            !it.is_whole()
+                && it.truncation() != Some("runtime not ready")
+                && (is_under(it, "busy") || oracle.frames(it).is_empty())
+        });
         eprintln!("{} {flags:?}: {whole} whole, {others} not", interpreter.display());
-        whole as f64 / (whole + others) as f64
+        assert!(whole > 19 * others, "{whole} whole, {others} not: {}", what());
     }
 
     /// `stacks` and `annotate` take these frames too.

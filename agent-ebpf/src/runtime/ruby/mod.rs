@@ -17,6 +17,9 @@ use super::{ChainWalker, Fields, Target, Thread, mix};
 
 /// The format of a class's name if the method is the class's own.
 pub const SINGLETON: u32 = 2;
+/// The formats of the labels `<main>` and `<top (required)>`.
+pub const MAIN: u32 = 3;
+pub const REQUIRED: u32 = 4;
 
 /// An environment ends with its method, the environment around it, and its frame's flags.
 const METHOD_WORD: usize = 0;
@@ -271,6 +274,15 @@ impl Walker {
             self.body.word(at.body_label)
         };
         self.naming.definition.parts[NAME] = self.object.text(name, at, target);
+        // These two lie among Ruby's constants, whose pages a fork does not inherit.
+        if self.owner == 0 && self.object.is_static_string() {
+            let label = &mut self.naming.definition.parts[NAME];
+            match label.bytes as usize {
+                bytes if bytes == "<main>".len() => *label = Part::marker(MAIN),
+                bytes if bytes == "<top (required)>".len() => *label = Part::marker(REQUIRED),
+                _ => {}
+            }
+        }
         self.naming.definition.parts[OWNER] = self.object.text(self.class.name, at, target);
         if self.class.is_singleton != 0 {
             self.naming.definition.parts[OWNER].format = SINGLETON;

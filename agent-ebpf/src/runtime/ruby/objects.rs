@@ -17,6 +17,8 @@ pub const CODE: u64 = INTERNAL | 7 << 12;
 
 /// Set in an array that holds its items, and in a string that does not hold its bytes.
 const EMBEDDING_FLAG: u64 = 1 << 13;
+/// Set in a string that does not own its bytes.
+const STATIC_FLAG: u64 = 1 << 30;
 const ARRAY_LENGTH: u64 = 16;
 const ARRAY_POINTER: u64 = 32;
 const SYMBOLS_PER_ARRAY: u64 = 512;
@@ -49,6 +51,12 @@ impl Object {
     #[inline(always)]
     pub fn is_class_or_module(&self) -> bool {
         self.flags() & TYPE_MASK & !1 == 2
+    }
+
+    #[inline(always)]
+    pub fn is_static_string(&self) -> bool {
+        const FLAGS: u64 = EMBEDDING_FLAG | STATIC_FLAG;
+        self.flags() & (TYPE_MASK | FLAGS) == STRING | FLAGS
     }
 
     /// Empty for what is no string.

@@ -23,7 +23,7 @@ impl SampleProcessor {
 
     pub fn unwind_recorded(&mut self, record: &Record, memory: &mut impl Memory) -> UserStack {
         let generated_code = &mut CopiedStack::default();
-        self.unwinder.unwind(record, (memory, generated_code), &mut self.processes, None)
+        self.unwinder.unwind(record, (memory, generated_code), &mut self.processes, None, None)
     }
 
     /// Gives the size of the window, in frames.

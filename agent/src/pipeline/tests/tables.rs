@@ -23,7 +23,7 @@ fn a_child_has_its_parents_table_until_it_calls_exec_or_exits() {
     let (exec_count, words) = (sample.header.image.exec_count, sample.words());
     let record = Record::parse(&mut bytemuck::cast_slice(&words)).unwrap();
     let mut gone = std::cell::LazyCell::new(|| None::<LiveMemory>);
-    unwinder.unwind_copy(&record, &mut gone, &mut processes, None);
+    unwinder.unwind_copy(&record, &mut gone, &mut processes, None, None);
 
     let has_rule = |pid, start_time, exec_count| {
         let found =

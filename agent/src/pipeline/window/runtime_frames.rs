@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::locations::{Location, LocationTable, RuntimeLocation};
 use crate::binary::{FileId, Root, version_of};
-use crate::process::AddressSpace;
+use crate::process::{AddressSpace, Code};
 use crate::profile::{self, FunctionId, Line, LocationId, MappingId, Profile, StringId};
 use crate::runtime::{ByAddress, Chain, MergedFrame, RuntimeFrame};
 use crate::unwind::{End, Frame, Truncation};
@@ -26,7 +26,10 @@ impl LocationTable {
             self.add_user(space, native, stack);
             return end;
         };
-        let (merged, end) = chain.merge(native, end);
+        let is_generated = |address| {
+            space.mappings.find(address).is_some_and(|it| matches!(it.module.code, Code::Generated))
+        };
+        let (merged, end) = chain.merge(native, end, is_generated);
         for recursion in merged[..merged.len().min(limit)].chunk_by(|a, b| a == b) {
             match recursion[0] {
                 MergedFrame::Native(frame) => self.add_user(space, &[*frame], stack),

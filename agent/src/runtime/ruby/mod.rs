@@ -4,7 +4,7 @@ mod stripped;
 
 use rootward_ebpf::runtime::ABSENT;
 use rootward_ebpf::runtime::naming::{NAME, OWNER};
-use rootward_ebpf::runtime::ruby::{Layout, Offsets, SINGLETON, Walker};
+use rootward_ebpf::runtime::ruby::{Layout, MAIN, Offsets, REQUIRED, SINGLETON, Walker};
 
 use super::build::{Build, Generated, Role, Roles, Unsupported, layout_words, signature};
 use super::code::Code;
@@ -108,5 +108,10 @@ fn function(raw: &RawFunction) -> Function {
         let (around, method) = label.split_at(label.rfind(" in ").map_or(0, |at| at + 4));
         format!("{around}{class}{}{method}", if owner.format == SINGLETON { '.' } else { '#' })
     };
-    names::function(raw, names::text(raw.parts[NAME].bytes).map(qualify))
+    let name = match raw.parts[NAME].format {
+        MAIN => Some("<main>".into()),
+        REQUIRED => Some("<top (required)>".into()),
+        _ => names::text(raw.parts[NAME].bytes).map(qualify),
+    };
+    names::function(raw, name)
 }

@@ -51,47 +51,23 @@ impl<M: Memory> Walker<'_, M> {
         if self.guesses.len() < FRAMES_ALWAYS_READ {
             self.cache.generated.read(&at, self.live);
         }
-        let remembered = self.cache.generated.row(&at, self.live);
-        if let Some(row) = remembered
+        if let Some(caller) = self.leave_shared_frame(callee, mapping) {
+            return caller;
+        }
+        if let Some(row) = self.cache.generated.row(&at, self.live)
             && let Ok(caller) = self.try_row(callee, &row, true)
         {
-            let is_file = |it: &Mapping| matches!(it.module.code, Code::Elf(_));
-            if self.process.mappings.find(caller.ip()).is_some_and(is_file) {
-                self.cache.entries.note_return(self.process.pid, caller.ip(), &row);
-            }
             return Ok(caller);
         }
         // The code may have been replaced since we read it.
         self.cache.generated.read(&at, self.live);
         let row = self.cache.generated.row(&at, self.live);
         self.leave_undescribed(callee, mapping, row.as_ref()).or_else(|why| {
-            let row = self
-                .row_of_shared_frame(callee)
-                .or_else(|| self.row_of_others(callee))
-                .ok_or(why)?;
+            let row = self.row_of_pushes(callee).ok_or(why)?;
             let caller = self.try_row(callee, &row, true).or(Err(why))?;
             self.remember(callee, mapping, row);
             Ok(caller)
         })
-    }
-
-    /// The interpreter's own, if it leads back into the interpreter's binary.
-    fn row_of_shared_frame(&mut self, callee: &Registers) -> Option<Row> {
-        let address = self.cache.entries.of(self.process.pid)?.shared_frame?;
-        let interpreter = self.process.mappings.find(address)?;
-        let UnwindPlan::Row(row) = self.cache.plan(interpreter, address, true) else { return None };
-        let caller = callee.follow_row(row, self.stack).ok()?;
-        (interpreter.start..interpreter.end).contains(&caller.ip()).then(|| row.clone())
-    }
-
-    /// The only one that finds the very return address which it has found for other generated code.
-    fn row_of_others(&mut self, callee: &Registers) -> Option<Row> {
-        let returns = &self.cache.entries.of(self.process.pid)?.returns;
-        let mut fitting = returns.iter().filter(|(address, row)| {
-            callee.follow_row(row, self.stack).is_ok_and(|caller| caller.ip() == *address)
-        });
-        let (_, row) = fitting.next()?;
-        fitting.next().is_none().then(|| row.clone())
     }
 
     /// `known` is the row that the code suggests.
@@ -137,7 +113,7 @@ impl<M: Memory> Walker<'_, M> {
         self.root_just_above(callee).ok_or(why)
     }
 
-    fn try_row(
+    pub(super) fn try_row(
         &mut self,
         callee: &Registers,
         row: &Row,
