@@ -158,8 +158,9 @@ fn targets_tell_real_input_from_noise() {
     let with_dwarf = crate::binary::Fixture::from_c("int main(void) { return 0; }", "-g").bytes();
     let interpreter = include_str!("../../tests/fuzz/interpreters.c");
     let interpreter = crate::binary::Fixture::from_c(interpreter, "-shared -fPIC").bytes();
-    // PHP's globals lead to a frame, that to a function, and that to its file's name.
+    // PHP's globals lead to a frame that C called, that to a function, and that to its file's name.
     let mut heap = [0u64; 512];
+    heap[5] = 1 << 17;
     (heap[61], heap[3], heap[100], heap[119], heap[200]) =
         (4096, 4096 + 800, 2, 4096 + 1600, 6 << 32);
     for (name, input) in [

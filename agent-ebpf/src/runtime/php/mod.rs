@@ -126,6 +126,10 @@ impl Walker {
             }
             return Ok(());
         }
+        // The optimizer makes up a frame without callers, to fold a call in the code that it compiles.
+        if self.frame == 0 && !ends_call {
+            return Err(ChainEnd::Broken);
+        }
         if self.outermost != 0 {
             (self.frame, ends_call) = (0, false);
             if self.generator == self.outermost {
