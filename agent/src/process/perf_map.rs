@@ -71,6 +71,8 @@ impl Prefix {
 pub struct MapVersion {
     /// What an earlier process with this pid left.
     pub stale: Prefix,
+    /// What it may have left: the file is older than the process, which wrote before we first looked.
+    pub perhaps_stale: Prefix,
     /// What had surely been written.
     pub written: Prefix,
     /// The lines that end past this offset surely had not.
@@ -89,8 +91,10 @@ impl MapVersion {
     }
 
     /// For code that does not change: all lines of the process count, whenever they were written.
+    /// No later line need override an earlier process's, so those that may be such do not count.
     pub fn at_any_time(&self) -> Self {
-        Self { stale: self.stale, written: self.stale, perhaps_written: u64::MAX, since: 0 }
+        let stale = self.perhaps_stale;
+        Self { stale, perhaps_stale: stale, written: stale, perhaps_written: u64::MAX, since: 0 }
     }
 }
 
@@ -118,6 +122,8 @@ pub struct PerfMapWatch {
     maps: Option<Arc<PerfMaps>>,
     started: SystemTime,
     stale: Prefix,
+    /// Set at the first look.
+    perhaps_stale: Option<Prefix>,
     /// The last two that differed.
     before: Observation,
     latest: Observation,
@@ -127,8 +133,8 @@ pub struct PerfMapWatch {
 
 impl PerfMapWatch {
     pub(super) fn new(started: SystemTime) -> Self {
-        let (maps, stale, before, latest, looked_at, dumps) = Default::default();
-        Self { maps, started, stale, before, latest, looked_at, dumps }
+        let (maps, stale, perhaps_stale, before, latest, looked_at, dumps) = Default::default();
+        Self { maps, started, stale, perhaps_stale, before, latest, looked_at, dumps }
     }
 
     pub(super) fn add_dump(&mut self, located: OwnedFd) {
@@ -201,6 +207,7 @@ impl PerfMapWatch {
         let Observation { content, modified_at, .. } = self.latest;
         let version = MapVersion {
             stale: self.stale,
+            perhaps_stale: self.perhaps_stale.unwrap_or_default(),
             written: complete.unwrap_or_default().content,
             perhaps_written: content.len.saturating_sub(u64::from(time < modified_at)),
             since: if self.dumps.is_empty() { 0 } else { time - time % JIT_DUMP_NANOS },
@@ -215,11 +222,16 @@ impl PerfMapWatch {
         let (content, modified) = (Prefix::of(&file, status.len())?, status.modified()?);
         // A file's times come from a clock that lags by up to one tick.
         let lag = clock_getres(ClockId::RealtimeCoarse).tv_nsec as u64 + MILLISECOND;
-        let age_at_start = self.started.duration_since(modified).unwrap_or_default();
-        if age_at_start.as_nanos() > u128::from(2 * lag) {
-            self.stale = content;
+        let precedes_process = |time| {
+            self.started.duration_since(time).is_ok_and(|age| age.as_nanos() > u128::from(2 * lag))
+        };
+        if precedes_process(modified) {
+            (self.stale, self.perhaps_stale) = (content, Some(content));
+        } else if self.perhaps_stale.is_none() {
+            let is_older = status.created().is_ok_and(precedes_process);
+            self.perhaps_stale = Some(if is_older { content } else { Prefix::default() });
         } else if content.len <= self.stale.len {
-            self.stale = Prefix::default();
+            (self.stale, self.perhaps_stale) = (Prefix::default(), Some(Prefix::default()));
         }
         if content != self.latest.content {
             let modified_at = clock::from_date(modified);

@@ -53,10 +53,22 @@ fn a_library_inside_an_archive_or_after_a_program() {
 fn a_perf_map_names_what_a_mapped_file_does_not() {
     let app = Shipped::new(&layers().flags(["-static", "-no-pie"]));
     app.shell("nm -S app | awk '$3 ~ /[Tt]/ { print $1, $2, \"mapped_\" $4 }' > map; strip -N outer -g app");
-    app.shell("mkdir tmp; touch -d tomorrow map; mv map tmp/perf-1.map");
-    let script = format!("exec unshare --pid --fork chroot . /app {SECONDS}");
+    let start = format!("mkdir tmp; cp map tmp/perf-1.map; exec chroot . /app {SECONDS}");
+    let script = format!("exec unshare --pid --fork sh -ec '{start}'");
     let recording = record_script(record(), &app, &script);
     let truth = Truth::main().then(["entry", "mapped_outer", "burn"]);
     let exact = recording.profile.count(|sample| truth.matches(sample));
     recording.assert_share_of_due(exact, 0.9, SECONDS);
+}
+
+#[test]
+fn a_perf_map_that_is_older_than_the_process_names_nothing_in_a_mapped_file() {
+    let app = Shipped::new(&layers().flags(["-static", "-no-pie"]));
+    app.shell("strip -N outer -g app; mkdir tmp; echo 0 800000000000 dead > tmp/perf-1.map");
+    // The process adds to the map before it can be looked at.
+    let start = format!("echo 1 1 own >> tmp/perf-1.map; exec chroot . /app {SECONDS}");
+    let script = format!("sleep 0.1; exec unshare --pid --fork sh -ec '{start}'");
+    let recording = record_script(record(), &app, &script);
+    assert_eq!(recording.profile.count(|it| it.has("dead")), 0, "{}", recording.describe());
+    recording.assert_share_of_due(recording.profile.count(|it| it.has("burn")), 0.9, SECONDS);
 }

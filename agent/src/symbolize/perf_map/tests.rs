@@ -74,7 +74,7 @@ fn what_an_earlier_process_left_names_nothing() {
     let stale = maps.write(1, "1000 8 dead\n2000 8 dead\n").written;
     let appended =
         MapVersion { stale, ..maps.write(1, "1000 8 dead\n2000 8 dead\n2000 8 alive\n") };
-    let untouched = MapVersion { stale, written: stale, perhaps_written: stale.len, since: 0 };
+    let untouched = MapVersion { stale, written: stale, perhaps_written: stale.len, ..appended };
     let wanted = [(0x1000, appended), (0x2000, appended), (0x1000, untouched), (0x2000, untouched)];
     assert_eq!(maps.names(&[], &wanted), ["-", "alive", "-", "alive"]);
     let replaced = MapVersion { stale, ..maps.write(1, "1000 8 the next process's own\n") };
