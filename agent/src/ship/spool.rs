@@ -220,7 +220,7 @@ impl Spool {
         let written = File::options().append(true).open(self.path(number)).and_then(|mut file| {
             let before = file.metadata()?;
             let written = file.write_all(&answer.to_record());
-            // Half a record would damage the window.
+            // Half a record would misalign those after it.
             let written = written.inspect_err(|_| drop(file.set_len(before.len())));
             file.set_modified(before.modified()?).and(written)
         });

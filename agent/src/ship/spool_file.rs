@@ -3,7 +3,7 @@
 //! | Bytes | Content |
 //! |---|---|
 //! | 17 | `rootward spool 1` and a line feed |
-//! | 16 | a record of the answers that version 0.1.0 noted: the first request without one, a bit for each from there on that has one, and the number of requests. Bit 0 stands for a rejection |
+//! | 16 | a record that is written empty. In a stored file it may hold answers: the first request without one, a bit for each from there on that has one, and the number of requests. Bit 0 stands for a rejection |
 //! | 4 | CRC-32 of the next two |
 //! | | the names of the labels to push, with commas between them and a line feed after |
 //! | | the window, as gzipped pprof |
@@ -11,8 +11,11 @@
 //!
 //! A record is three numbers and their CRC-32. Numbers have 32 bits and are little-endian.
 
+use std::io;
+
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use flate2::bufread::GzDecoder;
 
 use crate::format::pprof;
 use crate::profile::Profile;
@@ -83,22 +86,20 @@ impl SpoolFile {
     pub fn open(&self) -> Result<SpooledWindow> {
         let rest = self.0.strip_prefix(MAGIC).context("it is no spool file of version 1")?;
         let (header, rest) = rest.split_first_chunk().context("it is cut short")?;
-        let (checksum, mut rest) = rest.split_first_chunk().context("it is cut short")?;
-        // Damage to the header means sending again, which beats skipping.
-        let mut answers =
-            Vec::from_iter(numbers_of(header).into_iter().flat_map(Answer::all_of_header));
-        // A power cut can leave zeros in place of a record.
-        while let Some((before, last)) = rest.split_last_chunk()
-            && (numbers_of(last).is_some() || *last == Record::default())
-        {
-            answers.extend(numbers_of(last).map(Answer::of_record));
-            rest = before;
-        }
-        ensure!(crc32fast::hash(rest).to_le_bytes() == *checksum, "its checksum is wrong");
-        let (names, window) =
+        let (checksum, rest) = rest.split_first_chunk().context("it is cut short")?;
+        let (names, after_names) =
             rest.split_at(memchr::memchr(b'\n', rest).context("it has no labels")?);
+        // Only gzip knows where the window ends.
+        let mut records = &after_names[1..];
+        io::copy(&mut GzDecoder::new(&mut records), &mut io::sink()).context("it is damaged")?;
+        let checked = &rest[..rest.len() - records.len()];
+        ensure!(crc32fast::hash(checked).to_le_bytes() == *checksum, "its checksum is wrong");
+        // A damaged record, such as one that a power cut tore, means sending again.
+        let noted = numbers_of(header).into_iter().flat_map(Answer::all_of_header);
+        let appended = records.as_chunks().0.iter().filter_map(numbers_of).map(Answer::of_record);
+        let answers = noted.chain(appended).collect();
         Ok(SpooledWindow {
-            window: pprof::decode(&window[1..])?,
+            window: pprof::decode(&checked[names.len() + 1..])?,
             pushed_labels: str::from_utf8(names)?.split_terminator(',').map(Into::into).collect(),
             answers,
         })
@@ -110,11 +111,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn answers_are_read_from_the_header_and_from_the_end() {
+    fn answers_are_read_from_the_header_and_the_end_and_a_torn_one_costs_nothing_else() {
         let mut bytes = SpoolFile::new(&pprof::encode_gzipped(&Profile::default()), &[]).0.to_vec();
         bytes.splice(MAGIC.len()..MAGIC.len() + 16, record([2, 0b100, 90]));
         let last = Answer { id: RequestId { index: 80, part: 7 }, is_rejected: true, requests: 90 };
-        bytes.extend([&last.to_record()[..], &[0; 16]].concat());
+        bytes.extend([&[0; 16], &last.to_record()[..], &last.to_record()[..9]].concat());
         let answers = SpoolFile(bytes.into()).open().unwrap().answers;
         let found = answers.iter().map(|it| (it.id.index, it.id.part, it.is_rejected));
         assert!(found.eq([(0, 0, false), (1, 0, false), (4, 0, false), (80, 7, true)]));
