@@ -5,6 +5,7 @@
 
 mod addresses;
 mod agent;
+mod api_server;
 mod cgroup;
 mod command;
 mod crafted;
@@ -13,6 +14,7 @@ mod guest;
 mod image;
 mod matrix;
 mod paths;
+mod pod;
 mod profile;
 #[path = "../../agent/src/format/pprof/reference.rs"]
 pub mod proto;
@@ -25,6 +27,7 @@ pub mod xray;
 
 pub use addresses::Addresses;
 pub use agent::{Agent, Deployment, Metrics, spare_address};
+pub use api_server::ApiServer;
 pub use cgroup::Cgroup;
 pub use command::{CommandExt, Finished, wait_until};
 pub use crafted::Crafted;
@@ -37,6 +40,7 @@ pub use matrix::{
 pub use paths::{
     BINARY_VARIABLE, WORKLOADS_VARIABLE, data, repository, rootward, rootward_path, scratch,
 };
+pub use pod::Pod;
 pub use profile::{Frame, Profile, Sample};
 pub use record::{Record, Recorder, Recording, TOO_FEW_TAKEN};
 pub use running::Running;

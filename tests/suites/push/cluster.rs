@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use rootward_tests::{
-    Agent, CommandExt, Deployment, Running, repository, rootward_path, spare_address,
+    Agent, CommandExt, Deployment, Pod, Running, repository, rootward_path, spare_address,
 };
 use serde_json::{Value, json};
 
-use crate::kubernetes::Pod;
 use crate::stand_in::Collector;
 
 const NODE: &str = "node-1";

@@ -2,78 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use rootward_tests::{Agent, Cgroup, CommandExt, Deployment, Running, Workload, wait_until};
-use serde_json::{Value, json};
+use rootward_tests::{Agent, ApiServer, CommandExt, Deployment, Pod, Workload, wait_until};
+use serde_json::json;
 
-use crate::api_server::{ApiServer, NODE, TOKEN};
 use crate::stand_in::Collector;
 use crate::{BRISK, all_kinds, drain};
 
 const CONNECTED: &str = "rootward_kubernetes_connected";
 const PODS: &str = "rootward_kubernetes_pods";
 
-/// The cgroups that a kubelet makes for a pod with one container.
-pub struct Pod {
-    container: Cgroup,
-    _pod: Cgroup,
-    pub uid: String,
-    pub container_id: String,
-}
-
-impl Pod {
-    pub fn with_uid(deployment: &Deployment, uid: &str) -> Self {
-        let container_id = format!("{:064x}", fastrand::u128(..));
-        let slice = format!("kubepods-burstable-pod{}.slice", uid.replace('-', "_"));
-        let pod = deployment.cgroup.child(&slice);
-        let container = pod.child(&format!("cri-containerd-{container_id}.scope"));
-        Self { container, _pod: pod, uid: uid.into(), container_id }
-    }
-
-    fn new(deployment: &Deployment) -> Self {
-        Self::with_uid(
-            deployment,
-            &format!("{:08x}-0000-4000-8000-000000000000", fastrand::u32(..)),
-        )
-    }
-
-    pub fn run(&self) -> Running {
-        self.container.command(Workload::new("pulse.c").build()).start()
-    }
-
-    /// As the API server has it, if it belongs to the Deployment `workload`.
-    fn object(&self, workload: &str) -> Value {
-        json!({
-            "metadata": {
-                "name": format!("{workload}-5d8f7-x2x9z"), "namespace": "shop", "uid": self.uid,
-                "labels": { "pod-template-hash": "5d8f7", "app.kubernetes.io/version": "1.2", "team": "a" },
-                "ownerReferences": [{ "kind": "ReplicaSet", "name": format!("{workload}-5d8f7"), "controller": true }],
-            },
-            "status": {
-                "containerStatuses": [{ "name": "app", "containerID": format!("containerd://{}", self.container_id) }],
-            },
-        })
-    }
-
-    /// The distinct values of `keys` among its stored samples, with spaces between.
-    pub fn names(&self, deployment: &Deployment, keys: &[&str]) -> BTreeSet<String> {
-        let samples = deployment.history().flat_map(|window| window.samples);
-        let ours = samples.filter(|sample| sample.label("pod_uid") == self.uid);
-        ours.map(|it| Vec::from_iter(keys.iter().map(|key| it.label(key))).join(" ")).collect()
-    }
-
-    #[track_caller]
-    fn wait_for_workload(&self, deployment: &Deployment, name: &str) {
-        let is_named = || self.names(deployment, &["workload"]).contains(name);
-        wait_until(&format!("a sample of the workload {name:?}"), is_named);
-    }
-}
-
 /// `before` is the start of the file, and `more` the rest of its table `[kubernetes]`.
 fn deploy(server: &ApiServer, before: &str, more: &str) -> Deployment {
-    let url = server.url();
-    let table = format!("[kubernetes]\nnode = '{NODE}'\nurl = '{url}'\ntoken_file = 'token'\n");
-    let deployment = Deployment::new(&format!("{before}\n{table}{more}"));
-    deployment.write("token", TOKEN);
+    let deployment = Deployment::new("");
+    deployment.configure(&format!("{before}\n{}{more}", server.table_for(&deployment)));
     deployment
 }
 
@@ -182,7 +123,7 @@ fn sampling_goes_on_while_the_server_is_away_and_what_was_missed_is_made_up_for(
     deployment.write("token", "expired");
     assert!(agent.reload());
     agent.process.wait_for_output("status 401: check the token");
-    deployment.write("token", TOKEN);
+    deployment.write("token", ApiServer::TOKEN);
     agent.wait_for(CONNECTED, 1);
 
     server.compact_after(later.object("later"));

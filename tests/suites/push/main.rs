@@ -1,7 +1,6 @@
 //! Pushing: every kind of collector, the way there, and all that can go wrong on it.
 
 mod access;
-mod api_server;
 mod cluster;
 mod content;
 mod faults;

@@ -8,8 +8,9 @@ use std::thread;
 
 use serde_json::{Value, json};
 
-pub const NODE: &str = "node-1";
-pub const TOKEN: &str = "a-service-accounts-token";
+use crate::Deployment;
+
+const NODE: &str = "node-1";
 
 #[derive(Default)]
 struct Store {
@@ -27,6 +28,8 @@ pub struct ApiServer {
 }
 
 impl ApiServer {
+    pub const TOKEN: &str = "a-service-accounts-token";
+
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { address: listener.local_addr().unwrap(), store: Arc::default() };
@@ -40,8 +43,11 @@ impl ApiServer {
         server
     }
 
-    pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+    /// The table `[kubernetes]` that leads here. It writes the file `token`, which the table names.
+    pub fn table_for(&self, deployment: &Deployment) -> String {
+        deployment.write("token", Self::TOKEN);
+        let url = format!("http://{}", self.address);
+        format!("[kubernetes]\nnode = '{NODE}'\nurl = '{url}'\ntoken_file = 'token'\n")
     }
 
     pub fn send(&self, kind: &str, pod: Value) {
@@ -91,15 +97,15 @@ fn answer(mut stream: TcpStream, (store, changed): &(Mutex<Store>, Condvar)) -> 
     let lines = BufReader::new(&stream).lines().map_while(Result::ok);
     let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
     let target = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
-    let url = reqwest::Url::parse(&format!("http://server{target}")).unwrap();
-    let query: BTreeMap<_, _> = url.query_pairs().collect();
+    let (path, query) = target.split_once('?').unwrap_or_default();
+    let query: BTreeMap<_, _> = form_urlencoded::parse(query.as_bytes()).collect();
     let is_of_node =
         query.get("fieldSelector").is_some_and(|it| *it == format!("spec.nodeName={NODE}"));
     let mut store = store.lock().unwrap();
     let status = match store.refusal {
         Some(status) => status,
-        None if !head.contains(&format!("authorization: Bearer {TOKEN}")) => 401,
-        None if url.path() != "/api/v1/pods" || !is_of_node => 403,
+        None if !head.contains(&format!("authorization: Bearer {}", ApiServer::TOKEN)) => 401,
+        None if path != "/api/v1/pods" || !is_of_node => 403,
         None => 200,
     };
     write!(stream, "HTTP/1.1 {status} \r\nconnection: close\r\n\r\n")?;

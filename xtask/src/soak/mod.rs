@@ -1,5 +1,7 @@
 //! `cargo xtask soak`: the agent under churn, with a collector that comes and goes.
 
+mod pods;
+
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,7 +10,9 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use rootward_tests::{Agent, CommandExt, Deployment, Metrics, Workload, scratch, wait_until};
+use rootward_tests::{
+    Agent, ApiServer, CommandExt, Deployment, Metrics, Workload, scratch, wait_until,
+};
 
 use crate::sink::Sink;
 use crate::{setup, workspace};
@@ -35,6 +39,9 @@ pub struct Args {
     /// How long to run
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..))]
     minutes: u64,
+    /// Also run every runtime, in pods that come and go, and follow memory
+    #[arg(long)]
+    pods: bool,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -47,35 +54,46 @@ pub fn run(args: Args) -> Result<()> {
     let libraries = distinct_copies(library, LIBRARIES, folder.path(), "lib")?;
 
     let sink = Sink::start()?;
-    let deployment = Deployment::new(&format!(
+    let (deployment, server) = (Deployment::new(""), args.pods.then(ApiServer::start));
+    let mut config = format!(
         "frequency = 199\ninterval = '1s'\n\
-         push = [{{ kind = 'otlp-http', url = '{}' }}]",
+         push = [{{ kind = 'otlp-http', url = '{}' }}]\n",
         sink.url
-    ));
+    );
+    if let Some(server) = &server {
+        pods::install()?;
+        config += &format!("events = ['cpu', 'memory']\n{}", server.table_for(&deployment));
+    }
+    deployment.configure(&config);
     let agent = Agent::start(&mut deployment.aim(Command::new(rootward)));
     let steady = [
         deployment.cgroup.command(&programs[0]).args(["threads", THREADS]).start(),
         deployment.cgroup.command(&programs[0]).arg("libraries").args(libraries).start(),
     ];
     let is_over = AtomicBool::new(false);
-    let (scrapes, processes) = thread::scope(|scope| {
+    let (scrapes, processes, pods) = thread::scope(|scope| {
         let churn = scope.spawn(|| churn(&deployment, &programs, &is_over));
+        let pods = scope.spawn(|| server.as_ref().map(|it| pods::churn(&deployment, it, &is_over)));
         let watch = scope.spawn(|| watch(&agent, &sink, Duration::from_secs(60 * args.minutes)));
         let scrapes = watch.join();
         is_over.store(true, Relaxed);
-        (scrapes.ok().context("the agent has failed"), churn.join().ok())
+        (scrapes.ok().context("the agent has failed"), churn.join().ok(), pods.join().ok())
     });
     let processes = processes.context("the workload has failed")??;
     ensure!(steady.iter().all(|load| load.status().is_none()), "a workload has ended early");
     ensure!(processes >= BINARIES, "only {processes} processes ran: the machine is too busy");
     println!("{processes} short processes ran");
+    if let Some(pods) = pods.context("a pod has failed")? {
+        println!("{} pods ran", pods?);
+    }
 
     drop(steady);
     agent.wait_for_a_new_window();
     wait_until("an empty spool", || agent.metrics().get("rootward_spool_windows") == 0);
     let last = agent.metrics();
     print!("{}", agent.stop().stderr);
-    balance(&deployment, &last, &sink).and(level_off(&scrapes?))
+    let names = if args.pods { pods::check_names(&deployment) } else { Ok(()) };
+    balance(&deployment, &last, &sink, args.pods).and(level_off(&scrapes?)).and(names)
 }
 
 /// Copies of a program that differ in their build ids.
@@ -145,7 +163,12 @@ fn level_off(scrapes: &[Metrics]) -> Result<()> {
     Ok(())
 }
 
-fn balance(deployment: &Deployment, metrics: &Metrics, sink: &Sink) -> Result<()> {
+fn balance(
+    deployment: &Deployment,
+    metrics: &Metrics,
+    sink: &Sink,
+    has_memory: bool,
+) -> Result<()> {
     let (mut written, mut windows) = (0, 0);
     for window in deployment.history() {
         written += window.count(|_| true) as u64;
@@ -155,7 +178,12 @@ fn balance(deployment: &Deployment, metrics: &Metrics, sink: &Sink) -> Result<()
     let lost = metrics.get("rootward_samples_total{outcome=\"lost\"}");
     let whole = metrics.get("rootward_samples_total{outcome=\"whole\"}");
     println!("samples: {taken} taken, {written} written ({whole} whole), {lost} counted as lost");
-    ensure!(taken > 0 && taken == written + lost, "the samples do not add up:\n{}", metrics.text);
+    // A profile has no count of the samples of memory.
+    let adds_up = match has_memory {
+        true => taken == metrics.get("rootward_samples_total") && taken > written + lost,
+        false => taken == written + lost,
+    };
+    ensure!(written > 0 && adds_up, "the samples do not add up:\n{}", metrics.text);
 
     let sent = metrics.get("rootward_push_windows_sent_total");
     let requests =
