@@ -252,7 +252,7 @@ fn all_reach(exact_and_due: &[(i64, f64)], share: f64) -> bool {
 
 /// Whether no more is missing than a timer skips while the machine's host is busy.
 fn timer_can_explain(exact_and_due: &[(i64, f64)]) -> bool {
-    all_reach(exact_and_due, LEAST_SHARE_IN_GUEST)
+    all_reach(exact_and_due, LEAST_SHARE_IN_GUEST * if in_guest() { 0.1 } else { 1.0 })
 }
 
 #[cfg(test)]

@@ -135,14 +135,17 @@ fn run_suite(shell: &Shell, executable: &Path, flags: &[&str], names: &[String])
     let output = suite.ignore_status().output()?;
     let printed = String::from_utf8_lossy(&output.stdout);
     print!("{printed}{}", String::from_utf8_lossy(&output.stderr));
+    let Some(starved) = starved_tests(&printed) else { return Ok(output.status.success()) };
+    let passes = |name| (0..2).any(|_| tests().args(["--exact", name]).run().is_ok());
+    Ok(starved.into_iter().all(passes))
+}
+
+/// The tests that failed in a suite's output, if there are any and each only got too few samples.
+pub fn starved_tests(printed: &str) -> Option<Vec<&str>> {
     let failures = printed.split("\n---- ").filter_map(|part| part.split_once(" stdout ----\n"));
     let starved: Option<Vec<_>> =
         failures.map(|(name, why)| why.contains(TOO_FEW_TAKEN).then_some(name)).collect();
-    let Some(starved) = starved.filter(|starved| !starved.is_empty()) else {
-        return Ok(output.status.success());
-    };
-    let passes = |name| (0..2).any(|_| tests().args(["--exact", name]).run().is_ok());
-    Ok(starved.into_iter().all(passes))
+    starved.filter(|starved| !starved.is_empty())
 }
 
 /// Compiles the end-to-end suites, and gives each one's executable.

@@ -39,6 +39,8 @@ const SELECTION: &[(&str, &[&str])] = &[
     ("service", &["guest::", "--include-ignored"]),
 ];
 
+const SUITE_STARTS: &str = "Running the suite ";
+const SUITE_FAILED: &str = "The suite failed";
 const PASSED: &str = "Every suite passed";
 const TIME_LIMIT: Duration = Duration::from_secs(15 * 60);
 
@@ -63,18 +65,42 @@ pub fn run(args: Args) -> Result<()> {
     }
     ensure!(!selection.is_empty(), "guests usually run no test of that suite: name the tests too");
 
-    let image = image_of(&selection)?;
-    let kernels = args.kernel.map_or(Kernel::ALL.to_vec(), |kernel| vec![kernel]);
-    kernels.iter().try_for_each(|&kernel| add_overlayfs(&image, kernel))?;
-    let initramfs = image.pack()?;
     let mut failed = Vec::new();
-    for kernel in kernels {
-        if !kernel.boot(&initramfs, "", TIME_LIMIT)?.contains(PASSED) {
+    for kernel in args.kernel.map_or(Kernel::ALL.to_vec(), |kernel| vec![kernel]) {
+        if !passes(kernel, &selection)? {
             failed.push(kernel.series());
         }
     }
     ensure!(failed.is_empty(), "tests failed on Linux {}", failed.join(" and "));
     Ok(())
+}
+
+/// As on the host, tests that failed only by getting too few samples have another try.
+fn passes(kernel: Kernel, selection: &[(&str, &[&str])]) -> Result<bool> {
+    let console = boot(kernel, selection)?;
+    if console.contains(PASSED) {
+        return Ok(true);
+    }
+    let Some(starved) = starved_by_suite(&console, selection.len()) else { return Ok(false) };
+    let again: Vec<_> = starved.iter().map(|(suite, choice)| (*suite, &choice[..])).collect();
+    Ok(boot(kernel, &again)?.contains(PASSED))
+}
+
+fn boot(kernel: Kernel, selection: &[(&str, &[&str])]) -> Result<String> {
+    let image = image_of(selection)?;
+    add_overlayfs(&image, kernel)?;
+    kernel.boot(&image.pack()?, "", TIME_LIMIT)
+}
+
+/// A selection of the tests that failed, if all `suites` ended and no test failed otherwise.
+fn starved_by_suite(console: &str, suites: usize) -> Option<Vec<(&str, Vec<&str>)>> {
+    let parts: Vec<_> = console.split(SUITE_STARTS).skip(1).collect();
+    let has_ended = parts.len() == suites && parts.iter().all(|it| it.contains("\ntest result: "));
+    let failed = parts.iter().filter(|part| part.contains(SUITE_FAILED)).map(|part| {
+        let choice = [vec!["--include-ignored", "--exact"], test::starved_tests(part)?].concat();
+        Some((part.lines().next()?, choice))
+    });
+    failed.collect::<Option<Vec<_>>>().filter(|starved| has_ended && !starved.is_empty())
 }
 
 /// The suites and all that they need, at the paths that these have on the host.
@@ -99,7 +125,9 @@ fn image_of(selection: &[(&str, &[&str])]) -> Result<Image> {
         let show = if suite == SUITE { "--nocapture" } else { "" };
         writeln!(
             runs,
-            "/suites/{suite} --test-threads=1 --color=never {show} {} || failed=1",
+            "echo {SUITE_STARTS}{suite}\n\
+             /suites/{suite} --test-threads=1 --color=never {show} {} \
+             || {{ failed=1; echo {SUITE_FAILED}; }}",
             choice.join(" ")
         )?;
     }
@@ -139,4 +167,27 @@ uname -rv
 poweroff -f
 "
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use rootward_tests::TOO_FEW_TAKEN;
+
+    use super::*;
+
+    #[test]
+    fn only_tests_that_got_too_few_samples_are_tried_again() {
+        let passed = format!("{SUITE_STARTS}waits\ntest result: ok\n");
+        let failed = |why: &str| {
+            let report = format!("\n---- a::b stdout ----\n{why}\ntest result: FAILED");
+            format!("{SUITE_STARTS}record\n{report}\n{SUITE_FAILED}\n")
+        };
+        let starved = passed.clone() + &failed(TOO_FEW_TAKEN);
+        let again = vec![("record", vec!["--include-ignored", "--exact", "a::b"])];
+        assert_eq!(starved_by_suite(&starved, 2), Some(again));
+        assert_eq!(starved_by_suite(&starved, 3), None);
+        for other in [failed("wrong stacks"), format!("{SUITE_STARTS}memory\nOops")] {
+            assert_eq!(starved_by_suite(&(starved.clone() + &other), 3), None);
+        }
+    }
 }
