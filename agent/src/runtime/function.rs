@@ -83,16 +83,14 @@ impl Functions {
         self.newer.insert(definition.id, function);
     }
 
-    /// Starts a new generation if this one is full. The walkers must then forget what they have
-    /// defined. The last generation stays, for the samples that are on their way.
-    #[must_use]
-    pub fn age(&mut self) -> bool {
-        let is_full =
-            self.newer_bytes > MAX_FUNCTION_BYTES || self.namers.values().any(|it| it.is_full());
-        if is_full {
-            self.namers.values_mut().for_each(|namer| namer.age());
-            (self.older, self.newer_bytes) = (std::mem::take(&mut self.newer), 0);
-        }
-        is_full
+    pub fn is_full(&self) -> bool {
+        self.newer_bytes > MAX_FUNCTION_BYTES || self.namers.values().any(|it| it.is_full())
+    }
+
+    /// Starts a new generation. The walkers must then forget what they have defined. The last
+    /// generation stays, for the samples that are on their way.
+    pub fn age(&mut self) {
+        self.namers.values_mut().for_each(|namer| namer.age());
+        (self.older, self.newer_bytes) = (std::mem::take(&mut self.newer), 0);
     }
 }

@@ -30,6 +30,8 @@ const REPUBLISH_NANOS: u64 = 100 * MILLISECOND;
 const STARTING_NANOS: u64 = 50 * MILLISECOND;
 /// What is known of a process is dropped once it has gone unsampled for this long.
 const IDLE_NANOS: u64 = 30 * SECOND;
+/// A generation of functions ends this long after a process has gone, so that its own are forgotten.
+const GENERATION_NANOS: u64 = 60 * SECOND;
 
 pub struct Runtimes {
     options: RuntimeOptions,
@@ -37,6 +39,7 @@ pub struct Runtimes {
     detector: Detector,
     processes: HashMap<u32, Known>,
     functions: Functions,
+    generation_ends: Option<u64>,
     inbox: Inbox,
     jvms: Jvms,
     /// What the kernel's cache is to the kernel's walks.
@@ -68,6 +71,7 @@ impl Runtimes {
             detector,
             processes,
             functions,
+            generation_ends: None,
             inbox,
             jvms: Jvms::default(),
             live_cache,
@@ -114,7 +118,16 @@ impl Runtimes {
     pub fn sweep(&mut self, now: u64, closed_modules: &[u64], is_alive: impl Fn(u32) -> bool) {
         self.detector.forget(closed_modules);
         self.inbox.forget_before(now.saturating_sub(SECOND));
-        self.processes.retain(|&pid, known| now < known.seen_at + IDLE_NANOS && is_alive(pid));
+        self.processes.retain(|&pid, known| {
+            let is_kept = now < known.seen_at + IDLE_NANOS && is_alive(pid);
+            if !is_kept && known.instance.is_some() {
+                self.generation_ends.get_or_insert(now + GENERATION_NANOS);
+            }
+            is_kept
+        });
+        if self.generation_ends.is_some_and(|end| now > end) {
+            self.age_functions();
+        }
         self.jvms.retain(|pid| self.processes.contains_key(&pid));
     }
 
@@ -124,18 +137,24 @@ impl Runtimes {
             Some(Message::Chain(part, entries)) => self.inbox.add(part, entries),
             Some(Message::Definition(runtime, definition, bytes)) => {
                 self.functions.define(runtime, definition, bytes);
-                self.age_functions();
+                self.age_functions_if_full();
             }
             None => return false,
         }
         true
     }
 
-    fn age_functions(&mut self) {
-        if self.functions.age() {
-            self.tables.clear_cache();
-            self.live_cache.clear();
+    fn age_functions_if_full(&mut self) {
+        if self.functions.is_full() {
+            self.age_functions();
         }
+    }
+
+    fn age_functions(&mut self) {
+        self.functions.age();
+        self.tables.clear_cache();
+        self.live_cache.clear();
+        self.generation_ends = None;
     }
 
     /// `process` has just mapped code at `address`.
@@ -271,7 +290,7 @@ impl Runtimes {
         memory: &mut dyn Memory,
     ) -> Option<Chain> {
         self.look_at(process, thread.time);
-        self.age_functions();
+        self.age_functions_if_full();
         let (instance, mapping) = self.processes.get(&process.pid)?.instance.as_ref()?;
         let walker = instance.runtime.spec().walker.as_ref()?;
         let process_key = process_key(thread.pid, &thread.image);
