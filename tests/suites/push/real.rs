@@ -7,7 +7,7 @@ use std::{env, fs, thread};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use prost::Message as _;
-use rootward_tests::{CommandExt, Deployment, Profile, Workload, scratch, spare_address};
+use rootward_tests::{CommandExt, Deployment, Profile, Record, Workload, scratch, spare_address};
 use serde_json::json;
 
 use crate::stand_in::Collector;
@@ -21,6 +21,13 @@ const TYPES: [(&str, &str); 4] = [
     ("off_cpu", "off_cpu:off_cpu:nanoseconds:off_cpu:nanoseconds"),
     ("waits", "off_cpu:waits:count:off_cpu:nanoseconds"),
     ("sched_delay", "sched_delay:sched_delay:nanoseconds:sched_delay:nanoseconds"),
+];
+
+const MEMORY_TYPES: [(&str, &str); 4] = [
+    ("resident", "bytes"),
+    ("inuse_space", "bytes"),
+    ("inuse_objects", "count"),
+    ("alloc_space", "bytes"),
 ];
 
 fn setting(name: &str) -> String {
@@ -57,20 +64,25 @@ impl Run {
         Self { deployment, id }
     }
 
-    /// Compares every stack with the history, once the server has had time to store it.
+    /// Compares every stack with the history.
     fn assert_read_back(&self, sample_type: &str, read: impl Fn() -> Folded) {
         let mut stored = Folded::new();
         self.deployment.history().for_each(|window| add(&mut stored, window.folded(sample_type)));
-        assert!(!stored.is_empty());
-        let start = Instant::now();
-        while read() != stored && start.elapsed() < Duration::from_secs(20) {
-            thread::sleep(Duration::from_millis(500));
-        }
-        let (stored, read) = (BTreeSet::from_iter(stored), BTreeSet::from_iter(read()));
-        let missing = Vec::from_iter(stored.difference(&read).take(5));
-        let extra = Vec::from_iter(read.difference(&stored).take(5));
-        assert!(stored == read, "{sample_type}: stored {missing:#?}, but read {extra:#?}");
+        assert_equal_soon(sample_type, stored, read);
     }
+}
+
+/// The server needs time to store a profile.
+fn assert_equal_soon(sample_type: &str, stored: Folded, read: impl Fn() -> Folded) {
+    assert!(!stored.is_empty());
+    let start = Instant::now();
+    while read() != stored && start.elapsed() < Duration::from_secs(20) {
+        thread::sleep(Duration::from_millis(500));
+    }
+    let (stored, read) = (BTreeSet::from_iter(stored), BTreeSet::from_iter(read()));
+    let missing = Vec::from_iter(stored.difference(&read).take(5));
+    let extra = Vec::from_iter(read.difference(&stored).take(5));
+    assert!(stored == read, "{sample_type}: stored {missing:#?}, but read {extra:#?}");
 }
 
 fn add(totals: &mut Folded, more: Folded) {
@@ -99,11 +111,11 @@ struct SelectMergeProfile {
     end: i64,
 }
 
-fn read_pyroscope(url: &str, profile_type: &str, run: &Run) -> Folded {
+fn read_pyroscope(url: &str, profile_type: &str, run: &str) -> Folded {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
     let query = SelectMergeProfile {
         profile_type: profile_type.into(),
-        selector: format!("{{run=\"{}\"}}", run.id),
+        selector: format!("{{run=\"{run}\"}}"),
         start: now - 600_000,
         end: now,
     };
@@ -119,7 +131,7 @@ fn assert_pyroscope_keeps(kind: &str) {
     // What it takes for duplicates goes only when it compacts.
     thread::sleep(Duration::from_secs(30));
     for (sample_type, id) in TYPES {
-        run.assert_read_back(sample_type, || read_pyroscope(&url, id, &run));
+        run.assert_read_back(sample_type, || read_pyroscope(&url, id, &run.id));
     }
 }
 
@@ -141,13 +153,13 @@ fn pyroscope_over_otlp_http() {
     assert_pyroscope_keeps("otlp-http");
 }
 
-fn read_parca(url: &str, profile_type: &str, run: &Run) -> Folded {
+fn read_parca(url: &str, profile_type: &str, run: &str) -> Folded {
     let time = |time| humantime::format_rfc3339_seconds(time).to_string();
     let (now, margin) = (SystemTime::now(), Duration::from_secs(600));
     let query = [
         ("mode", "MODE_MERGE".into()),
         ("report_type", "REPORT_TYPE_PPROF".into()),
-        ("merge.query", format!("{profile_type}:delta{{run=\"{}\"}}", run.id)),
+        ("merge.query", format!("{profile_type}{{run=\"{run}\"}}")),
         ("merge.start", time(now - margin)),
         ("merge.end", time(now + margin)),
     ];
@@ -165,7 +177,43 @@ fn parca() {
     let url = setting("ROOTWARD_TEST_PARCA");
     let run = Run::push("parca", &url);
     for (sample_type, id) in TYPES {
-        run.assert_read_back(sample_type, || read_parca(&url, id, &run));
+        run.assert_read_back(sample_type, || read_parca(&url, &format!("{id}:delta"), &run.id));
+    }
+}
+
+/// Records memory, and gives the file and the value of its label `run`.
+fn record_memory(kind: &str, url: &str) -> (Profile, String) {
+    let id = format!("memory-{:08x}", fastrand::u32(..));
+    let flags =
+        ["--events=memory,alloc", &format!("--label=run={id}"), &format!("--push={kind}={url}")];
+    let recording = Record::new().args(flags).command(Workload::new("keeps.c").build(), &["8"]);
+    (recording.run().profile, id)
+}
+
+#[test]
+#[ignore = "needs a real Pyroscope"]
+fn pyroscope_has_memory_under_its_usual_types() {
+    let url = setting("ROOTWARD_TEST_PYROSCOPE");
+    let (file, id) = record_memory("pyroscope", &url);
+    for (sample_type, unit) in MEMORY_TYPES {
+        let profile_type = format!("memory:{sample_type}:{unit}:space:bytes");
+        assert_equal_soon(sample_type, file.folded(sample_type), || {
+            read_pyroscope(&url, &profile_type, &id)
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs a real Parca"]
+fn parca_has_memory_under_its_usual_types() {
+    let url = setting("ROOTWARD_TEST_PARCA");
+    let (file, id) = record_memory("parca", &url);
+    for (sample_type, unit) in MEMORY_TYPES {
+        let delta = if sample_type.starts_with("alloc") { ":delta" } else { "" };
+        let profile_type = format!("memory:{sample_type}:{unit}:space:bytes{delta}");
+        assert_equal_soon(sample_type, file.folded(sample_type), || {
+            read_parca(&url, &profile_type, &id)
+        });
     }
 }
 

@@ -15,7 +15,7 @@ const PODS_A_MINUTE: u32 = 50;
 
 /// By the value of the label `runtime`, which also names the pod's workload.
 const PROGRAMS: [(&str, &[&str]); 6] = [
-    ("python", &["python3", "-c", "sum(i * i for i in range(10**6))"]),
+    ("python", &["/usr/bin/python3", "-c", "sum(i * i for i in range(10**6))"]),
     ("jvm", &["javap", "java.lang.Object"]),
     ("node", &["node", "-e", "for (let i = 0; i < 3e5; i++) JSON.stringify({ i })"]),
     ("ruby", &["ruby", "--disable-gems", "-e", "500_000.times { |i| i.to_s }"]),
