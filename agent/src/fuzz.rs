@@ -77,7 +77,7 @@ fn exercise(mut profile: Profile) {
 
 /// A file as it is, and then behind a right checksum.
 fn spool(input: &[u8]) -> bool {
-    [SpoolFile(input.to_vec().into()), SpoolFile::new(input, &[])]
+    [SpoolFile(input.to_vec().into()), SpoolFile::new(&crate::format::gzip::deflate(input), &[])]
         .iter()
         .any(|it| it.open().is_ok())
 }

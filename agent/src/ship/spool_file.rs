@@ -89,9 +89,9 @@ impl SpoolFile {
         let (checksum, rest) = rest.split_first_chunk().context("it is cut short")?;
         let (names, after_names) =
             rest.split_at(memchr::memchr(b'\n', rest).context("it has no labels")?);
-        // Only gzip knows where the window ends.
+        // Only gzip knows where the window ends. If it fails, so does the checksum.
         let mut records = &after_names[1..];
-        io::copy(&mut GzDecoder::new(&mut records), &mut io::sink()).context("it is damaged")?;
+        let _ = io::copy(&mut GzDecoder::new(&mut records), &mut io::sink());
         let checked = &rest[..rest.len() - records.len()];
         ensure!(crc32fast::hash(checked).to_le_bytes() == *checksum, "its checksum is wrong");
         // A damaged record, such as one that a power cut tore, means sending again.

@@ -58,7 +58,8 @@ fn host_containers_of_one_image_share_its_binaries_and_none_is_kept_mounted() {
     assert_ne!(first.1, second.1);
     assert_eq!(devices_of(&agent, "app"), [first.1]);
     let other = start(&mail, "mail");
-    assert_eq!(devices_of(&agent, "libc.so.6").len(), 2);
+    // A container that is sampled before its exec brings the host's for a moment.
+    wait_until("one libc for each image", || devices_of(&agent, "libc.so.6").len() == 2);
 
     drop(first);
     wait_until("the agent to let go of the first container", || {
