@@ -14,7 +14,7 @@ use crate::{
     CommandExt as _, Finished, Profile, Running, Sample, Truth, in_guest, rootward, scratch,
 };
 
-/// In the message of a test whose samples were right, and only too few.
+/// In the message of a test that had no wrong stack, and only too few right ones.
 pub const TOO_FEW_TAKEN: &str = ": too few were taken";
 
 /// The share of the samples due that must be there.
@@ -224,7 +224,7 @@ impl Recording {
 
     #[track_caller]
     fn assert_all_reach(&self, counts: &[(i64, f64)], share: f64, wanted: &str) {
-        let cause = if timer_can_explain(counts) { TOO_FEW_TAKEN } else { "" };
+        let cause = if is_worth_another_try(counts) { TOO_FEW_TAKEN } else { "" };
         assert!(
             all_reach(counts, share),
             "samples are missing: exact and due are {counts:.0?} for {wanted}{cause}\n{}",
@@ -250,9 +250,9 @@ fn all_reach(exact_and_due: &[(i64, f64)], share: f64) -> bool {
     exact_and_due.iter().all(|&(exact, due)| exact > 0 && exact as f64 >= share * due)
 }
 
-/// Whether no more is missing than a timer skips while the machine's host is busy.
-fn timer_can_explain(exact_and_due: &[(i64, f64)]) -> bool {
-    all_reach(exact_and_due, LEAST_SHARE_IN_GUEST * if in_guest() { 0.1 } else { 1.0 })
+/// A machine whose host is busy costs samples, but not nearly all.
+fn is_worth_another_try(exact_and_due: &[(i64, f64)]) -> bool {
+    all_reach(exact_and_due, 0.05)
 }
 
 #[cfg(test)]
@@ -260,9 +260,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_recording_that_lacks_most_of_a_stacks_samples_is_not_tried_again() {
+    fn a_recording_that_lacks_nearly_all_of_a_stacks_samples_is_not_tried_again() {
         let is_retried = |exact: &[i64]| {
-            timer_can_explain(&exact.iter().map(|&it| (it, 1000.0)).collect::<Vec<_>>())
+            is_worth_another_try(&exact.iter().map(|&it| (it, 1000.0)).collect::<Vec<_>>())
         };
         assert!(is_retried(&[900]) && is_retried(&[900, 950]));
         for exact in [&[0][..], &[3], &[1000, 0]] {

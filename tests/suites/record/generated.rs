@@ -29,9 +29,10 @@ fn true_share(recording: &Recording, calls: &[&str]) -> f64 {
     };
     let profile = &recording.profile;
     let wrong = profile.count(|it| is_inside(it) && !is_true(it) && it.truncation().is_none());
-    let all = profile.count(is_inside) as f64;
-    assert!(wrong == 0 && all > 0.3 * recording.due(seconds()), "{}", recording.describe());
-    profile.count(|it| is_inside(it) && is_true(it)) as f64 / all
+    assert!(wrong == 0, "{}", recording.describe());
+    let all = profile.count(is_inside);
+    recording.assert_share_of_due(all, 0.3, seconds());
+    profile.count(|it| is_inside(it) && is_true(it)) as f64 / all as f64
 }
 
 #[track_caller]
@@ -80,7 +81,7 @@ fn host_code_that_mremap_has_moved_is_found_again() {
     let recording = record("large_frame", "moved");
     let truth = Truth::main().then(["calls_copy", "[jit]"]);
     let exact = recording.profile.count(|it| truth.matches(it));
-    assert!(exact as f64 > 0.5 * recording.due(seconds()), "{}", recording.describe());
+    recording.assert_share_of_due(exact, 0.5, seconds());
 }
 
 #[test]

@@ -35,8 +35,9 @@ fn what_a_full_ring_loses_keeps_its_time_and_its_process() {
     );
     assert_eq!(profile.count(|_| true), recording.counted("taken"));
     let share = profile.count(|_| true) as f64 / recording.due(3.0);
-    let expected = if in_guest() { 0.3..1.3 } else { 0.95..1.1 };
-    assert!(expected.contains(&share), "{share} of the time\n{described}");
+    let (least, most) = if in_guest() { (0.3, 1.3) } else { (0.95, 1.1) };
+    assert!(share < most, "{share} of the time\n{described}");
+    recording.assert_share_of_due(profile.count(|_| true), least, 3.0);
     assert!(recording.output.stderr.contains("ring buffer full"), "{}", recording.output);
 }
 

@@ -18,11 +18,8 @@ fn assert_crossed(recording: &Recording, truth: &Truth) {
         recording.profile.count(|it| it.has("burn")),
         recording.profile.count(|it| truth.matches(it)),
     );
-    assert!(
-        exact as f64 > 0.3 * recording.due(SECONDS) && exact == all,
-        "{}",
-        recording.describe()
-    );
+    assert_eq!(exact, all, "{}", recording.describe());
+    recording.assert_share_of_due(exact, 0.3, SECONDS);
 }
 
 fn assert_both_ways(function: &str) {

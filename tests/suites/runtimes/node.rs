@@ -191,8 +191,7 @@ fn regular_expressions_and_web_assembly() {
                 let names: Vec<_> = oracle().frames(sample).iter().map(|it| &*it.name).collect();
                 sample.is_whole() && sample.has(scene) && names.windows(2).any(|it| it == pair)
             };
-            let count = recording.profile.count(has_pair) as f64;
-            assert!(count > recording.due(0.2), "{}", recording.describe());
+            recording.assert_share_of_due(recording.profile.count(has_pair), 1.0, 0.2);
         }
     }
 }

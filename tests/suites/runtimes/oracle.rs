@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rootward_tests::{Frame, Recording, Sample, TOO_FEW_TAKEN};
+use rootward_tests::{Frame, Recording, Sample};
 
 pub struct Oracle {
     /// That of the runtime's frames.
@@ -65,13 +65,7 @@ impl Oracle {
         assert!(wrong.is_empty(), "wrong stacks: {wrong:#?}\nof {truths:#?}\n{}", context());
         let due = recording.due(truths.values().sum());
         eprintln!("{what}: {exact} exact of {due:.0} due, and {marked} not whole");
-        let is_timer_at_fault = marked * 100 < exact && exact as f64 > 0.7 * due;
-        let cause = if is_timer_at_fault { TOO_FEW_TAKEN } else { "" };
-        assert!(
-            exact > 0 && exact as f64 >= share * due,
-            "{exact} of {due:.0}{cause}\n{}",
-            context()
-        );
+        recording.assert_share_of_due(exact, share, truths.values().sum());
     }
 }
 

@@ -130,11 +130,7 @@ fn native_work_stays_under_its_python_caller() {
     for python in pythons() {
         let recording = record().command(&python, &[&scenes(), "compressing", "0.5"]).run();
         let is_in_zlib = |it: &Sample| it.is_whole() && it.has("compressing") && it.has("deflate");
-        assert!(
-            recording.profile.count(is_in_zlib) as f64 > recording.due(0.3),
-            "{}",
-            recording.describe()
-        );
+        recording.assert_share_of_due(recording.profile.count(is_in_zlib), 0.6, 0.5);
     }
 }
 
