@@ -43,7 +43,8 @@ impl Rate {
     }
 }
 
-#[inline(never)]
+/// Inlined: older verifiers count 32 bytes of the stack's 512 for each call, and none are to spare.
+#[inline(always)]
 fn count(slot: u64, events: u64, hook: Hook) {
     let slot = fresh(&slot) as usize % MAX_COUNTERS;
     if Task::current().is_current_kept()
