@@ -120,7 +120,11 @@ impl Modules {
     pub fn open(&mut self, mapped: &MappedFile, tid: u32, root: &Arc<Root>) -> Found {
         let path = mapped.path_on_disk();
         let Some((located, version)) = locate::mapped_file(mapped, tid, root) else {
-            return Err((self.placeholder(path), "a mapped file was gone"));
+            // Shared memory is found only by its range, which each `mprotect` changes.
+            return match is_shared_memory(path) {
+                true => Ok(self.generated.clone()),
+                false => Err((self.placeholder(path), "a mapped file was gone")),
+            };
         };
         if let Some(module) = self.by_version.get(&(version, None)) {
             return Ok(module.clone());
@@ -252,4 +256,23 @@ fn is_in_memory(path: &Path) -> bool {
 pub(super) fn is_shared_memory(path: &Path) -> bool {
     let path = path.as_os_str().as_bytes();
     ["/dev/zero", "/SYSV", "/anon_hugepage"].iter().any(|start| path.starts_with(start.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shared_memory_whose_range_has_changed_holds_generated_code() {
+        let root = Arc::new(Root::at(Path::new("/")).unwrap());
+        let find = |path: &str| {
+            let (start, end, inode) = (0x1000, 0x2000, u32::MAX.into());
+            let mapped = MappedFile { start, end, offset: 0, inode, path: path.into() };
+            Modules::new().find(&mapped, std::process::id(), &root).map_err(|(_, why)| why)
+        };
+        for path in ["/dev/zero (deleted)", "/SYSV00000000 (deleted)"] {
+            assert!(matches!(find(path).unwrap().code, Code::Generated), "{path}");
+        }
+        assert_eq!(find("/app (deleted)").unwrap_err(), "a mapped file was gone");
+    }
 }
