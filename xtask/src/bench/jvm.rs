@@ -42,13 +42,15 @@ pub fn run(rootward: &Path) -> Result<String> {
         "Finished in the kernel, once warm (goal 90%)",
         "Rootward's CPU time",
         "Largest difference from async-profiler (goal 3 points)",
+        "The same, in its run",
     ];
     let cost = agent::measure(rootward, "Jetty under wrk", &jetty(&jars, 100))?;
     Ok(format!(
         "## Java
 
 The machine's JDK at {FREQUENCY} Hz, from its first instruction. The difference is that in the total share of the
-{COMPARED} methods with the most self time, among the samples that have a Java frame. async-profiler has a run of its own.
+{COMPARED} methods with the most self time, among the samples that have a Java frame. async-profiler has a second run, which
+Rootward watches too. It makes the JVM record inlined methods between safepoints, as `-XX:+DebugNonSafepoints` does.
 
 {}
 With a Jetty server under load for each core, the agent at 19 Hz takes {} of a core (goal 0.3%) and {} (goal 96 MiB).
@@ -89,10 +91,13 @@ fn jetty(jars: &Path, seconds: u32) -> String {
 
 fn compare(rootward: &Path, jars: &Path, name: &str, script: &str) -> Result<Vec<String>> {
     let folder = scratch();
-    let mut record = Command::new(rootward);
-    record.current_dir(&folder).env_remove("DEBUGINFOD_URLS").env("AGENT", "");
-    record.args(["record", "-F", FREQUENCY, "-o", "out.pb.gz", "--summary-json", "summary.json"]);
-    let mut outcome = own_cost(&record.args(["--", "sh", "-c", script]).start())?;
+    let record = |agent: &str| {
+        let mut record = Command::new(rootward);
+        record.current_dir(&folder).env_remove("DEBUGINFOD_URLS").env("AGENT", agent);
+        record.args(["record", "-F", FREQUENCY, "-o", "out.pb.gz"]);
+        own_cost(&record.args(["--summary-json", "summary.json", "--", "sh", "-c", script]).start())
+    };
+    let mut outcome = record("")?;
     read_rootward(folder.path(), &mut outcome)?;
     let profile = Profile::read(folder.path().join("out.pb.gz"));
     let is_jvm = |it: &Sample| it.label("runtime") == "jvm";
@@ -104,18 +109,22 @@ fn compare(rootward: &Path, jars: &Path, name: &str, script: &str) -> Result<Vec
         "-agentpath:{}=start,event=cpu,interval=1ms,collapsed,dot,ann,file=peer",
         library.display()
     );
-    Command::new("sh").args(["-c", script]).current_dir(&folder).env("AGENT", agent).succeeds();
+    record(&agent)?;
     let theirs = Stacks::of_peer(&fs::read_to_string(folder.path().join("peer"))?);
-    let ours = Stacks::of(&profile);
-    let differences = theirs.costliest().map(|it| ((ours.share(it) - theirs.share(it)).abs(), it));
-    let (points, method) =
-        differences.max_by(|a, b| a.0.total_cmp(&b.0)).context("no Java frames")?;
+    let difference = |profile: &Profile| -> Result<String> {
+        let ours = Stacks::of(profile);
+        let differences = theirs.costliest().map(|it| (ours.share(it) - theirs.share(it), it));
+        let (share, method) =
+            differences.max_by(|a, b| a.0.abs().total_cmp(&b.0.abs())).context("no Java frames")?;
+        Ok(format!("{:+.1}, for `{method}`", 100.0 * share))
+    };
     Ok(vec![
         name.into(),
         format!("{:.1}%", 100.0 * whole),
         format!("{:.1}%", outcome.warm_in_kernel_percent),
         format!("{:.2} s", outcome.cpu_seconds),
-        format!("{:.1}, for `{method}`", 100.0 * points),
+        difference(&profile)?,
+        difference(&Profile::read(folder.path().join("out.pb.gz")))?,
     ])
 }
 

@@ -84,12 +84,14 @@ fn measure(rootward: &Path, modules: &Path, name: &str, words: &[&str]) -> Resul
     costliest.sort_by(|a, b| b.1.total_cmp(a.1));
     let differences = costliest.into_iter().take(COMPARED_FUNCTIONS);
     let differences =
-        differences.map(|(name, share)| (share - ours.get(name).unwrap_or(&0.0)).abs());
+        differences.map(|(name, share)| (ours.get(name).unwrap_or(&0.0) - share, name));
+    let (points, function) =
+        differences.max_by(|a, b| a.0.abs().total_cmp(&b.0.abs())).context("no function ran")?;
     Ok(vec![
         name.into(),
         format!("{:.1}%", 100.0 * count("whole") / count("taken")),
         format!("{:.1}%", outcome.warm_in_kernel_percent),
-        format!("{:.1}", differences.fold(0.0, f64::max)),
+        format!("{points:+.1}, for `{function}`"),
         format!("{:.2} s", outcome.cpu_seconds),
         format!("{:.0} MiB", outcome.peak_mib),
     ])
