@@ -112,7 +112,9 @@ impl Modules {
         if !is_elsewhere {
             return Ok(module);
         }
-        let embedded = (mapped.offset > 0).then(|| self.embedded(mapped, tid, root)).flatten();
+        // Searching a JIT compiler's shared memory at each `mprotect` would hold up the samples.
+        let may_embed = mapped.offset > 0 && !is_shared_memory(&mapped.path);
+        let embedded = may_embed.then(|| self.embedded(mapped, tid, root)).flatten();
         Ok(embedded.unwrap_or_else(|| self.generated_in(mapped.path_on_disk())))
     }
 
