@@ -45,7 +45,8 @@ pub fn run(rootward: &Path) -> Result<String> {
 
 The CPU time of each program, as a multiple of that with no profiler. It includes what the kernel does
 for the profiler in the program's threads. jemalloc's profiler is compared with jemalloc alone. The
-least of {RUNS} alternating runs, since a busy host only ever adds time; but one run of heaptrack:
+least of {RUNS} alternating runs, since a busy host only ever adds time; but one run of heaptrack.
+A ratio below 1 is noise, and the other ratios may be off by as much:
 
 {}
 A program keeps 120 MiB in small blocks and 60 MiB in large ones, amid forty times as many short-lived
