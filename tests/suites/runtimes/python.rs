@@ -19,7 +19,7 @@ pub fn scenes() -> String {
 
 pub fn oracle() -> Oracle {
     let source = include_str!("../../workloads/python/oracle.py");
-    let line = source.lines().position(|line| line.contains("while time.thread_time()")).unwrap();
+    let line = source.lines().position(|line| line.contains("while (seconds")).unwrap();
     Oracle { mapping: "[python]", spinning_line: line as i64 + 1 }
 }
 
@@ -144,10 +144,11 @@ fn flags_keep_every_native_frame_or_leave_python_out() {
         assert!(
             burning(&all).count() > 0
                 && burning(&all).all(|sample| {
-                    let names = sample.names();
-                    names.windows(2).any(|pair| {
-                        pair[0].starts_with("_PyEval_EvalFrameDefault") && pair[1] == "<module>"
-                    })
+                    // What the interpreter's loop has inlined lies between the two.
+                    let mut names = sample.names();
+                    let is_loop = |name: &str| name.starts_with("_PyEval_EvalFrameDefault");
+                    names.retain(|&name| is_loop(name) || name == "<module>");
+                    names.iter().position(|&name| name == "<module>") == Some(1)
                 }),
             "{}",
             all.describe()
@@ -226,7 +227,7 @@ fn annotate_shows_the_source() {
     let python = pythons().next().unwrap();
     let recording = record().command(python, &[&scenes(), "once", "0.3"]).run();
     let printed = rootward().arg("annotate").arg(recording.path()).arg("burn").succeeds().stdout;
-    let line = printed.lines().find(|line| line.contains("while time.thread_time() < end"));
+    let line = printed.lines().find(|line| line.contains("while (seconds"));
     assert!(line.is_some_and(|line| line.contains('%')), "{printed}");
 }
 

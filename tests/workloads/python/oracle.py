@@ -22,8 +22,9 @@ def burn(seconds, outer=""):
     """`outer` holds the thread's frames in another interpreter."""
     stack = outer + _stack(sys._getframe(1))
     _seconds[stack] = _seconds.get(stack, 0) + seconds
-    end = time.thread_time() + seconds
-    while time.thread_time() < end and sum(range(200)): pass  # noqa: E701 # fmt: skip
+    # The clock also runs while a hypervisor holds the CPU back, so a lap counts for 2 ms at most.
+    last = time.thread_time()
+    while (seconds := seconds - min(-last + (last := time.thread_time()), 0.002)) > 0: sum(range(200))  # noqa: E701 # fmt: skip
 
 
 def here():
