@@ -125,6 +125,7 @@ fn a_wrapper_that_clears_the_environment_is_named_as_the_likely_cause() {
     let leaks = Workload::new("leaks.c").build();
     let is_advised =
         |it: &rootward_tests::Recording| it.output.stderr.contains("removed LD_PRELOAD");
-    assert!(is_advised(&record(&["-i", "/bin/true"])));
+    // By chance, one of the few blocks of `env` itself is sampled.
+    assert!((0..3).any(|_| is_advised(&record(&["-i", "/bin/true"]))));
     assert!(!is_advised(&record(&[leaks.to_str().unwrap()])));
 }
