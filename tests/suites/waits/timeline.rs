@@ -78,8 +78,11 @@ fn selecting_a_stall_gives_the_waiter_and_the_holder_of_the_lock() {
     let parked =
         recording.profile.samples.iter().filter(|it| it.has("spare") && it.label("wait") == "park");
     assert!(parked.clone().count() >= 2 && parked.clone().all(|it| it.label("idle") == "yes"));
-    // A timer ends these, in an interrupt that may well hit the thread that computes.
-    let sleeps = report(&path, &["--type=off_cpu", "--where=wait=sleep", "--where=thread=server"]);
+    // A timer ends these, in an interrupt that may well hit the thread that computes. Only
+    // the last, which comes later, may be ended by the process's exit.
+    let until = format!("--until={}", date(end));
+    let sleeps =
+        report(&path, &["--type=off_cpu", "--where=wait=sleep", "--where=thread=server", &until]);
     assert!(
         sleeps["waits"]["stacks"].as_array().unwrap().iter().all(|it| it["wakers"][0].is_null())
     );
