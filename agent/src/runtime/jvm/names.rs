@@ -32,8 +32,9 @@ pub struct Names {
     scope_reader: ScopeReader,
     stubs: Stubs,
     remembered: Remembered,
-    /// The sites that were read for the present sample.
+    /// What was read for the present sample.
     new_sites: Vec<(u32, u32)>,
+    new_methods: Vec<(u64, u32)>,
     unloading: Unloading,
 }
 
@@ -90,6 +91,7 @@ impl Names {
             stubs: Stubs::default(),
             remembered: Remembered::default(),
             new_sites: Vec::new(),
+            new_methods: Vec::new(),
             unloading,
         })
     }
@@ -103,12 +105,16 @@ impl Names {
     }
 
     /// Ends a sample. False if its names may be those of classes that came later: an nmethod does not
-    /// tell its methods' stamps, and a note that the agent made tells only of the present.
+    /// tell its methods' stamps, a note that the agent made tells only of the present, and an
+    /// unloaded method keeps its stamp for a while after its texts have been freed.
     pub fn confirm(&mut self, stack: &JvmStack, vm: &mut LiveJvm) -> bool {
         let new_sites = std::mem::take(&mut self.new_sites);
-        let at_risk = stack.copied_at.filter(|_| stack.has_late_notes || !new_sites.is_empty());
+        let new_methods = std::mem::take(&mut self.new_methods);
+        let has_read = !new_sites.is_empty() || !new_methods.is_empty();
+        let at_risk = stack.copied_at.filter(|_| stack.has_late_notes || has_read);
         if at_risk.is_some_and(|time| self.unloading.may_have_come_after(time, vm)) {
             new_sites.iter().for_each(|site| drop(self.remembered.sites.remove(site)));
+            new_methods.iter().for_each(|method| drop(self.remembered.methods.remove(method)));
             return false;
         }
         true
@@ -167,6 +173,7 @@ impl Names {
             ByAddress(Arc::new(self.method_reader.function(&self.layout, &method, vm)?));
         self.remembered.bytes += function.bytes() + ENTRY_BYTES;
         self.remembered.methods.insert(key, function.clone());
+        self.new_methods.push(key);
         Some(function)
     }
 
