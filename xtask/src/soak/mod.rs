@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
@@ -39,7 +39,7 @@ pub struct Args {
     /// How long to run
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..))]
     minutes: u64,
-    /// Also run every runtime, in pods that come and go, and follow memory
+    /// Also run every runtime, in pods that come and go, follow memory, and kill the agent once
     #[arg(long)]
     pods: bool,
 }
@@ -65,7 +65,8 @@ pub fn run(args: Args) -> Result<()> {
         config += &format!("events = ['cpu', 'memory']\n{}", server.table_for(&deployment));
     }
     deployment.configure(&config);
-    let agent = Agent::start(&mut deployment.aim(Command::new(rootward)));
+    let start = || Agent::start(&mut deployment.aim(Command::new(&rootward)));
+    let (mut agent, mut killed) = (start(), Killed::default());
     let steady = [
         deployment.cgroup.command(&programs[0]).args(["threads", THREADS]).start(),
         deployment.cgroup.command(&programs[0]).arg("libraries").args(libraries).start(),
@@ -74,7 +75,13 @@ pub fn run(args: Args) -> Result<()> {
     let (scrapes, processes, pods) = thread::scope(|scope| {
         let churn = scope.spawn(|| churn(&deployment, &programs, &is_over));
         let pods = scope.spawn(|| server.as_ref().map(|it| pods::churn(&deployment, it, &is_over)));
-        let watch = scope.spawn(|| watch(&agent, &sink, Duration::from_secs(60 * args.minutes)));
+        let watch = scope.spawn(|| {
+            if args.pods {
+                killed = kill(&agent, &sink);
+                agent = start();
+            }
+            watch(&agent, &sink, Duration::from_secs(60 * args.minutes))
+        });
         let scrapes = watch.join();
         is_over.store(true, Relaxed);
         (scrapes.ok().context("the agent has failed"), churn.join().ok(), pods.join().ok())
@@ -93,7 +100,7 @@ pub fn run(args: Args) -> Result<()> {
     let last = agent.metrics();
     print!("{}", agent.stop().stderr);
     let names = if args.pods { pods::check_names(&deployment) } else { Ok(()) };
-    balance(&deployment, &last, &sink, args.pods).and(level_off(&scrapes?)).and(names)
+    balance(&deployment, (&killed, &last), &sink, args.pods).and(level_off(&scrapes?)).and(names)
 }
 
 /// Copies of a program that differ in their build ids.
@@ -127,6 +134,31 @@ fn churn(deployment: &Deployment, programs: &[PathBuf], is_over: &AtomicBool) ->
         thread::sleep((count * Duration::from_millis(10)).saturating_sub(start.elapsed()));
     }
     Ok(count)
+}
+
+/// What an agent had done when it was killed.
+#[derive(Default)]
+struct Killed {
+    /// In nanoseconds since 1970.
+    at: i64,
+    closed_windows: u64,
+    sent_windows: u64,
+}
+
+/// Kills the agent while its collector is down, so that it leaves windows in the spool.
+fn kill(agent: &Agent, sink: &Sink) -> Killed {
+    agent.wait_for("rootward_push_windows_sent_total", 10);
+    sink.is_down.store(true, Relaxed);
+    agent.wait_for("rootward_spool_windows", 10);
+    let metrics = agent.metrics();
+    agent.wait_for_a_new_window();
+    agent.process.signal(libc::SIGKILL);
+    wait_until("the agent's end", || agent.process.status().is_some());
+    Killed {
+        at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64,
+        closed_windows: metrics.get("rootward_windows_total"),
+        sent_windows: metrics.get("rootward_push_windows_sent_total"),
+    }
 }
 
 fn watch(agent: &Agent, sink: &Sink, duration: Duration) -> Vec<Metrics> {
@@ -165,15 +197,19 @@ fn level_off(scrapes: &[Metrics]) -> Result<()> {
 
 fn balance(
     deployment: &Deployment,
-    metrics: &Metrics,
+    (killed, metrics): (&Killed, &Metrics),
     sink: &Sink,
     has_memory: bool,
 ) -> Result<()> {
-    let (mut written, mut windows) = (0, 0);
+    let (mut written, mut windows, mut earlier) = (0, 0, 0);
     for window in deployment.history() {
-        written += window.count(|_| true) as u64;
+        match window.raw.time_nanos < killed.at {
+            true => earlier += 1,
+            false => written += window.count(|_| true) as u64,
+        }
         windows += u64::from(!window.samples.is_empty());
     }
+    ensure!(earlier >= killed.closed_windows, "the kill has cost windows that were closed");
     let taken = metrics.get("rootward_samples_taken_total");
     let lost = metrics.get("rootward_samples_total{outcome=\"lost\"}");
     let whole = metrics.get("rootward_samples_total{outcome=\"whole\"}");
@@ -185,7 +221,7 @@ fn balance(
     };
     ensure!(written > 0 && adds_up, "the samples do not add up:\n{}", metrics.text);
 
-    let sent = metrics.get("rootward_push_windows_sent_total");
+    let sent = killed.sent_windows + metrics.get("rootward_push_windows_sent_total");
     let requests =
         |result| metrics.get(&format!("rootward_push_requests_total{{result=\"{result}\"}}"));
     let (accepted, failed) = (requests("accepted"), requests("unavailable"));
