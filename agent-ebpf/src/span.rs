@@ -3,11 +3,6 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::runtime::tables::MAX_RUNTIMES;
-
-/// The reader's place among the runtimes' programs.
-pub const READER: u32 = MAX_RUNTIMES as u32;
-
 /// Further labels of a goroutine are not looked at.
 const MAX_GO_LABELS: u64 = 32;
 /// In Go's `g`, where it has been since labels came.

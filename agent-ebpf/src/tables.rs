@@ -7,6 +7,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::PAGE_BYTES;
+use crate::arch::USER_ADDRESS_LIMIT;
 use crate::record::Image;
 use crate::rule::Rule;
 
@@ -224,6 +225,50 @@ impl ProcessRanges {
     #[inline(always)]
     pub fn is_unchanged(&self, tables: &impl Tables) -> bool {
         tables.process_sequence(self.slot) == self.sequence
+    }
+}
+
+const RULE_CACHE_BITS: u32 = 10;
+
+/// The rules of ordinary frames that were last found on one CPU, since a thread's samples share most
+/// of their callers. An entry holds only for the very ranges through which it was found.
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+pub struct RuleCache([CachedRule; 1 << RULE_CACHE_BITS]);
+
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+struct CachedRule {
+    /// The process's slot lies above the address.
+    key: u64,
+    sequence: u32,
+    rule: u32,
+}
+
+impl RuleCache {
+    #[inline(always)]
+    fn entry(&mut self, ranges: &ProcessRanges, address: u64) -> (u64, &mut CachedRule) {
+        let key = u64::from(ranges.slot).wrapping_mul(USER_ADDRESS_LIMIT) ^ address;
+        let index = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RULE_CACHE_BITS);
+        (key, &mut self.0[index as usize])
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, ranges: &ProcessRanges, address: u64) -> Rule {
+        let (key, entry) = self.entry(ranges, address);
+        let differences = (entry.key ^ key)
+            | u64::from(entry.sequence ^ ranges.sequence)
+            | (address / USER_ADDRESS_LIMIT);
+        if differences == 0 { Rule(entry.rule) } else { Rule::MISS }
+    }
+
+    /// `address` lies in one of `ranges`.
+    #[inline(always)]
+    pub fn insert(&mut self, ranges: &ProcessRanges, address: u64, rule: Rule) {
+        if rule.base().is_some() {
+            let (key, entry) = self.entry(ranges, address);
+            *entry = CachedRule { key, sequence: ranges.sequence, rule: rule.0 };
+        }
     }
 }
 

@@ -29,6 +29,12 @@ const BURST_PAGES: u64 = 8 * MAX_COPIED_PAGES;
 const PAGE_COPY_BYTES: u64 = size_of::<PageCopy>() as u64;
 const MAX_RECORD_BYTES: u64 = MAX_HEAD_BYTES + MAX_COPIED_PAGES * PAGE_COPY_BYTES;
 
+/// Each class of size is half as large again as the one before.
+const fn reserved_bytes(class: u32) -> u64 {
+    let bytes = (3 * PAGE_BYTES * 3u64.pow(class) / 2u64.pow(class)).next_multiple_of(8);
+    if bytes < MAX_RECORD_BYTES { bytes } else { MAX_RECORD_BYTES }
+}
+
 /// A token bucket, kept as the time until which its tokens are spent.
 #[repr(C)]
 pub struct CopyBudget {
@@ -86,14 +92,30 @@ impl Scratch {
         self.budget.record_bytes = self.head_bytes() + pages * PAGE_COPY_BYTES;
     }
 
-    #[inline(never)]
+    /// A reservation's size must be a constant. A loop over the sizes would cost the verifier several
+    /// times as much as a call for each.
+    #[inline(always)]
     fn send_planned_copy(&mut self) -> bool {
-        // A reservation's size must be a constant. The verifier follows each round of this loop on
-        // its own, and so sees one.
-        let mut size = 3 * PAGE_BYTES;
-        while size < fresh(&self.budget.record_bytes) && size < MAX_RECORD_BYTES {
-            size = (size + size / 2).next_multiple_of(8).min(MAX_RECORD_BYTES);
+        macro_rules! send_in_least {
+            ($($class:literal)* ; $last:literal) => {{
+                const { assert!(reserved_bytes($last) == MAX_RECORD_BYTES) };
+                $(if fresh(&self.budget.record_bytes) <= const { reserved_bytes($class) } {
+                    return self.send_in_class::<$class>();
+                })*
+                self.send_in_class::<$last>()
+            }};
         }
+        send_in_least!(0 1 2 3 4 5 6 7 8 9 10 11; 12)
+    }
+
+    /// Not inlined, lest the calls be merged into one.
+    #[inline(never)]
+    fn send_in_class<const CLASS: u32>(&mut self) -> bool {
+        self.send_copy_in(const { reserved_bytes(CLASS) })
+    }
+
+    #[inline(never)]
+    fn send_copy_in(&mut self, size: u64) -> bool {
         // SAFETY: the map is a ring buffer.
         let record = unsafe { bpf_ringbuf_reserve(maps::raw(&RECORDS), size, 0) };
         if record.is_null() {

@@ -9,12 +9,11 @@ use rootward_ebpf::runtime::jvm::{Step, Vm, start_of_blob};
 use rootward_ebpf::runtime::mix;
 
 use crate::maps::{self, JVMS, fresh};
+use crate::runtime::jit::UNDESCRIBED;
 use crate::runtime::read_user;
 use crate::sample::{MIN_NANOS_BETWEEN_WAKES, Scratch};
 use crate::walker::{STOP, UserCode, count_frame};
 
-/// The frame is left like any other in generated code.
-pub const UNDESCRIBED: u64 = 2;
 /// The agent reads names from the process, which may soon free them, or exit.
 const MAX_NANOS_UNNAMED: u64 = 8 * MIN_NANOS_BETWEEN_WAKES;
 

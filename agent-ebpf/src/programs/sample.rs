@@ -15,7 +15,7 @@ use crate::copy::{CopyBudget, send_with_copy};
 use crate::maps::{self, RECORDS, SCRATCH, fresh, setting};
 use crate::runtime::Hook;
 use crate::task::Task;
-use crate::walker::{Walk, walk_user_stack};
+use crate::walker::Walk;
 
 /// The timer can interrupt the scheduler's hook, so each has its own scratch space.
 pub enum Context {
@@ -42,6 +42,8 @@ pub struct Scratch {
     pub last_wake: u64,
     /// Set while a JVM's frames wait for the agent to name them.
     pub has_new_notes: u64,
+    /// Set by a program that has walked the stack for the hook.
+    pub is_walked: u64,
     /// Its own place in the map.
     pub slot: u32,
 }
@@ -89,7 +91,7 @@ impl Scratch {
         };
         self.header.sections.kernel_frames = (bytes.max(0) / 8) as u16;
         if setting!(walks) != 0 && fresh(&self.header.stack.ending) == Ending::HandedOver {
-            walk_user_stack(self.slot);
+            self.walk(task, hook);
         }
         if fresh(&self.header.stack.ending) == Ending::HandedOver && send_with_copy(self.slot) != 0
         {

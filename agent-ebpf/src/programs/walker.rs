@@ -7,16 +7,15 @@ use core::ptr;
 use aya_ebpf::helpers::generated::{bpf_get_prandom_u32, bpf_loop, bpf_probe_read_user};
 use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::arch::register;
-use rootward_ebpf::guess::{Code, GuessKey};
-use rootward_ebpf::record::{Ending, Header, IpSource, MAX_WALKED_FRAMES, PackedFrame};
+use rootward_ebpf::guess::Code;
+use rootward_ebpf::record::{Ending, Header, MAX_WALKED_FRAMES, PackedFrame};
 use rootward_ebpf::rule::Rule;
 use rootward_ebpf::runtime::jvm::{self, note::Note};
-use rootward_ebpf::runtime::node;
-use rootward_ebpf::tables::{self, ProcessRanges, ProcessSlot, Range, Tables, WAYS};
+use rootward_ebpf::tables::{self, ProcessRanges, ProcessSlot, Range, RuleCache, Tables, WAYS};
 use rootward_ebpf::walk::{Cursor, Operands, Stack, Stop};
 
-use crate::jvm::{UNDESCRIBED, visit_jvm_frame};
 use crate::maps::{self, BLOCKS, GUESSES, LONG_RULES, PROCESSES, RANGES, ROWS, fresh, setting};
+use crate::runtime::jit::{UNDESCRIBED, visit_jit_frame};
 use crate::sample::Scratch;
 use crate::task::Task;
 
@@ -48,6 +47,7 @@ pub struct Walk {
     pub note_words: u16,
     pub jvm: jvm::Walker,
     pub page: StackPage,
+    recent_rules: RuleCache,
 }
 
 /// One page of the stack. A helper call for each word would cost far more.
@@ -105,7 +105,7 @@ impl Code for UserCode {
     }
 }
 
-struct Maps;
+pub struct Maps;
 
 impl Tables for Maps {
     #[inline(always)]
@@ -178,7 +178,7 @@ extern "C" fn follows_call(address: u64) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn walk_user_stack(slot: u32) -> u32 {
-    Scratch::at(slot).map(Scratch::walk_stack).is_some().into()
+    Scratch::at(slot).map(Scratch::walk_stack::<false>).is_some().into()
 }
 
 /// Gives [`GO_ON`] or [`STOP`].
@@ -190,36 +190,22 @@ extern "C" fn visit_unusual_frame(slot: u32) -> u64 {
     count_frame(header, outcome)
 }
 
-/// Gives that too, or [`UNDESCRIBED`].
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn visit_v8_frame(slot: u32) -> u64 {
-    let Some(Scratch { header, walk, .. }) = Scratch::at(slot) else { return STOP };
-    let key = GuessKey::runs_v8(setting!(seed).into(), header.pid, &header.image);
-    if key.look_up(&Maps) == Rule::MISS {
-        return UNDESCRIBED;
-    }
-    let rule = fresh(&node::unwind::rule(&walk.cursor, &mut (&mut walk.page, &mut UserCode)));
-    if walk.cursor.leave_frame(rule, &mut walk.page).is_err() {
-        return UNDESCRIBED;
-    }
-    walk.cursor.ip_source = IpSource::Heuristic;
-    count_frame(header, Ok(()))
-}
-
 impl Walk {
     #[inline(never)]
     fn find_rule(&mut self, address: u64) {
+        self.rule_address = address;
+        self.rule = self.recent_rules.get(&self.ranges, address);
+        if fresh(&self.rule) != Rule::MISS {
+            return;
+        }
         if !self.range.contains(address) {
             self.range = Maps.range(search_ranges(self.ranges.first, self.ranges.count, address));
         }
-        self.rule_address = address;
         let range = fresh(&self.range);
-        self.rule = if range.contains(address) {
-            Rule(search_rules(range.start, range.first_page, range.binary, address))
-        } else {
-            Rule::MISS
-        };
+        if range.contains(address) {
+            self.rule = Rule(search_rules(range.start, range.first_page, range.binary, address));
+            self.recent_rules.insert(&self.ranges, address, self.rule);
+        }
     }
 
     #[inline(never)]
@@ -261,7 +247,7 @@ impl Walk {
 impl Scratch {
     /// Leaves the header as it is if nothing is gained.
     #[inline(always)]
-    fn walk_stack(&mut self) {
+    pub fn walk_stack<const KNOWS_JITS: bool>(&mut self) {
         let Header { pid, image, .. } = &self.header;
         let Some(ranges) = ProcessRanges::find(&Maps, *pid, image, || read_stack_start()) else {
             self.is_urgent = 1;
@@ -279,11 +265,13 @@ impl Scratch {
         (walk.page.start, walk.page.loads) = (StackPage::EMPTY, 0);
         walk.cursor = Cursor::at_leaf(&header.stack);
         walk.note_words = 0;
-        walk.jvm.start(&header.stack.registers);
+        if KNOWS_JITS {
+            walk.jvm.start(&header.stack.registers);
+        }
         let limit = depth_limit();
-        let mut context = ptr::from_mut(self);
+        let (visit, mut context) = (visit_frame::<KNOWS_JITS> as *mut c_void, ptr::from_mut(self));
         // SAFETY: `visit_frame` takes a pointer to a pointer to the scratch space.
-        unsafe { bpf_loop(limit, visit_frame as *mut c_void, (&raw mut context).cast(), 0) };
+        unsafe { bpf_loop(limit, visit, (&raw mut context).cast(), 0) };
         if !self.walk.ranges.is_unchanged(&Maps) {
             (self.header.sections.user_frames, self.header.stack.ending) = (0, Ending::HandedOver);
         } else if fresh(&self.header.stack.ending) == Ending::HandedOver {
@@ -321,7 +309,7 @@ fn depth_limit() -> u32 {
     setting!(max_depth).min(MAX_WALKED_FRAMES as u32)
 }
 
-extern "C" fn visit_frame(_index: u32, scratch: &mut &mut Scratch) -> u64 {
+extern "C" fn visit_frame<const KNOWS_JITS: bool>(_index: u32, scratch: &mut &mut Scratch) -> u64 {
     let Scratch { header, frames, walk, slot, .. } = &mut **scratch;
     if fresh(&walk.page.loads) >= MAX_PAGE_LOADS {
         return STOP;
@@ -341,8 +329,9 @@ extern "C" fn visit_frame(_index: u32, scratch: &mut &mut Scratch) -> u64 {
             let is_generated = fresh(&walk.range.binary) == Range::GENERATED;
             let outcome = match (is_generated, fresh(&walk.ranges.jvm)) {
                 (false, _) => UNDESCRIBED,
-                (true, 0) => visit_v8_frame(*slot),
-                (true, _) => visit_jvm_frame(*slot),
+                (true, _) if KNOWS_JITS => visit_jit_frame(*slot, walk.ranges.jvm),
+                (true, 0) => UNDESCRIBED,
+                (true, _) => return STOP,
             };
             let outcome = match outcome {
                 UNDESCRIBED => visit_unusual_frame(*slot),

@@ -10,6 +10,10 @@ use crate::PAGE_BYTES;
 use crate::record::Image;
 
 pub const MAX_RUNTIMES: usize = 8;
+/// The slots of the programs that are loaded on demand. The first are the runtimes', by number.
+pub const SPAN_READER: u32 = MAX_RUNTIMES as u32;
+pub const JIT_WALKER: u32 = SPAN_READER + 1;
+pub const PROGRAM_SLOTS: usize = JIT_WALKER as usize + 1;
 pub const DESCRIPTION_SLOTS: u32 = 1 << 9;
 pub const EXECUTABLE_SLOTS: u32 = 1 << 12;
 pub const INSTANCE_SLOTS: u32 = 1 << 12;

@@ -92,16 +92,14 @@ impl<R: Records, K: Kernel> EventLoop<R, K> {
                 continue;
             };
             changes.apply_until(record.header.time, kernel, processor);
-            processor.runtimes.load_programs(kernel);
-            processor.traces.load_program(kernel);
+            processor.load_programs(kernel);
             processor.process(&record, kernel);
             if record.header.time > now + MAX_OVERTAKING_NANOS {
                 break;
             }
         }
         changes.apply_until(now, kernel, processor);
-        processor.runtimes.load_programs(kernel);
-        processor.traces.load_program(kernel);
+        processor.load_programs(kernel);
         now
     }
 

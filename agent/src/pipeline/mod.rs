@@ -1,5 +1,6 @@
 //! The one pipeline, from the kernel's records to a symbolized window.
 
+mod batching;
 mod dropped;
 mod event_loop;
 mod filter;

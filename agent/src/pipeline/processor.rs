@@ -23,7 +23,7 @@ use super::off_cpu::OffCpuThreads;
 use super::options::Options;
 use super::runtimes::RuntimeFrames;
 use super::stats::{Loss, SampleStats};
-use super::unwinder::{SampleUnwinder, UserStack};
+use super::unwinder::{SampleUnwinder, UserStack, load_jit_walker};
 use super::wait::Wait;
 use super::wakers::Wakers;
 use super::weight::{Weight, When};
@@ -31,7 +31,7 @@ use super::window::{Context, RawWindow, StackRepairer, ThreadState, Waker, Windo
 use crate::clock::SECOND;
 use crate::process::{Change, ProcessInfo, ProcessTable};
 use crate::profile::Event;
-use crate::sampler::{Kernel, LostSamples, Payload, Record, UnwindTables};
+use crate::sampler::{Kernel, LostSamples, OnDemand, Payload, Record, UnwindTables};
 use crate::trace::Traces;
 use crate::unwind::Memory;
 
@@ -43,8 +43,8 @@ pub struct SampleProcessor {
     processes: ProcessTable,
     unwinder: SampleUnwinder,
     pub runtimes: RuntimeFrames,
-    pub traces: Traces,
-    pub dropped: DroppedProcesses,
+    traces: Traces,
+    dropped: DroppedProcesses,
     look_ahead: Option<LookAhead>,
     repairer: StackRepairer,
     window: WindowBuilder,
@@ -94,12 +94,29 @@ impl SampleProcessor {
         &mut self.window.stats
     }
 
-    /// Also finds the spans of the targets that are known by now.
-    pub fn set_traces(&mut self, traces: Traces) {
-        self.traces = traces;
+    pub fn open_binaries(&self) -> usize {
+        self.processes.open_binaries()
+    }
+
+    /// Adds the parts that only a running kernel has, and finds the spans of the known targets.
+    pub fn connect(&mut self, runtimes: RuntimeFrames, traces: Traces, dropped: DroppedProcesses) {
+        (self.runtimes, self.traces, self.dropped) = (runtimes, traces, dropped);
         self.survives(|this| {
             this.processes.iter().for_each(|process| this.traces.look_at(process))
         });
+    }
+
+    /// Loads the kernel programs that processes have come to need.
+    pub fn load_programs(&mut self, kernel: &mut impl Kernel) {
+        self.runtimes.load_programs(kernel);
+        if self.unwinder.has_met_v8 {
+            load_jit_walker(kernel);
+        }
+        if self.traces.needs_reader()
+            && let Err(error) = kernel.load(OnDemand::SPAN_READER)
+        {
+            tracing::warn!("samples will have no trace ids: {error:#}");
+        }
     }
 
     /// It applies to all of the open window.

@@ -6,7 +6,7 @@ use rootward_ebpf::record::Header;
 
 use super::labels::ThreadContext;
 use super::options::Target;
-use super::unwinder::{UserStack, has_user_stack};
+use super::unwinder::{UserStack, has_user_stack, load_jit_walker};
 use crate::arch::syscall;
 use crate::clock;
 use crate::process::{Change, ProcessTable, descendants, members_of_cgroup};
@@ -49,7 +49,10 @@ impl RuntimeFrames {
     pub fn load_programs(&mut self, kernel: &mut impl Kernel) {
         let Some(runtimes) = &mut self.0 else { return };
         while let Some(runtime) = runtimes.take_unloaded() {
-            if let Err(error) = kernel.load_runtime(runtime.name(), runtime.number()) {
+            if runtime.needs_jit_walker() {
+                load_jit_walker(kernel);
+            }
+            if let Some(Err(error)) = runtime.walker().map(|walker| kernel.load(walker)) {
                 tracing::warn!("no frames for {}: {error:#}", runtime.name());
                 runtimes.give_up(runtime);
             }

@@ -2,10 +2,11 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{Receiver, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
+use super::batching::Batching;
 use super::dropped::DroppedProcesses;
 use super::event_loop::EventLoop;
 use super::filter::Filter;
@@ -20,7 +21,10 @@ use crate::clock::{self, MILLISECOND, SECOND};
 use crate::limits::sampling::{MAX_DEPTH, MAX_FREQUENCY};
 use crate::process::{ProcFs, ProcessTable};
 use crate::profile::Event;
-use crate::sampler::{self, Kernel, LiveKernel, Plan, ProbePlan, RingBuffer, Sampler, Scope};
+use crate::runtime::Runtime;
+use crate::sampler::{
+    self, Kernel, LiveKernel, OnDemand, Plan, ProbePlan, RingBuffer, Sampler, Scope,
+};
 use crate::trace::Traces;
 
 /// One in so many stacks is walked past `--max-depth`, so that repair learns of every caller.
@@ -78,10 +82,8 @@ impl SamplingThread {
         }
         let walks_in_kernel = tables.is_some();
         let mut processor = SampleProcessor::new(&options, processes, tables, opened_at)?;
-        processor.runtimes = runtimes;
-        processor.dropped = DroppedProcesses::new(dropped);
-        processor.set_traces(Traces::new(span_sources));
-        processor.traces.load_program(&mut kernel);
+        processor.connect(runtimes, Traces::new(span_sources), DroppedProcesses::new(dropped));
+        processor.load_programs(&mut kernel);
         processor.begin_gauges(&kernel);
         probes.iter_mut().try_for_each(|probes| probes.follow(&mut processor, &kernel))?;
         let events = EventLoop::new(records, kernel, processor, options.has_off_cpu());
@@ -104,6 +106,8 @@ impl SamplingThread {
         }
         // The kernel wakes us sooner if it needs rules, or room in the ring.
         let timeout = (64 * self.options.period_nanos()).clamp(10 * MILLISECOND, SECOND);
+        // A process that the user has named gets its tables as soon as can be.
+        let mut batching = (!self.options.names_processes()).then(Batching::new);
         loop {
             let EventLoop { kernel, records, processor, .. } = &self.events;
             let timeout =
@@ -113,8 +117,11 @@ impl SamplingThread {
                 true => timeout.min(MILLISECOND.max(2 * self.options.period_nanos())),
                 false => timeout,
             };
-            let has_lost_a_cpu =
-                kernel.wait(records, wakeup.as_fd(), Duration::from_nanos(timeout));
+            let delay = batching
+                .as_mut()
+                .and_then(|it| it.delay(processor.open_binaries(), Instant::now()));
+            let timeout = Duration::from_nanos(timeout).min(delay.unwrap_or(Duration::MAX));
+            let has_lost_a_cpu = kernel.wait(records, wakeup.as_fd(), timeout, delay.is_none());
             self.events.turn(has_lost_a_cpu);
             if let Some(probes) = &mut self.probes {
                 let EventLoop { processor, kernel, .. } = &mut self.events;
@@ -153,11 +160,10 @@ impl SamplingThread {
 pub fn trial(options: Options) -> Result<(Vec<(String, u32)>, bool)> {
     let selection = options.runtimes.selection;
     let (mut thread, _) = SamplingThread::start(options)?;
-    for runtime in selection.iter().filter(|it| thread.walks_in_kernel && it.has_walker()) {
-        thread.events.kernel.load_runtime(runtime.name(), runtime.number())?;
-    }
     if thread.walks_in_kernel {
-        Traces::load_reader(&mut thread.events.kernel)?;
+        let walkers = selection.iter().filter_map(Runtime::walker);
+        let mut programs = walkers.chain([OnDemand::SPAN_READER, OnDemand::JIT_WALKER]);
+        programs.try_for_each(|program| thread.events.kernel.load(program))?;
     }
     Ok((thread.events.kernel.verified_instructions(), thread.walks_in_kernel))
 }

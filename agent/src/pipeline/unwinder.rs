@@ -9,7 +9,7 @@ use super::options::Options;
 use super::table_loader::UnwindTableLoader;
 use crate::process::{Change, Mapping, Process, ProcessTable};
 use crate::runtime::Chain;
-use crate::sampler::{Record, UnwindTables};
+use crate::sampler::{Kernel, OnDemand, Record, UnwindTables};
 use crate::unwind::{
     CopiedStacks, End, Frame, JitEntry, JvmStack, Memory, Truncation, UnwindInfoCache, Unwound,
     Walker,
@@ -48,6 +48,8 @@ pub struct SampleUnwinder {
     frame_limit: usize,
     /// As [`Unwound::needs_agent`], of the last stack.
     needed_agent: bool,
+    /// V8 is also part of programs that are no runtime of ours.
+    pub has_met_v8: bool,
 }
 
 impl SampleUnwinder {
@@ -59,6 +61,7 @@ impl SampleUnwinder {
             loader: tables.map(|tables| UnwindTableLoader::new(tables, options.frequency)),
             frame_limit: for_repair.max(options.max_depth as usize),
             needed_agent: false,
+            has_met_v8: false,
         })
     }
 
@@ -204,9 +207,16 @@ impl SampleUnwinder {
             );
             if runs_v8 {
                 loader.note_v8(header);
+                self.has_met_v8 = true;
             }
         }
         end
+    }
+}
+
+pub fn load_jit_walker(kernel: &mut impl Kernel) {
+    if let Err(error) = kernel.load(OnDemand::JIT_WALKER) {
+        tracing::warn!("the stacks of JVMs and of V8 will be copied: {error:#}");
     }
 }
 

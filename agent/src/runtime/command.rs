@@ -19,7 +19,7 @@ pub fn likely_run_by(words: &[OsString], among: Selection) -> Vec<Runtime> {
     let texts: Vec<_> = words.iter().map(|word| word.as_bytes()).chain(first_line).collect();
     let is_named =
         |name: &str| texts.iter().any(|text| memchr::memmem::find(text, name.as_bytes()).is_some());
-    among.iter().filter(|runtime| is_named(runtime.name())).collect()
+    among.iter().filter(|runtime| is_named(runtime.spec().command)).collect()
 }
 
 fn start_of_script(program: &Path) -> Option<Vec<u8>> {

@@ -51,6 +51,7 @@ pub use self::tracker::Runtimes;
 use crate::binary::Binary;
 use crate::binary::lookup::Symbols;
 use crate::profile::FrameKind;
+use crate::sampler::OnDemand;
 
 const ALL: &[Spec] = &[python::SPEC, jvm::SPEC, node::SPEC, ruby::SPEC, php::SPEC, perl::SPEC];
 const _: () = assert!(ALL.len() <= MAX_RUNTIMES);
@@ -59,6 +60,10 @@ const _: () = assert!(ALL.len() <= MAX_RUNTIMES);
 struct Spec {
     /// For `--runtimes` and the label `runtime`. The names of its kernel programs start with it.
     name: &'static str,
+    /// A command with this in one of its words probably runs it.
+    command: &'static str,
+    /// Whether the kernel's native walk has a step of its own for the code that it generates.
+    needs_jit_walker: bool,
     kind: FrameKind,
     /// A binary that neither exports this symbol nor has this section is not looked at further.
     marker_symbol: &'static str,
@@ -104,6 +109,14 @@ impl Runtime {
 
     pub fn has_walker(self) -> bool {
         self.spec().walker.is_some()
+    }
+
+    pub fn needs_jit_walker(self) -> bool {
+        self.spec().needs_jit_walker
+    }
+
+    pub fn walker(self) -> Option<OnDemand> {
+        self.has_walker().then(|| OnDemand { name: self.name(), slot: self.number() })
     }
 
     fn spec(self) -> &'static Spec {

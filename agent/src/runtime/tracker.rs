@@ -92,7 +92,7 @@ impl Runtimes {
     }
 
     fn need(&mut self, runtime: Runtime) {
-        if !self.needed.has(runtime) && runtime.has_walker() {
+        if !self.needed.has(runtime) {
             self.needed = self.needed.with(runtime);
             self.unloaded.push(runtime);
         }
@@ -180,10 +180,10 @@ impl Runtimes {
             .mappings
             .iter()
             .find_map(|mapping| Some((self.instance_in(process, mapping)?, mapping.clone())));
-        if let Some((instance, mapping)) = &instance
-            && instance.runtime.has_walker()
-        {
-            publish(&mut self.tables, process, &mapping.module, instance);
+        if let Some((instance, mapping)) = &instance {
+            if instance.runtime.has_walker() {
+                publish(&mut self.tables, process, &mapping.module, instance);
+            }
             self.need(instance.runtime);
         }
         let known =

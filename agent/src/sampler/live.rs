@@ -12,6 +12,7 @@ use rootward_ebpf::span::SpanSource;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::counters::Counters;
+use super::on_demand::OnDemand;
 use super::perf_events::PerfEvents;
 use super::pid_map::PidMap;
 use super::probe_programs::ProbePrograms;
@@ -98,8 +99,15 @@ impl Records for RingBuffer {
 
 impl LiveKernel {
     /// Sleeps until the kernel needs us or `wakeup` is readable. Returns whether a CPU has gone.
-    pub fn wait(&self, records: &RingBuffer, wakeup: BorrowedFd, timeout: Duration) -> bool {
-        let sources = [wakeup, records.0.as_fd()].into_iter().chain(self.perf_events.descriptors());
+    pub fn wait(
+        &self,
+        records: &RingBuffer,
+        wakeup: BorrowedFd,
+        timeout: Duration,
+        wakes_for_reports: bool,
+    ) -> bool {
+        let reports = self.perf_events.descriptors().take_while(|_| wakes_for_reports);
+        let sources = [wakeup, records.0.as_fd()].into_iter().chain(reports);
         let mut sources: Vec<_> =
             sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         let _ = poll(&mut sources, Timespec::try_from(timeout).ok().as_ref());
@@ -186,8 +194,8 @@ impl Kernel for LiveKernel {
         self.counters.take(counter::DROPPED_SAMPLES)
     }
 
-    fn load_runtime(&mut self, name: &str, number: u32) -> Result<()> {
-        self.programs.load_runtime(name, number)
+    fn load(&mut self, program: OnDemand) -> Result<()> {
+        self.programs.load_on_demand(program)
     }
 
     fn function_name(&self, address: u64) -> Option<String> {

@@ -18,10 +18,10 @@ use super::btf::KernelTypes;
 use super::counters::Counters;
 use super::kernel_names::KernelNames;
 use super::object::{load_tracepoint, program};
+use super::on_demand::{self, OnDemand};
 use super::pid_map::PidMap;
 use super::preflight::{UnsupportedHost, require_features};
 use super::probe_programs::{self, ProbePlan, ProbePrograms};
-use super::runtime_programs;
 use super::runtime_tables::RuntimeTables;
 use super::shared::Shared;
 use super::sizes::HostSize;
@@ -71,6 +71,7 @@ pub struct Loaded {
 
 pub struct Programs {
     ebpf: Ebpf,
+    demanded: Vec<OnDemand>,
     pub kernel_names: KernelNames,
     /// Kernel memory of the maps that are not mapped into us.
     pub unmapped_bytes: u64,
@@ -141,7 +142,7 @@ impl Programs {
         let span_sources = (settings.has_bpf_loop != 0)
             .then(|| PidMap::take(&mut ebpf, "SPAN_SOURCES"))
             .transpose()?;
-        let programs = Self { ebpf, kernel_names, unmapped_bytes };
+        let programs = Self { ebpf, demanded: Vec::new(), kernel_names, unmapped_bytes };
         Ok(Loaded {
             programs,
             records,
@@ -160,8 +161,12 @@ impl Programs {
         self.kernel_names.name(self.ebpf.program("name_address")?.try_into().ok()?, address)
     }
 
-    pub fn load_runtime(&mut self, name: &str, number: u32) -> Result<()> {
-        runtime_programs::load(&mut self.ebpf, name, number).map_err(explain)
+    pub fn load_on_demand(&mut self, program: OnDemand) -> Result<()> {
+        if self.demanded.contains(&program) {
+            return Ok(());
+        }
+        self.demanded.push(program);
+        on_demand::load(&mut self.ebpf, program).map_err(explain)
     }
 
     pub fn list_off_cpu(&mut self) -> Result<Vec<u64>> {

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use anyhow::Result;
 use rootward_ebpf::record::{Kind, Lost};
 
+use super::OnDemand;
 use crate::process::Change;
 use crate::unwind::Memory;
 
@@ -59,9 +60,9 @@ pub trait Kernel {
         Vec::new()
     }
 
-    /// Makes the hooks run the walker of a runtime, which the tables know by `number`.
-    fn load_runtime(&mut self, name: &str, _number: u32) -> Result<()> {
-        anyhow::bail!("this source has no walker for {name}")
+    /// Makes the hooks call `program`. Only the first call for each does anything, or can fail.
+    fn load(&mut self, program: OnDemand) -> Result<()> {
+        anyhow::bail!("this source has no program for {}", program.name)
     }
 }
 

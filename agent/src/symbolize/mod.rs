@@ -1,7 +1,5 @@
 //! Addresses to inlined frames: DWARF, symbol tables, Go and JIT code.
 
-mod symbol_cache;
-
 mod budgets;
 mod cache;
 mod debuginfod;
@@ -13,8 +11,10 @@ mod jit_dump;
 mod options;
 mod perf_map;
 mod plt;
+mod read_ahead;
 mod resolve;
 mod stored;
+mod symbol_cache;
 mod symbolizer;
 mod symbols;
 #[cfg(test)]

@@ -48,6 +48,11 @@ impl DebugInfo {
         self.debug.as_ref().is_some_and(|debug| debug.has_dwarf())
     }
 
+    pub fn is_compressed(&self) -> bool {
+        let entries = self.debug.as_ref().and_then(|debug| debug.section(".debug_info"));
+        entries.is_some_and(|section| section.is_compressed())
+    }
+
     pub fn is_complete(&self) -> bool {
         self.has_dwarf() && self.missing_id().is_none()
     }

@@ -12,6 +12,7 @@ use super::cache::{BinaryCache, BinaryState, Key};
 use super::debuginfod::Downloads;
 use super::diagnostics::{Missing, Naming};
 use super::file_ids::SourceIds;
+use super::read_ahead::with_neighbours;
 use super::resolve::DebugInfo;
 use super::symbol_cache::{Detail, ProfileWriter, SymbolCache};
 use super::{Options, perf_map};
@@ -29,6 +30,9 @@ const SEARCH_INTERVAL: Duration = Duration::from_secs(60);
 /// A service leaves DWARF alone for so many times as long as it took to read, if that was long.
 const PAUSE_FACTOR: u32 = 100;
 const LONG_READING: Duration = Duration::from_millis(250);
+
+/// A binary with more names than this is too large for reading ahead to cover it.
+const MAX_BYTES_TO_READ_AHEAD: usize = 2 << 20;
 
 const DEFERRED: &str = "naming put off";
 
@@ -265,7 +269,7 @@ impl Symbolizer {
         if let Some((downloads, id)) = self.downloads.as_mut().zip(info.missing_id()) {
             downloads.ask(&id);
         }
-        let lacking = known.symbols.lacking(addresses);
+        let mut lacking = known.symbols.lacking(addresses);
         lacking.first()?;
         let room = for_symbols(self.budget);
         if known.dwarf_paused_until.is_some_and(|end| Instant::now() < end) {
@@ -278,6 +282,13 @@ impl Symbolizer {
             (self.reads_dwarf && known.stop.is_none())
                 .then(|| Budgets::new(self.budget, MAX_DWARF_TIME)),
         );
+        if self.options.is_service
+            && budgets.is_some()
+            && known.symbols.bytes() < MAX_BYTES_TO_READ_AHEAD
+            && info.is_compressed()
+        {
+            lacking = known.symbols.lacking(&with_neighbours(binary, &lacking));
+        }
         info.resolve(&lacking, budgets.as_ref(), room, &mut known.symbols);
         known.stop = known.stop.or_else(|| budgets?.outcome().err());
         let spent = thread_time() - before;

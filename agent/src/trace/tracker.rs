@@ -5,21 +5,17 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::record::Header;
-use rootward_ebpf::span::{READER, SpanIds, SpanSource, UserMemory};
+use rootward_ebpf::span::{SpanIds, SpanSource, UserMemory};
 
 use super::{Span, go, thread_context};
 use crate::budget::{TimeBudget, thread_time};
 use crate::process::{Change, Mapping, Module, Process, ProcessTable};
-use crate::sampler::{Kernel, PidMap};
+use crate::sampler::PidMap;
 use crate::unwind::Memory;
-
-/// The names of the reader's kernel programs start with it.
-const PROGRAM: &str = "spans";
 
 /// It does nothing unless the kernel can read spans.
 pub struct Traces {
     kernel: Option<PidMap<SpanSource>>,
-    is_reader_loaded: bool,
     /// Also by whether the module is the executable. Slots are addresses in the file.
     by_module: HashMap<(u64, bool), Option<SpanSource>>,
     /// The executables whose whole symbol table has been searched.
@@ -36,7 +32,6 @@ impl Traces {
     pub fn new(kernel: Option<PidMap<SpanSource>>) -> Self {
         Self {
             kernel,
-            is_reader_loaded: false,
             by_module: HashMap::default(),
             searched: HashSet::default(),
             by_pid: HashMap::default(),
@@ -46,18 +41,9 @@ impl Traces {
         }
     }
 
-    pub fn load_reader(kernel: &mut impl Kernel) -> anyhow::Result<()> {
-        kernel.load_runtime(PROGRAM, READER)
-    }
-
-    /// Loads the kernel's reader, once the first process needs it.
-    pub fn load_program(&mut self, kernel: &mut impl Kernel) {
-        if self.last_serial != 0
-            && !std::mem::replace(&mut self.is_reader_loaded, true)
-            && let Err(error) = Self::load_reader(kernel)
-        {
-            tracing::warn!("samples will have no trace ids: {error:#}");
-        }
+    /// Whether a process has needed the kernel's reader.
+    pub fn needs_reader(&self) -> bool {
+        self.last_serial != 0
     }
 
     /// Before the processes get `change`.

@@ -30,33 +30,36 @@ pub fn run(rootward: &Path) -> Result<String> {
     fs::write(&source, COMPILER_INPUT)?;
     let compile = format!("while g++ -O2 -S -o /dev/null {}; do :; done", source.display());
     let server = format!("exec {} 1000", Workload::new("split.c").build().display());
+    let churn = format!("exec {} processes 250", Workload::new("soak.c").build().display());
     let rows = [
-        measure(rootward, "a long-running program", &server)?,
-        measure(rootward, "g++, run again and again", &compile)?,
+        measure(rootward, "a long-running program", 19, &server)?,
+        measure(rootward, "g++, run again and again", 19, &compile)?,
+        measure(rootward, "250 new processes a second, at 199 Hz", 199, &churn)?,
     ];
     let header = [
         "Every core runs",
-        "CPU, of one core (goal 0.2%)",
-        "Peak memory with maps (goal 64 MiB)",
+        "CPU, of one core",
+        "Peak memory with maps",
         "Pushed to Pyroscope a day",
         "History a day",
         "Series",
+        "Finished in the kernel",
     ];
     Ok(format!(
         "## The agent\n\n\
          At 19 Hz in windows of 10 s, pushing to loopback, over {WINDOWS} windows after the first two.\n\
          Series are those of one sample type.\n\n{}\n\
          In a simulation of 500 agents that come back together from an outage of 30 minutes, the busiest\n\
-         second has {} × the steady rate of windows (goal: under 3).\n",
+         second has {} × the steady rate of windows.\n",
         table(&header, rows),
         fleet_peak()?
     ))
 }
 
-pub fn measure(rootward: &Path, name: &str, script: &str) -> Result<Vec<String>> {
+pub fn measure(rootward: &Path, name: &str, frequency: u32, script: &str) -> Result<Vec<String>> {
     let sink = Sink::start()?;
-    let deployment =
-        Deployment::new(&format!("push = [{{ kind = 'pyroscope', url = '{}' }}]", sink.url));
+    let push = format!("push = [{{ kind = 'pyroscope', url = '{}' }}]", sink.url);
+    let deployment = Deployment::new(&format!("frequency = {frequency}\n{push}"));
     let agent = Agent::start(&mut deployment.aim(Command::new(rootward)));
     let cores = 0..thread::available_parallelism()?.get();
     let _load: Vec<_> =
@@ -68,6 +71,8 @@ pub fn measure(rootward: &Path, name: &str, script: &str) -> Result<Vec<String>>
     thread::sleep(Duration::from_secs(10 * WINDOWS));
     let (seconds, after) = (start.elapsed().as_secs_f64(), agent.metrics());
     let growth = |name| after.exact(name) - before.exact(name);
+    let in_kernel = growth("rootward_samples_finished_in_kernel_total")
+        / growth("rootward_samples_taken_total");
     let memory = peak_memory(&agent, &after)?;
     agent.stop();
 
@@ -83,6 +88,7 @@ pub fn measure(rootward: &Path, name: &str, script: &str) -> Result<Vec<String>>
         daily(growth("rootward_push_bytes_total") / growth("rootward_push_windows_sent_total")),
         daily(growth("rootward_history_bytes") / growth("rootward_history_windows")),
         series.len().to_string(),
+        format!("{:.1}%", 100.0 * in_kernel),
     ])
 }
 

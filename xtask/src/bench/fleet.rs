@@ -61,12 +61,12 @@ pub fn run(rootward: &Path) -> Result<String> {
         "Samples",
         "A second",
         "With their pod and container",
-        "Whole (goal 99.5%)",
-        "Finished in the kernel (goal 90%)",
-        "Lost (goal 0)",
+        "Whole",
+        "Finished in the kernel",
+        "Lost",
         "Binaries open",
-        "CPU, of one core (goals 1% and 10%)",
-        "Peak memory with maps (goal 160 MiB at 19 Hz)",
+        "CPU, of one core",
+        "Peak memory with maps",
     ];
     Ok(format!(
         "## A host full of containers\n\n\

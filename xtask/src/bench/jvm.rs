@@ -28,23 +28,19 @@ struct Stacks(Vec<(Vec<String>, f64)>);
 pub fn run(rootward: &Path) -> Result<String> {
     ensure!(is_root(), "profilers need root");
     let jars = install()?;
-    let javac = format!(
-        "java $AGENT com.sun.tools.javac.Main -nowarn -encoding UTF-8 -d . $(find {}/org -name '*.java')",
-        jars.display()
-    );
     let rows = [
-        compare(rootward, &jars, "javac on Commons Lang", &javac)?,
+        compare(rootward, &jars, "javac on Commons Lang", &javac(&jars))?,
         compare(rootward, &jars, "Jetty under wrk", &jetty(&jars, 15))?,
     ];
     let header = [
         "Program",
-        "Whole (goal 99%)",
-        "Finished in the kernel, once warm (goal 90%)",
+        "Whole",
+        "Finished in the kernel, once warm",
         "Rootward's CPU time",
-        "Largest difference from async-profiler (goal 3 points)",
+        "Largest difference from async-profiler",
         "The same, in its run",
     ];
-    let cost = agent::measure(rootward, "Jetty under wrk", &jetty(&jars, 100))?;
+    let cost = agent::measure(rootward, "Jetty under wrk", 19, &jetty(&jars, 100))?;
     Ok(format!(
         "## Java
 
@@ -53,7 +49,7 @@ The machine's JDK at {FREQUENCY} Hz, from its first instruction. The difference 
 Rootward watches too. It makes the JVM record inlined methods between safepoints, as `-XX:+DebugNonSafepoints` does.
 
 {}
-With a Jetty server under load for each core, the agent at 19 Hz takes {} of a core (goal 0.3%) and {} (goal 96 MiB).
+With a Jetty server under load for each core, the agent at 19 Hz takes {} of a core and {}.
 ",
         table(&header, rows),
         cost[1],
@@ -61,7 +57,7 @@ With a Jetty server under load for each core, the agent at 19 Hz takes {} of a c
     ))
 }
 
-fn install() -> Result<PathBuf> {
+pub fn install() -> Result<PathBuf> {
     setup::program_or_package("javac", "default-jdk-headless")?;
     setup::program_or_package("mvn", "maven")?;
     setup::program_or_package("wrk", "wrk")?;
@@ -78,6 +74,14 @@ fn install() -> Result<PathBuf> {
     })
 }
 
+/// A script, like the next, that takes the JVM's flags from `AGENT`.
+pub fn javac(jars: &Path) -> String {
+    format!(
+        "java $AGENT com.sun.tools.javac.Main -nowarn -encoding UTF-8 -d . $(find {}/org -name '*.java')",
+        jars.display()
+    )
+}
+
 /// It lists a folder for each request.
 fn jetty(jars: &Path, seconds: u32) -> String {
     let jars = jars.display();
@@ -86,6 +90,15 @@ fn jetty(jars: &Path, seconds: u32) -> String {
          for try in $(seq 100); do port=$(ss -Hltnp | grep -oP \":\\K\\d+(?= .*pid=$!,)\") && break; sleep 1; done
          test -n \"$port\" && wrk -d{seconds} -t1 -c4 http://127.0.0.1:$port/apache/commons/lang3/text/
          status=$?; kill $!; wait; exit $status"
+    )
+}
+
+/// The flag that loads it.
+pub fn async_profiler(jars: &Path) -> String {
+    let library = jars.join("linux-x64/libasyncProfiler.so");
+    format!(
+        "-agentpath:{}=start,event=cpu,interval=1ms,collapsed,dot,ann,file=peer",
+        library.display()
     )
 }
 
@@ -104,12 +117,7 @@ fn compare(rootward: &Path, jars: &Path, name: &str, script: &str) -> Result<Vec
     let whole =
         profile.count(|it| is_jvm(it) && it.is_whole()) as f64 / profile.count(is_jvm) as f64;
 
-    let library = jars.join("linux-x64/libasyncProfiler.so");
-    let agent = format!(
-        "-agentpath:{}=start,event=cpu,interval=1ms,collapsed,dot,ann,file=peer",
-        library.display()
-    );
-    record(&agent)?;
+    record(&async_profiler(jars))?;
     let theirs = Stacks::of_peer(&fs::read_to_string(folder.path().join("peer"))?);
     let difference = |profile: &Profile| -> Result<String> {
         let ours = Stacks::of(profile);

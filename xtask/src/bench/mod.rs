@@ -1,6 +1,7 @@
 //! Benchmarks. Each returns its section of `docs/performance.md`, as Markdown under a `##` heading.
 
 mod agent;
+mod cost;
 mod fleet;
 mod formats;
 mod jvm;
@@ -33,6 +34,7 @@ type Benchmark = fn(&Path) -> Result<String>;
 /// In the order of the page.
 const SECTIONS: &[(&str, Benchmark)] = &[
     ("sampling", sampling::run),
+    ("cost", cost::run),
     ("oracle", oracle::run),
     ("python", python::run),
     ("jvm", jvm::run),

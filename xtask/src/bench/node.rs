@@ -41,9 +41,9 @@ pub fn run(rootward: &Path) -> Result<String> {
     ];
     let header = [
         "Program",
-        "Whole (goal 98%)",
-        "Finished in the kernel once warm (goal 90%)",
-        "Largest difference from `--cpu-prof` (goal 3 points)",
+        "Whole",
+        "Finished in the kernel once warm",
+        "Largest difference from `--cpu-prof`",
         "Rootward's CPU time",
         "Its memory",
     ];

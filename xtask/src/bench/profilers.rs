@@ -16,6 +16,7 @@ use crate::setup;
 use crate::workspace::is_root;
 
 pub const FREQUENCY: &str = "997";
+pub const PERF_SCRIPT: &str = "exec perf script --no-inline -F tid,ip,sym > stacks";
 const PARANOIA: &str = "/proc/sys/kernel/perf_event_paranoid";
 /// A stripped program's `_start` has no name, so the frame below it will do.
 const ROOTS: [&str; 3] = ["libc_start_", "start_thread", "clone"];
@@ -146,8 +147,7 @@ fn is_root_frame(name: &str) -> bool {
 }
 
 fn read_perf(folder: &Path, outcome: &mut Outcome) -> Result<()> {
-    let script = "exec perf script --no-inline -F tid,ip,sym > stacks";
-    let cost = measure(Command::new("sh").args(["-c", script]).current_dir(folder))?;
+    let cost = measure(Command::new("sh").args(["-c", PERF_SCRIPT]).current_dir(folder))?;
     outcome.cpu_seconds += cost.cpu_seconds;
     outcome.peak_mib = outcome.peak_mib.max(cost.peak_mib);
     let text = fs::read_to_string(folder.join("stacks"))?;

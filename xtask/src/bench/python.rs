@@ -17,6 +17,7 @@ use crate::workspace::{is_root, root, shell};
 const PYTHON: &str = "/usr/bin/python3";
 const PACKAGES: [&str; 5] =
     ["Flask==3.1.3", "gunicorn==27.0.1", "mypy==2.5.0", "numpy==2.4.6", "py-spy==0.4.4"];
+pub const PY_SPY: &str = "record --native --subprocesses -f raw -o out -r";
 const ROUNDS: usize = 5;
 
 struct Bench<'a> {
@@ -26,12 +27,7 @@ struct Bench<'a> {
 
 pub fn run(rootward: &Path) -> Result<String> {
     ensure!(is_root(), "profilers need root");
-    setup::debian_packages(&["python3", "python3-pip"])?;
-    let packages = setup::cached("python-packages", |folder| {
-        let shell = shell()?;
-        let install = cmd!(shell, "{PYTHON} -m pip install --quiet --target {folder}");
-        Ok(install.args(PACKAGES).run()?)
-    })?;
+    let packages = install()?;
     let bench = Bench { rootward, packages };
     let mypy =
         ["-m", "mypy", "--cache-dir=/dev/null", "--ignore-missing-imports", "-p", "itsdangerous"];
@@ -40,14 +36,9 @@ pub fn run(rootward: &Path) -> Result<String> {
         bench.compare("Flask under gunicorn", &[&workload("web.py"), "4"])?,
         bench.compare("NumPy", &[&workload("arrays.py"), "4"])?,
     ];
-    let programs = table(
-        &["Program", "Whole (goal 99.5%)", "Rootward", "py-spy", "Ratio (goal 0.25)"],
-        programs,
-    );
-    let pauses = table(
-        &["", "With Python's frames", "`--runtimes none`", "Median ratio (goal 1.3)"],
-        [bench.pause()?],
-    );
+    let programs = table(&["Program", "Whole", "Rootward", "py-spy", "Ratio"], programs);
+    let pauses =
+        table(&["", "With Python's frames", "`--runtimes none`", "Median ratio"], [bench.pause()?]);
     let crowd = "for i in $(seq 50); do (\"$0\" \"$1\" coroutines 0.1; sleep 2) & done; wait";
     let (crowd, _) = bench.record(&["sh", "-c", crowd, PYTHON, &workload("scenes.py")])?;
     Ok(format!(
@@ -60,10 +51,20 @@ Debian's CPython 3.11 at {FREQUENCY} Hz, from its first instruction. The share o
 The median of {ROUNDS} alternating runs, under 30 distinct Python frames.
 
 {pauses}
-With 50 Python processes at once, `record` takes {:.0} MiB, its BPF maps included (goal 64 MiB).
+With 50 Python processes at once, `record` takes {:.0} MiB, its BPF maps included.
 ",
         crowd.peak_mib
     ))
+}
+
+/// Gives the folder of the packages.
+pub fn install() -> Result<PathBuf> {
+    setup::debian_packages(&["python3", "python3-pip"])?;
+    setup::cached("python-packages", |folder| {
+        let shell = shell()?;
+        let install = cmd!(shell, "{PYTHON} -m pip install --quiet --target {folder}");
+        Ok(install.args(PACKAGES).run()?)
+    })
 }
 
 fn workload(name: &str) -> String {
@@ -107,17 +108,7 @@ impl Bench<'_> {
         let (words, folder) = ([&[PYTHON], arguments].concat(), scratch());
         let (ours, whole) = self.record(&words)?;
         let mut spy = self.command(&self.packages.join("bin/py-spy"), folder.path());
-        spy.args([
-            "record",
-            "--native",
-            "--subprocesses",
-            "-f",
-            "raw",
-            "-o",
-            "out",
-            "-r",
-            FREQUENCY,
-        ]);
+        spy.args(PY_SPY.split(' ')).arg(FREQUENCY);
         let spy = spy.arg("--").args(&words).start();
         let theirs = cost_until_exit(&spy)?;
         ensure!(folder.path().join("out").exists(), "py-spy failed: {}", spy.wait());

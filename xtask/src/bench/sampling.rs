@@ -64,7 +64,7 @@ outermost frames must be `_start`, `__libc_start_*`, `start_thread` or `clone*`.
 
 {stacks}
 The profiler's own CPU time to a symbolized result, and its peak resident memory. Rootward's includes
-its BPF maps, each counted once. Time in the sampling interrupt is not part of this.
+its BPF maps, each counted once. Time in the sampling interrupt is only part of [the whole cost](#the-whole-cost).
 
 {costs}
 The median of {ROUNDS} alternating runs. The pause is the time for which one sample interrupts a thread
@@ -78,7 +78,7 @@ fn words(program: impl AsRef<OsStr>, arguments: &str) -> Vec<OsString> {
     [program.as_ref().to_owned()].into_iter().chain(arguments.split(' ').map(Into::into)).collect()
 }
 
-fn programs() -> Result<Vec<(&'static str, Vec<OsString>)>> {
+pub fn programs() -> Result<Vec<(&'static str, Vec<OsString>)>> {
     let shell = shell()?;
     let rustc = PathBuf::from(cmd!(shell, "rustc --print sysroot").read()?).join("bin/rustc");
     let library = crate_folder("iced-x86")?.join("src/lib.rs");

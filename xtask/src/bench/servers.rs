@@ -71,6 +71,6 @@ pub fn run(rootward: &Path) -> Result<String> {
         let whole = recording.profile.count(|sample| is_server(sample) && sample.is_whole());
         Ok(vec![name.into(), all.to_string(), format!("{:.2}%", 100.0 * whole as f64 / all as f64)])
     });
-    let header = ["Debian's stripped build of", "Samples", "Whole (goal 99.5%)"];
+    let header = ["Debian's stripped build of", "Samples", "Whole"];
     Ok(table(&header, rows.collect::<Result<Vec<_>>>()?))
 }

@@ -56,8 +56,8 @@ pub fn run(rootward: &Path) -> Result<String> {
         "Debug file",
         "`rootward symbolize`",
         "`llvm-symbolizer-22 --inlines`",
-        "CPU time (goal 0.5 ×)",
-        "Memory (goal 0.5 ×)",
+        "CPU time",
+        "Memory",
         "Addresses that differ",
     ];
     Ok(format!(

@@ -31,24 +31,19 @@ pub fn run(rootward: &Path) -> Result<String> {
         server.wait_for_output("Ctrl-C");
         rows.extend(timings("history", server.stdout().trim())?);
     }
-    let cell = |(name, title, goal): (&str, &str, &str)| {
+    let cell = |(name, title): (&str, &str)| {
         let times: Vec<_> =
             rows.iter().filter(|it| it.0 == name).flat_map(|it| it.1.clone()).collect();
         let slowest = times.iter().copied().fold(0.0, f64::max);
-        vec![
-            title.into(),
-            format!("{:.0} ms", median(times)),
-            format!("{slowest:.0} ms"),
-            goal.into(),
-        ]
+        vec![title.into(), format!("{:.0} ms", median(times)), format!("{slowest:.0} ms")]
     };
     let steps = [
-        ("drawn", "Opening the page", "2 s"),
-        ("select", "Selecting a time", "100 ms"),
-        ("listed", "The same, until the table and the menus follow", ""),
-        ("zoom", "Zooming the timeline", "100 ms"),
-        ("charted", "`view`: the chart of the history", "2 s"),
-        ("exact", "`view`: the same, with every window read", ""),
+        ("drawn", "Opening the page"),
+        ("select", "Selecting a time"),
+        ("listed", "The same, until the table and the menus follow"),
+        ("zoom", "Zooming the timeline"),
+        ("charted", "`view`: the chart of the history"),
+        ("exact", "`view`: the same, with every window read"),
     ];
     Ok(format!(
         "## The timeline\n\n\
@@ -58,7 +53,7 @@ pub fn run(rootward: &Path) -> Result<String> {
          are in the page cache. Times are until headless Chromium without a GPU has painted.\n\n{}",
         page.metadata()?.len() as f64 / 1048576.0,
         writing.wall_seconds,
-        table(&["", "Median", "Slowest", "Goal"], steps.map(cell)),
+        table(&["", "Median", "Slowest"], steps.map(cell)),
     ))
 }
 

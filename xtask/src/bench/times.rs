@@ -43,6 +43,6 @@ Recordings of 2 s at 4,999 Hz. Bytes are those by which the gzipped file shrinks
 CPU time is that of `record` against `record --no-times`, a hidden flag; the median of {RUNS} pairs.
 
 {}",
-        table(&["Workload", "Bytes a sample (goal 4)", "Added CPU time (goal 5%)"], rows)
+        table(&["Workload", "Bytes a sample", "Added CPU time"], rows)
     ))
 }

@@ -1,7 +1,20 @@
 //! Handing a sample to the program of the process's runtime. Each runtime is a program of its own,
 //! which the agent loads once a process needs it. Until then the verifier spends no time on it.
 
+/// A program can call only programs of its own type, so each comes in three.
+macro_rules! programs {
+    ($body:expr => $($name:ident in $section:literal),*) => {$(
+        #[unsafe(no_mangle)]
+        #[unsafe(link_section = $section)]
+        extern "C" fn $name(_: *mut c_void) -> u32 {
+            $body();
+            0
+        }
+    )*};
+}
+
 mod discover;
+pub mod jit;
 mod output;
 mod span;
 mod walk;
@@ -15,7 +28,7 @@ use aya_ebpf::macros::btf_map;
 use rootward_ebpf::record::Ending;
 use rootward_ebpf::runtime::tables::{
     CACHE_BUCKETS, DESCRIPTION_SLOTS, Description, EXECUTABLE_SLOTS, INSTANCE_SLOTS, Instance,
-    MAX_RUNTIMES, process_key,
+    PROGRAM_SLOTS, process_key,
 };
 
 pub use self::output::read_user;
@@ -23,33 +36,20 @@ use crate::maps::{self, fresh, setting};
 use crate::sample::Scratch;
 use crate::task::Task;
 
-/// A program can call only programs of its own type, so a runtime has one of each.
-macro_rules! walkers {
-    ($walker:ty => $($name:ident in $section:literal),*) => {$(
-        #[unsafe(no_mangle)]
-        #[unsafe(link_section = $section)]
-        extern "C" fn $name(_: *mut c_void) -> u32 {
-            walk::run::<$walker>();
-            0
-        }
-    )*};
-}
-
-walkers!(rootward_ebpf::runtime::python::Walker =>
+programs!(walk::run::<rootward_ebpf::runtime::python::Walker> =>
     python_perf_event in "perf_event", python_raw_tp in "raw_tp/python", python_kprobe in "kprobe");
-walkers!(rootward_ebpf::runtime::node::Walker =>
+programs!(walk::run::<rootward_ebpf::runtime::node::Walker> =>
     node_perf_event in "perf_event", node_raw_tp in "raw_tp/node", node_kprobe in "kprobe");
-walkers!(rootward_ebpf::runtime::ruby::Walker =>
+programs!(walk::run::<rootward_ebpf::runtime::ruby::Walker> =>
     ruby_perf_event in "perf_event", ruby_raw_tp in "raw_tp/ruby", ruby_kprobe in "kprobe");
-walkers!(rootward_ebpf::runtime::php::Walker =>
+programs!(walk::run::<rootward_ebpf::runtime::php::Walker> =>
     php_perf_event in "perf_event", php_raw_tp in "raw_tp/php", php_kprobe in "kprobe");
-walkers!(rootward_ebpf::runtime::perl::Walker =>
+programs!(walk::run::<rootward_ebpf::runtime::perl::Walker> =>
     perl_perf_event in "perf_event", perl_raw_tp in "raw_tp/perl", perl_kprobe in "kprobe");
 
 const SHARED: usize = BPF_F_MMAPABLE as usize;
 
-/// By the runtime's number, and then the reader of spans.
-type Walkers = ProgramArray<{ MAX_RUNTIMES + 1 }>;
+type Walkers = ProgramArray<PROGRAM_SLOTS>;
 
 #[btf_map]
 static PERF_EVENT_WALKERS: Walkers = ProgramArray::new();
@@ -103,12 +103,25 @@ impl Hook {
     pub fn kprobe(context: *mut c_void) -> Self {
         Self { context, walkers: &KPROBE_WALKERS }
     }
+
+    /// Runs the program in this slot, if one has been loaded.
+    #[inline(always)]
+    fn call(self, program: u32, task: Task, scratch: u32, description: u32) {
+        let Some(request) = WALK_REQUEST.get_ptr_mut(0) else { return };
+        // SAFETY: the value belongs to this CPU.
+        unsafe {
+            let before = request.read_volatile();
+            request.write_volatile(Request { task: task.address(), scratch, description });
+            fresh(&tail_call(self.context, maps::raw(self.walkers), program));
+            request.write_volatile(before);
+        }
+    }
 }
 
 impl Scratch {
     /// Sends the thread's chain, if it has one. This uses the room for frames, and so comes first.
     #[inline(always)]
-    pub fn send_runtime_frames(&mut self, task: Task, Hook { context, walkers }: Hook) {
+    pub fn send_runtime_frames(&mut self, task: Task, hook: Hook) {
         // Descriptions are given out in order, so a host without any runtime stops at the first.
         let is_any_known =
             || maps::value(&DESCRIPTIONS, 0).is_some_and(|it| it.signature.address != 0);
@@ -121,18 +134,7 @@ impl Scratch {
         let key = process_key(self.header.pid, &self.header.image);
         let description = find_description(key);
         let Some(found) = maps::value(&DESCRIPTIONS, description) else { return };
-        let Some(request) = WALK_REQUEST.get_ptr_mut(0) else { return };
-        // SAFETY: the value belongs to this CPU.
-        unsafe {
-            let before = request.read_volatile();
-            request.write_volatile(Request {
-                task: task.address(),
-                scratch: self.slot,
-                description,
-            });
-            fresh(&call(context, maps::raw(walkers), found.runtime as u32));
-            request.write_volatile(before);
-        }
+        hook.call(found.runtime as u32, task, self.slot, description);
     }
 }
 
@@ -156,8 +158,8 @@ fn known_instance(process_key: u64) -> Option<Instance> {
 /// A tail call replaces only the function that makes it, so the walker returns to our caller. Older
 /// verifiers want that function to return a number.
 #[inline(never)]
-fn call(context: *mut c_void, walkers: *mut c_void, runtime: u32) -> i32 {
+fn tail_call(context: *mut c_void, walkers: *mut c_void, program: u32) -> i32 {
     // SAFETY: the context is the program's own, and the map is one of programs.
-    unsafe { bpf_tail_call(context, walkers, runtime) };
+    unsafe { bpf_tail_call(context, walkers, program) };
     fresh(&0)
 }

@@ -7,9 +7,10 @@ use aya_ebpf::btf_maps::HashMap;
 use aya_ebpf::helpers::generated::{bpf_loop, bpf_probe_read_user};
 use aya_ebpf::macros::btf_map;
 use rootward_ebpf::record::{Ending, Kind};
-use rootward_ebpf::span::{GoLabels, READER, SpanIds, SpanSource, UserMemory};
+use rootward_ebpf::runtime::tables::SPAN_READER;
+use rootward_ebpf::span::{GoLabels, SpanIds, SpanSource, UserMemory};
 
-use super::{Hook, NO_DESCRIPTION, Request, WALK_REQUEST, call};
+use super::{Hook, NO_DESCRIPTION, WALK_REQUEST};
 use crate::maps::{self, SCRATCH, fresh, setting};
 use crate::sample::Scratch;
 use crate::task::Task;
@@ -21,18 +22,9 @@ static SPAN_SOURCES: HashMap<u32, SpanSource, 1> = HashMap::new();
 
 impl Scratch {
     #[inline(always)]
-    pub fn read_span(&mut self, task: Task, Hook { context, walkers }: Hook) {
-        if setting!(has_bpf_loop) != 0
-            && let Some(request) = WALK_REQUEST.get_ptr_mut(0)
-        {
-            let (task, scratch) = (task.address(), self.slot);
-            // SAFETY: the value belongs to this CPU.
-            unsafe {
-                let before = request.read_volatile();
-                request.write_volatile(Request { task, scratch, description: NO_DESCRIPTION });
-                fresh(&call(context, maps::raw(walkers), READER));
-                request.write_volatile(before);
-            }
+    pub fn read_span(&mut self, task: Task, hook: Hook) {
+        if setting!(has_bpf_loop) != 0 {
+            hook.call(SPAN_READER, task, self.slot, NO_DESCRIPTION);
         }
     }
 }
@@ -85,15 +77,5 @@ fn read_requested_span() -> Option<()> {
     Some(())
 }
 
-macro_rules! readers {
-    ($($name:ident in $section:literal),*) => {$(
-        #[unsafe(no_mangle)]
-        #[unsafe(link_section = $section)]
-        extern "C" fn $name(_: *mut c_void) -> u32 {
-            read_requested_span();
-            0
-        }
-    )*};
-}
-
-readers!(spans_perf_event in "perf_event", spans_raw_tp in "raw_tp/spans", spans_kprobe in "kprobe");
+programs!(read_requested_span =>
+    spans_perf_event in "perf_event", spans_raw_tp in "raw_tp/spans", spans_kprobe in "kprobe");

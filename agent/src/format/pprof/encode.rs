@@ -18,6 +18,12 @@ pub fn encode(profile: &Profile) -> Vec<u8> {
     writer.finish()
 }
 
+pub fn encoded_len(profile: &Profile) -> usize {
+    let mut counter = Counter::default();
+    Encoder::new(profile).profile(&mut counter);
+    counter.size
+}
+
 struct Encoder<'a> {
     profile: &'a Profile,
     location_ids: Vec<ShortVarint>,

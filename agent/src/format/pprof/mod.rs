@@ -16,7 +16,7 @@ mod writer;
 use anyhow::Result;
 
 pub(super) use decode::decode_plain;
-pub use encode::encode;
+pub use encode::{encode, encoded_len};
 
 use super::gzip;
 use crate::limits::profiles::MAX_PROFILE_BYTES;

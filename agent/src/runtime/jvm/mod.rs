@@ -25,6 +25,8 @@ use crate::profile::FrameKind;
 
 pub const SPEC: Spec = Spec {
     name: "jvm",
+    command: "java",
+    needs_jit_walker: true,
     kind: FrameKind::Jvm,
     marker_symbol: "gHotSpotVMStructs",
     marker_section: None,

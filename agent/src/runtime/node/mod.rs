@@ -18,6 +18,8 @@ use crate::profile::FrameKind;
 
 pub const SPEC: Spec = Spec {
     name: "node",
+    command: "node",
+    needs_jit_walker: true,
     kind: FrameKind::Node,
     marker_symbol: "v8dbg_SmiTag",
     marker_section: None,

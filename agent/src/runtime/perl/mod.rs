@@ -16,6 +16,8 @@ use crate::profile::FrameKind;
 
 pub const SPEC: Spec = Spec {
     name: "perl",
+    command: "perl",
+    needs_jit_walker: false,
     kind: FrameKind::Perl,
     marker_symbol: "Perl_runops_standard",
     marker_section: None,

@@ -18,6 +18,8 @@ use crate::profile::FrameKind;
 
 pub const SPEC: Spec = Spec {
     name: "php",
+    command: "php",
+    needs_jit_walker: false,
     kind: FrameKind::Php,
     marker_symbol: "zend_call_function",
     marker_section: None,

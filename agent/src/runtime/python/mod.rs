@@ -17,6 +17,8 @@ use crate::profile::FrameKind;
 
 pub const SPEC: Spec = Spec {
     name: "python",
+    command: "python",
+    needs_jit_walker: false,
     kind: FrameKind::Python,
     marker_symbol: "PyEval_EvalFrameEx",
     marker_section: Some(".PyRuntime"),

@@ -17,6 +17,8 @@ use crate::profile::FrameKind;
 
 pub const SPEC: Spec = Spec {
     name: "ruby",
+    command: "ruby",
+    needs_jit_walker: false,
     kind: FrameKind::Ruby,
     marker_symbol: "rb_id2str",
     marker_section: None,

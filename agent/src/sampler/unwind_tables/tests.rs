@@ -8,7 +8,9 @@ use proptest::prelude::*;
 use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::record::Image;
 use rootward_ebpf::rule::Rule;
-use rootward_ebpf::tables::{self, BlockKey, ImageGuard, ProcessRanges, Range, TableSizes, WAYS};
+use rootward_ebpf::tables::{
+    self, BlockKey, ImageGuard, ProcessRanges, Range, RuleCache, TableSizes, WAYS,
+};
 
 use super::UnwindTables;
 
@@ -96,6 +98,24 @@ fn walkers_that_race_with_a_writer_get_the_right_rule_or_a_miss() {
         is_done.store(true, Relaxed);
     });
     assert!(hits.into_inner() >= HITS);
+}
+
+#[test]
+fn a_cached_rule_holds_only_for_its_process_its_ranges_and_its_address() {
+    let (UnwindTables { mut processes, .. }, reader) = UnwindTables::in_memory(1, SIZES);
+    let mut publish = |pid| {
+        processes.publish(pid, ImageGuard::exact(Image::default()), 0, (ranges(1, pid), None));
+        ProcessRanges::find(&reader, pid, &Image::default(), || 0).unwrap()
+    };
+    let (first, other, remapped) = (publish(1), publish(2), publish(1));
+    let mut cache: RuleCache = bytemuck::Zeroable::zeroed();
+    cache.insert(&first, 0x1234, Rule::FRAMELESS);
+    assert_eq!(cache.get(&first, 0x1234), Rule::FRAMELESS);
+    assert_eq!([other, remapped].map(|ranges| cache.get(&ranges, 0x1234)), [Rule::MISS; 2]);
+    let others = (0x1235..0x9000).chain((1..8).map(|slot| slot << 47 | 0x1234));
+    for (address, ranges) in others.flat_map(|address| [(address, first), (address, other)]) {
+        assert_eq!(cache.get(&ranges, address), Rule::MISS);
+    }
 }
 
 fn ranges(count: u64, binary: u32) -> Vec<Range> {

@@ -62,7 +62,7 @@ fn encode(piece: &Profile) -> Request {
         mappings += HashSet::from_iter(stack.map(|&id| piece.locations[id].mapping)).len();
     }
     let resources = series::group(piece, |labels| otlp::resource_labels(piece, labels));
-    let tables: usize = resources.map(|resource| pprof::encode(&resource).len()).sum();
+    let tables: usize = resources.map(|resource| pprof::encoded_len(&resource)).sum();
     let converted = piece.sample_types.len() * (tables + mappings * MAPPING_BYTES);
     let plain = Request::plain(otlp::encode(piece));
     Request { weight: plain.weight.max(converted), ..plain }

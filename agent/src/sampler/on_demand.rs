@@ -1,11 +1,24 @@
-//! Loading a runtime's kernel programs, once a process needs them.
+//! The kernel programs that are loaded only once a process needs them.
 
 use anyhow::{Context, Result, bail};
 use aya::Ebpf;
 use aya::maps::ProgramArray;
 use aya::programs::Program;
+use rootward_ebpf::runtime::tables::{JIT_WALKER, SPAN_READER};
 
-/// A hook can hand over only to a program of its own type. For each: how the name of a runtime's
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct OnDemand {
+    /// The names of its programs start with this.
+    pub name: &'static str,
+    pub slot: u32,
+}
+
+impl OnDemand {
+    pub const SPAN_READER: Self = Self { name: "spans", slot: SPAN_READER };
+    pub const JIT_WALKER: Self = Self { name: "jit", slot: JIT_WALKER };
+}
+
+/// A hook can hand over only to a program of its own type. For each: how the name of such a
 /// program ends, and the map that holds it.
 const TYPES: [(&str, &str); 3] = [
     ("perf_event", "PERF_EVENT_WALKERS"),
@@ -14,22 +27,22 @@ const TYPES: [(&str, &str); 3] = [
 ];
 
 /// Loads one for each map of walkers that a loaded program uses.
-pub fn load(ebpf: &mut Ebpf, runtime: &str, number: u32) -> Result<()> {
+pub fn load(ebpf: &mut Ebpf, OnDemand { name, slot }: OnDemand) -> Result<()> {
     for (suffix, map) in TYPES {
         if !is_used(ebpf, map)? {
             continue;
         }
         let program =
-            ebpf.program_mut(&format!("{runtime}_{suffix}")).context("a program is missing")?;
+            ebpf.program_mut(&format!("{name}_{suffix}")).context("a program is missing")?;
         match program {
             Program::PerfEvent(program) => program.load()?,
             Program::RawTracePoint(program) => program.load()?,
             Program::KProbe(program) => program.load()?,
-            _ => bail!("a runtime's program is of the wrong type"),
+            _ => bail!("a program is of the wrong type"),
         }
         let program = program.fd()?.try_clone()?;
         let map = ebpf.map_mut(map).context("a map is missing")?;
-        ProgramArray::try_from(map)?.set(number, &program, 0)?;
+        ProgramArray::try_from(map)?.set(slot, &program, 0)?;
     }
     Ok(())
 }
