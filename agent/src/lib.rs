@@ -1,4 +1,4 @@
-//! Rootward, an eBPF profiler for native programs on x86-64 Linux.
+//! Rootward, an eBPF profiler for native and interpreted programs on x86-64 Linux.
 //!
 //! The product is the `rootward` command; [`run`] is this library's whole public interface.
 

@@ -2,7 +2,7 @@
 Name: rootward
 Version: %{rootward_version}
 Release: 1
-Summary: eBPF profiler for native programs
+Summary: eBPF profiler for native and interpreted programs
 License: MIT OR Apache-2.0
 ExclusiveArch: x86_64
 AutoReqProv: no

@@ -134,7 +134,7 @@ impl<'a> TimedProfile<'a> {
         proto::Sample { location_id, value: value.into(), label: label.collect() }.encode_to_vec()
     }
 
-    /// As docs/formats.md has it, in the plainest way.
+    /// As agent/src/format/pprof/times.rs has it, in the plainest way.
     fn column(&self, column: usize) -> Vec<u8> {
         let times = &self.times[column];
         let first = self.crafted.header.time_nanos + 1000 * times[0].0;

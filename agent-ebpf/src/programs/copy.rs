@@ -22,6 +22,8 @@ const PAGES_OF_UNKNOWN_STACK: u64 = 8;
 const MIN_PAGES: u64 = 2;
 /// From this size on, a copy costs more than waking the agent to make it the last of its kind.
 const URGENT_PAGES: u64 = 16;
+/// So many copies in a row, and each doubling of that, tell of hot code that has no rules yet.
+const URGENT_STREAK: u64 = 4;
 /// 128 MiB a second on each CPU.
 const NANOS_PER_PAGE: u64 = 30_500;
 const BURST_PAGES: u64 = 8 * MAX_COPIED_PAGES;
@@ -40,6 +42,8 @@ const fn reserved_bytes(class: u32) -> u64 {
 pub struct CopyBudget {
     spent_until: u64,
     record_bytes: u64,
+    /// The samples in a row that have needed a copy.
+    pub streak: u64,
     /// Kept here so that the verifier knows nothing of it. Linux 6.1 would follow branches that its
     /// bounds rule out.
     written_bytes: u64,
@@ -87,6 +91,9 @@ impl Scratch {
         // A stack that began elsewhere is cut at the end of this one, however small the copy.
         let is_alternate = task.is_on_alternate_stack(sp);
         self.is_urgent |= u64::from(pages < wanted || pages >= URGENT_PAGES || is_alternate);
+        let streak = self.budget.streak.wrapping_add(1);
+        self.is_urgent |= u64::from(streak >= URGENT_STREAK && streak & self.budget.streak == 0);
+        self.budget.streak = streak;
         self.header.stack.copy_start = start;
         self.header.sections.pages = pages as u16;
         self.budget.record_bytes = self.head_bytes() + pages * PAGE_COPY_BYTES;

@@ -97,7 +97,7 @@ impl Scratch {
         {
             return true;
         }
-        self.header.sections.pages = 0;
+        (self.header.sections.pages, self.budget.streak) = (0, 0);
         let flags = self.wake_flag();
         let bytes = self.head_bytes().min(MAX_HEAD_BYTES);
         // SAFETY: the header and the frames lie together, and take at most `MAX_HEAD_BYTES`.

@@ -29,7 +29,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// An eBPF profiler for native programs: every sample, its whole stack, real names.
+/// An eBPF profiler for native and interpreted programs: every sample, its whole stack, real names.
 #[derive(Parser)]
 #[command(
     name = "rootward",
@@ -53,7 +53,7 @@ enum Command {
     Annotate(annotate::Args),
     /// Serve the page of a profile, or of the agent's history, to your browser
     View(view::Args),
-    /// Turn pprof, folded text or an XRay log into another format
+    /// Turn pprof, folded text, perf.data or an XRay log into another format
     Convert(convert::Args),
     /// Add profiles together
     Merge(merge::Args),

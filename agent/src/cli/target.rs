@@ -1,6 +1,9 @@
 //! `-p`, `--cgroup` and `-a`, for the subcommands that sample.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -72,6 +75,12 @@ pub fn pids_of(words: &[String], children: Children) -> Result<Vec<u32>> {
     Ok(pids)
 }
 
+/// A process may have megabytes of arguments.
+fn first_word(process: &Process) -> Option<OsString> {
+    let start = process.open_relative("cmdline").ok()?.take(libc::PATH_MAX as u64);
+    Some(OsString::from_vec(BufReader::new(start).split(0).next()?.ok()?))
+}
+
 /// The kernel's name for a process is cut to 15 bytes, and some runtimes change it. So the name of
 /// the executable counts too, as it lies on disk or as it was typed.
 fn parents_of_those_named(name: &str) -> Result<BTreeMap<u32, u32>> {
@@ -81,9 +90,7 @@ fn parents_of_those_named(name: &str) -> Result<BTreeMap<u32, u32>> {
         let has_exited = status.state == 'Z' && status.num_threads == 1;
         let has_name = status.comm == name
             || process.exe().is_ok_and(|path| is_file(&path))
-            || process
-                .cmdline()
-                .is_ok_and(|words| words.first().is_some_and(|it| is_file(it.as_ref())));
+            || first_word(&process).is_some_and(|word| is_file(word.as_ref()));
         (has_name && !has_exited && status.pid as u32 != std::process::id())
             .then_some((status.pid as u32, status.ppid as u32))
     };

@@ -1,5 +1,5 @@
-//! Every limit on input, in one place. Each lies above real use, and input past it is refused or
-//! counted at once. `docs/limits.md` lists them for users.
+//! The limits on input that several parts share. Each lies above real use, and input past it is
+//! refused or counted at once. `docs/limits.md` lists them for users.
 
 pub mod binaries;
 pub mod kubernetes;

@@ -307,6 +307,9 @@ fn share_runtime_tables(ebpf: &Ebpf) -> Result<RuntimeTables> {
 
 /// Turns the failures that will happen again into one message with a remedy.
 fn explain(error: anyhow::Error) -> anyhow::Error {
+    if error.is::<UnsupportedHost>() {
+        return error;
+    }
     if let Some(ProgramError::LoadError { io_error, verifier_log }) = error.downcast_ref() {
         let log = verifier_log.to_string();
         let statistics = ["processed ", "verification time", "stack depth", "subprog "];
