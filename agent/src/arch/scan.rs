@@ -82,15 +82,19 @@ struct Path {
 /// Follows the code from `start`, which is a return address unless `is_exact`.
 pub fn to_return(source: &mut impl CodeSource, start: u64, is_exact: bool) -> Option<Finding> {
     // The usual path runs straight on. In a huge function, the jumps ahead get to the end sooner.
-    follow(source, start, is_exact, false).or_else(|| follow(source, start, is_exact, true))
+    let found = follow(source, start, is_exact, false);
+    found.or_else(|TooLong| follow(source, start, is_exact, true)).ok()?
 }
+
+/// The scan has not come to an end within [`MAX_INSTRUCTIONS`].
+struct TooLong;
 
 fn follow(
     source: &mut impl CodeSource,
     start: u64,
     is_exact: bool,
     jumps_ahead: bool,
-) -> Option<Finding> {
+) -> Result<Option<Finding>, TooLong> {
     let sp = Some(Place { base: register::SP, offset: 0 });
     let first = Path {
         next: start,
@@ -123,7 +127,7 @@ fn follow(
         match flow {
             _ if is_tail_call || flow == FlowControl::Return => {
                 if let Some(layout) = path.layout(&instruction) {
-                    return Some(Finding::Returns(layout));
+                    return Ok(Some(Finding::Returns(layout)));
                 }
             }
             FlowControl::IndirectBranch if is_hotspots_dispatch(&instruction) => {
@@ -149,7 +153,10 @@ fn follow(
             _ => {}
         }
     }
-    keeps_frame_pointer.then_some(Finding::KeepsFramePointer)
+    if !keeps_frame_pointer && seen.len() >= MAX_INSTRUCTIONS {
+        return Err(TooLong);
+    }
+    Ok(keeps_frame_pointer.then_some(Finding::KeepsFramePointer))
 }
 
 /// Whether the code at `start` may get to `goal` by direct jumps, without entering a call.
