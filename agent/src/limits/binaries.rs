@@ -63,6 +63,9 @@ pub const MAX_JIT_UNWIND_RECORDS: usize = 256 << 10;
 
 /// How far before its code the header of an ELF image inside another file is looked for.
 pub const MAX_BYTES_BEFORE_EMBEDDED_CODE: usize = 256 << 20;
+/// The sampling thread's time on all such searches: so much at once, and then one part in so many.
+pub const MAX_EMBEDDED_SEARCH_TIME: Duration = Duration::from_secs(1);
+pub const EMBEDDED_SEARCH_TIME_SHARE: u32 = 100;
 
 /// How often a compressed section is inflated over again, where its reader has to go back.
 pub const MAX_INFLATIONS: usize = 16;
@@ -88,3 +91,6 @@ pub const MAX_KNOWN_BINARIES: usize = 4096;
 pub const MAX_DOWNLOAD_BYTES: u64 = 2 << 30;
 pub const MAX_DOWNLOAD_TIME: Duration = Duration::from_secs(30 * 60);
 pub const MAX_DOWNLOAD_FOLDER_BYTES: u64 = 4 << 30;
+
+/// The functions of a Go program among which those of its runtime are looked for. They come first.
+pub const MAX_GO_RUNTIME_FUNCTIONS: usize = 8192;

@@ -1,6 +1,7 @@
 //! Limits on sampling. What lies past one is counted.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 /// The kernel's timer goes no faster than this without throttling.
 pub const MAX_FREQUENCY: u32 = 20_000;
@@ -36,3 +37,10 @@ pub const MAX_COMMAND_BYTES: u64 = 1024;
 /// OpenTelemetry's process context, which is expected to take a few KiB, and the name that it gives.
 pub const MAX_OTEL_CONTEXT_BYTES: u32 = 64 << 10;
 pub const MAX_SERVICE_NAME_BYTES: usize = 256;
+
+/// The sampling thread's time to find where binaries keep their spans: so much at once, and then one
+/// part in so many.
+pub const MAX_SPAN_SEARCH_TIME: Duration = Duration::from_secs(5);
+pub const SPAN_SEARCH_TIME_SHARE: u32 = 100;
+/// A library's relocations of thread-local variables, each of which costs a read of its symbol.
+pub const MAX_TLS_RELOCATIONS: usize = 4096;

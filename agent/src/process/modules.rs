@@ -1,11 +1,12 @@
 //! The files that processes map, each opened once and shared.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use foldhash::HashMap;
 use rootward_ebpf::PAGE_BYTES;
@@ -14,9 +15,11 @@ use super::change::MappedFile;
 use super::locate::{self, Version};
 use super::mappings::Mapping;
 use super::state::Process;
-use crate::binary::{Binary, BuildId, Root, reopen_regular};
+use crate::binary::{Binary, BuildId, Root, Segment, reopen_regular};
 use crate::budget::{TimeBudget, thread_time};
-use crate::limits::binaries::MAX_BYTES_BEFORE_EMBEDDED_CODE;
+use crate::limits::binaries::{
+    EMBEDDED_SEARCH_TIME_SHARE, MAX_BYTES_BEFORE_EMBEDDED_CODE, MAX_EMBEDDED_SEARCH_TIME,
+};
 use crate::limits::sampling::MAX_OPEN_BINARIES;
 
 #[derive(Debug)]
@@ -46,6 +49,14 @@ impl Module {
 
     pub fn build_id(&self) -> Option<&BuildId> {
         self.binary()?.build_id()
+    }
+
+    /// What its binary was moved by when it was loaded. None if `mapping` holds none of its code.
+    pub fn bias(&self, mapping: &Mapping) -> Option<u64> {
+        // A loader first maps the whole file, and then each segment over that.
+        let code = code_in(self.binary()?, mapping.offset..mapping.file_offset(mapping.end).0)?;
+        let file_start = mapping.start.wrapping_sub(mapping.offset);
+        Some(file_start.wrapping_add(code.offset).wrapping_sub(code.address))
     }
 
     #[cfg(test)]
@@ -83,7 +94,10 @@ impl Modules {
             in_layers: HashMap::default(),
             unreadable: HashMap::default(),
             without_image: HashMap::default(),
-            search_time: TimeBudget::refilling(Duration::from_secs(1), 100),
+            search_time: TimeBudget::refilling(
+                MAX_EMBEDDED_SEARCH_TIME,
+                EMBEDDED_SEARCH_TIME_SHARE,
+            ),
             generated: Arc::new(Module { id: 1, path: "[jit]".into(), code: Code::Generated }),
             vdso: Arc::new(Module { id: 2, path: "[vdso]".into(), code: vdso }),
             last_id: 2,
@@ -99,7 +113,8 @@ impl Modules {
 
     /// The module whose code is `mapped`.
     pub fn find(&mut self, mapped: &MappedFile, tid: u32, root: &Arc<Root>) -> Found {
-        if mapped.inode == 0 {
+        // Shared memory holds no binary, and could only be found by its range, which each `mprotect` changes.
+        if mapped.inode == 0 || is_shared_memory(&mapped.path) {
             let is_vdso = mapped.path == self.vdso.path;
             return Ok(if is_vdso { &self.vdso } else { &self.generated }.clone());
         }
@@ -112,8 +127,8 @@ impl Modules {
         if !is_elsewhere {
             return Ok(module);
         }
-        // Searching a JIT compiler's shared memory at each `mprotect` would hold up the samples.
-        let may_embed = mapped.offset > 0 && !is_shared_memory(&mapped.path);
+        // Searching a JIT compiler's memfd at each `mprotect` would hold up the samples.
+        let may_embed = mapped.offset > 0 && !is_memfd(&mapped.path);
         let embedded = may_embed.then(|| self.embedded(mapped, tid, root)).flatten();
         Ok(embedded.unwrap_or_else(|| self.generated_in(mapped.path_on_disk())))
     }
@@ -122,11 +137,7 @@ impl Modules {
     pub fn open(&mut self, mapped: &MappedFile, tid: u32, root: &Arc<Root>) -> Found {
         let path = mapped.path_on_disk();
         let Some((located, version)) = locate::mapped_file(mapped, tid, root) else {
-            // Shared memory is found only by its range, which each `mprotect` changes.
-            return match is_shared_memory(path) {
-                true => Ok(self.generated.clone()),
-                false => Err((self.placeholder(path), "a mapped file was gone")),
-            };
+            return Err((self.placeholder(path), "a mapped file was gone"));
         };
         if let Some(module) = self.by_version.get(&(version, None)) {
             return Ok(module.clone());
@@ -136,11 +147,8 @@ impl Modules {
         }
         let file = match reopen_regular(&located) {
             Ok(file) if is_elf_at(&file, 0) => file,
-            // A private mapping of /dev/zero is anonymous memory under a device's name.
-            Err(_) if !is_in_memory(path) => {
-                return Err((self.placeholder(path), "a mapped file could not be opened"));
-            }
-            _ => return Ok(self.generated_in(path)),
+            Ok(_) => return Ok(self.generated_in(path)),
+            Err(_) => return Err((self.placeholder(path), "a mapped file could not be opened")),
         };
         let binary = Binary::new(file, path, Some(root.clone()));
         let module = self.add(path, binary.map_or(Code::Unreadable, |it| Code::Elf(Arc::new(it))));
@@ -208,7 +216,7 @@ impl Modules {
 
     fn generated_in(&mut self, path: &Path) -> Arc<Module> {
         let known = self.without_image.get(path).and_then(Weak::upgrade);
-        known.or_else(|| is_in_memory(path).then(|| self.generated.clone())).unwrap_or_else(|| {
+        known.or_else(|| is_memfd(path).then(|| self.generated.clone())).unwrap_or_else(|| {
             let module = self.add(path, Code::Generated);
             self.without_image.insert(path.to_owned(), Arc::downgrade(&module));
             module
@@ -248,13 +256,18 @@ fn is_elf_at(file: &File, offset: u64) -> bool {
 
 fn has_code_at(binary: &Binary, mapped: &MappedFile) -> bool {
     let end = mapped.offset.saturating_add(mapped.end - mapped.start);
-    binary.code().any(|code| code.offset < end && mapped.offset < code.offset + code.size)
+    code_in(binary, mapped.offset..end).is_some()
 }
 
-fn is_in_memory(path: &Path) -> bool {
-    path.as_os_str().as_bytes().starts_with(b"/memfd:") || is_shared_memory(path)
+fn code_in(binary: &Binary, offsets: Range<u64>) -> Option<Segment> {
+    binary.code().find(|code| code.offset < offsets.end && offsets.start < code.offset + code.size)
 }
 
+fn is_memfd(path: &Path) -> bool {
+    path.as_os_str().as_bytes().starts_with(b"/memfd:")
+}
+
+/// Also a private mapping of `/dev/zero`, which is anonymous memory under the same name.
 pub(super) fn is_shared_memory(path: &Path) -> bool {
     let path = path.as_os_str().as_bytes();
     ["/dev/zero", "/SYSV", "/anon_hugepage"].iter().any(|start| path.starts_with(start.as_bytes()))
@@ -262,7 +275,31 @@ pub(super) fn is_shared_memory(path: &Path) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::MetadataExt;
+
     use super::*;
+    use crate::binary::Fixture;
+
+    #[test]
+    fn only_a_file_on_disk_is_searched_for_an_embedded_image() {
+        let fixture = Fixture::from_assembly("");
+        fixture.shell(
+            "head -c 4096 /dev/zero | cat - app > archive; mkdir dev
+             for name in dev/zero SYSV00000000 anon_hugepage memfd:jit; do ln archive $name; done",
+        );
+        let root = Arc::new(Root::at(&fixture.path("")).unwrap());
+        let offset = PAGE_BYTES + fixture.open().code().next().unwrap().offset;
+        let inode = fixture.path("archive").metadata().unwrap().ino();
+        let has_image = |path: &str| {
+            let mapped =
+                MappedFile { start: 0x1000, end: 0x2000, offset, inode, path: path.into() };
+            Modules::new().find(&mapped, std::process::id(), &root).unwrap().binary().is_some()
+        };
+        assert!(has_image("/archive"));
+        for path in ["/dev/zero", "/SYSV00000000", "/anon_hugepage", "/memfd:jit"] {
+            assert!(!has_image(path), "{path}");
+        }
+    }
 
     #[test]
     fn shared_memory_whose_range_has_changed_holds_generated_code() {

@@ -1,13 +1,15 @@
 //! Finding where a Go program keeps a goroutine's pprof labels. A stripped program has no types, and
 //! the offsets differ between versions, so they are read from the runtime's own machine code.
 
-use iced_x86::{Code, Decoder, Instruction, Mnemonic, Register};
+use iced_x86::{Code, Instruction, Mnemonic, Register};
 use rootward_ebpf::span::{SpanSource, ThreadLocal, format, model};
 
-use crate::binary::{Binary, ElfAddress, GoFunction, GoTable};
+use crate::arch::CodeSource;
+use crate::binary::{Binary, ElfAddress, GoTable};
+use crate::limits::binaries::MAX_GO_RUNTIME_FUNCTIONS;
 
-/// The runtime's functions come first.
-const MAX_FUNCTIONS: usize = 8192;
+/// What is looked for lies at the start of its function.
+const DECODED_BYTES: u64 = 256;
 /// The linker leaves it out of a program that never sets a label.
 const SETTER: &str = "runtime/pprof.runtime_setProfLabel";
 const SYSTEM_STACK: &str = "runtime.systemstack";
@@ -17,14 +19,15 @@ pub fn is_go(binary: &Binary) -> bool {
 }
 
 /// Its slot is an address in the file.
-pub fn source(binary: &Binary) -> Option<SpanSource> {
+pub fn source(mut binary: &Binary) -> Option<SpanSource> {
     let table = GoTable::of(binary)?;
     let (mut g_labels, mut thread) = (None, None);
     // Wrappers have the same names, and none of what is looked for.
-    for function in table.functions_in(0..u64::MAX / 2).take(MAX_FUNCTIONS) {
+    for function in table.functions_in(0..u64::MAX / 2).take(MAX_GO_RUNTIME_FUNCTIONS) {
+        let mut code = || binary.instructions(&function.addresses, DECODED_BYTES);
         match &*table.name(&function) {
-            SETTER => g_labels = g_labels.or(labels_offset(&decode(binary, &function))),
-            SYSTEM_STACK => thread = thread.or(g_and_curg(&decode(binary, &function))),
+            SETTER => g_labels = g_labels.or(labels_offset(&code())),
+            SYSTEM_STACK => thread = thread.or(g_and_curg(&code())),
             _ => continue,
         }
         if let Some((g_labels, (variable, m_curg))) = g_labels.zip(thread) {
@@ -34,13 +37,6 @@ pub fn source(binary: &Binary) -> Option<SpanSource> {
         }
     }
     None
-}
-
-fn decode(binary: &Binary, function: &GoFunction) -> Vec<Instruction> {
-    let (start, mut bytes) = (function.addresses.start, [0; 256]);
-    let length = function.addresses.clone().count().min(bytes.len());
-    let bytes = binary.read(ElfAddress(start), &mut bytes[..length]);
-    Decoder::with_ip(64, bytes, start, 0).into_iter().collect()
 }
 
 /// The offset of a field of one of the runtime's structures, if the instruction names one.

@@ -1,17 +1,13 @@
 //! Finding the thread-local variable through which OpenTelemetry's SDKs publish a thread's context.
 
-use std::io::{BufReader, Read};
-
 use object::elf;
 use rootward_ebpf::span::{SpanSource, ThreadLocal, format, model};
 
 use crate::binary::Binary;
-use crate::binary::lookup::{Dynamic, Symbols, word_at};
+use crate::binary::lookup::{Dynamic, Symbols, relocations, word_at};
+use crate::limits::sampling::MAX_TLS_RELOCATIONS;
 
 const VARIABLE: &str = "otel_thread_ctx_v1";
-const MAX_RELOCATIONS: usize = 2 << 20;
-/// Each of these costs a read of its symbol.
-const MAX_TLS_RELOCATIONS: usize = 4096;
 
 pub fn is_exported(binary: &Binary) -> bool {
     binary.static_tls_bytes().is_some()
@@ -35,39 +31,26 @@ pub fn source(binary: &Binary, is_executable: bool) -> Option<SpanSource> {
 /// Only the loader knows where a library's block is. It leaves that in the slots of the library's
 /// relocations: one for the variable itself, or else for any other place in the block.
 fn in_library(binary: &Binary, offset: u64) -> Option<ThreadLocal> {
-    let symbols = binary.section_addresses(".dynsym")?.start;
-    let mut by_block = None;
-    for (slot, model, symbol, addend) in tls_relocations(binary).take(MAX_TLS_RELOCATIONS) {
-        let variable = ThreadLocal { model, slot, ..Default::default() };
-        let entry = symbols.wrapping_add(24 * symbol);
-        let is_defined = || word_at(binary, entry).is_some_and(|head| head >> 48 != 0);
-        if symbol == 0 {
-            let stored = || word_at(binary, slot.wrapping_add(8)).unwrap_or(0);
-            let place = if model == model::DYNAMIC { stored() } else { addend };
+    let (dynamic, mut by_block) = (Dynamic::of(binary)?, None);
+    let of_tls = relocations(binary).filter_map(|it| Some((model_of(it.kind)?, it)));
+    for (model, relocation) in of_tls.take(MAX_TLS_RELOCATIONS) {
+        let variable = ThreadLocal { model, slot: relocation.address, ..Default::default() };
+        if relocation.symbol == 0 {
+            let stored = || word_at(binary, relocation.address.wrapping_add(8)).unwrap_or(0);
+            let place = if model == model::DYNAMIC { stored() } else { relocation.addend };
             by_block = Some(ThreadLocal { offset: offset.wrapping_sub(place), ..variable });
-        } else if word_at(binary, entry.wrapping_add(8)) == Some(offset) && is_defined() {
-            return Some(ThreadLocal { offset: addend.wrapping_neg(), ..variable });
+        } else if dynamic.own_symbol(relocation.symbol) == Some(offset) {
+            return Some(ThreadLocal { offset: relocation.addend.wrapping_neg(), ..variable });
         }
     }
     by_block
 }
 
-/// Each with its slot, model, symbol and addend.
-fn tls_relocations(binary: &Binary) -> impl Iterator<Item = (u64, u32, u64, u64)> {
-    let tables = [".rela.plt", ".rela.dyn"].into_iter().filter_map(|name| binary.stream(name));
-    let entries = tables.map(BufReader::new).flat_map(|mut table| {
-        std::iter::from_fn(move || {
-            let mut entry = [0u64; 3];
-            table.read_exact(bytemuck::bytes_of_mut(&mut entry)).ok().map(|()| entry)
-        })
-    });
-    entries.take(MAX_RELOCATIONS).filter_map(|[slot, info, addend]| {
-        let model = match elf::RelocationType(info as u32) {
-            elf::R_X86_64_TPOFF64 => model::INITIAL_EXEC,
-            elf::R_X86_64_DTPMOD64 => model::DYNAMIC,
-            elf::R_X86_64_TLSDESC => model::DESCRIPTOR,
-            _ => return None,
-        };
-        Some((slot, model, info >> 32, addend))
-    })
+fn model_of(kind: elf::RelocationType) -> Option<u32> {
+    match kind {
+        elf::R_X86_64_TPOFF64 => Some(model::INITIAL_EXEC),
+        elf::R_X86_64_DTPMOD64 => Some(model::DYNAMIC),
+        elf::R_X86_64_TLSDESC => Some(model::DESCRIPTOR),
+        _ => None,
+    }
 }

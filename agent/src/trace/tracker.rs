@@ -1,14 +1,15 @@
 //! Following which processes publish their spans, and telling the kernel where.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
-use rootward_ebpf::PAGE_BYTES;
+
 use rootward_ebpf::record::Header;
 use rootward_ebpf::span::{SpanIds, SpanSource, UserMemory};
 
 use super::{Span, go, thread_context};
 use crate::budget::{TimeBudget, thread_time};
+use crate::limits::sampling::{MAX_SPAN_SEARCH_TIME, SPAN_SEARCH_TIME_SHARE};
 use crate::process::{Change, Mapping, Module, Process, ProcessTable};
 use crate::sampler::PidMap;
 use crate::unwind::Memory;
@@ -36,7 +37,7 @@ impl Traces {
             searched: HashSet::default(),
             by_pid: HashMap::default(),
             last_serial: 0,
-            search_time: TimeBudget::refilling(Duration::from_secs(5), 100),
+            search_time: TimeBudget::refilling(MAX_SPAN_SEARCH_TIME, SPAN_SEARCH_TIME_SHARE),
             skipped: 0,
         }
     }
@@ -100,7 +101,7 @@ impl Traces {
         let executable = process.mappings.iter().find(is_executable);
         let found = executable.into_iter().chain(process.mappings.iter()).find_map(|mapping| {
             let mut source = self.in_module(&mapping.module, process)?;
-            source.variable.slot = source.variable.slot.wrapping_add(bias(mapping)?);
+            source.variable.slot = source.variable.slot.wrapping_add(mapping.module.bias(mapping)?);
             source.variable.dtv_entry_bytes = if has_musl(process) { 8 } else { 16 };
             Some(source)
         });
@@ -188,20 +189,6 @@ impl Traces {
     }
 }
 
-/// What the mapping's binary was moved by when it was loaded.
-fn bias(mapping: &Mapping) -> Option<u64> {
-    let end = mapping.file_offset(mapping.end).0;
-    let mut code = mapping.module.binary()?.code();
-    let code = code.find(|code| code.offset < end && mapping.offset < code.offset + code.size)?;
-    Some(
-        mapping
-            .start
-            .wrapping_sub(mapping.offset)
-            .wrapping_add(code.offset)
-            .wrapping_sub(code.address),
-    )
-}
-
 fn has_musl(process: &Process) -> bool {
     process.mappings.iter().any(|mapping| {
         let path = mapping.module.path.to_string_lossy();
@@ -220,11 +207,7 @@ impl<M: Memory> UserMemory for ResidentMemory<'_, M> {
         into: &mut [u64; N],
         bytes: u64,
     ) -> Option<()> {
-        for (at, byte) in (0..bytes).zip(bytemuck::bytes_of_mut(into)) {
-            let address = address.checked_add(at)?;
-            *byte =
-                self.0.page(address - address % PAGE_BYTES).ok()?[(address % PAGE_BYTES) as usize];
-        }
-        Some(())
+        let into = &mut bytemuck::bytes_of_mut(into)[..(bytes as usize).min(8 * N)];
+        self.0.fill(address, into).then_some(())
     }
 }

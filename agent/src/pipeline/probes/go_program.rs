@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
-use iced_x86::{Code, Decoder, Instruction};
+use iced_x86::{Code, Instruction};
 
-use crate::binary::{Binary, ElfAddress, GoTable};
+use crate::arch::CodeSource;
+use crate::binary::{Binary, GoTable};
+use crate::limits::binaries::MAX_GO_RUNTIME_FUNCTIONS;
+
+/// What is looked for lies at the start of its function.
+const DECODED_BYTES: u64 = 4096;
 
 /// Where a Go program has the runtime's variables.
 pub struct GoProgram {
@@ -26,8 +31,8 @@ impl GoProgram {
             "runtime.init",
         ];
         let mut code: [Vec<Instruction>; 5] = Default::default();
-        // The runtime comes first.
-        for function in table.functions_in(0..u64::MAX / 2).take(8192) {
+        let mut file = &**binary;
+        for function in table.functions_in(0..u64::MAX / 2).take(MAX_GO_RUNTIME_FUNCTIONS) {
             let Some(user) = USERS.iter().position(|&name| name == table.name(&function)) else {
                 continue;
             };
@@ -35,10 +40,7 @@ impl GoProgram {
             if !code[user].is_empty() {
                 continue;
             }
-            let (start, mut bytes) = (function.addresses.start, [0; 4096]);
-            let length = function.addresses.count().min(bytes.len());
-            let bytes = binary.read(ElfAddress(start), &mut bytes[..length]);
-            let all = Decoder::with_ip(64, bytes, start, 0).into_iter();
+            let all = file.instructions(&function.addresses, DECODED_BYTES).into_iter();
             code[user] = all.filter(Instruction::is_ip_rel_memory_operand).collect();
         }
         let [flush, sample, next_sample, start, older_start] = &code;
