@@ -10,6 +10,20 @@ pub const MAX_FUNCTION_BYTES: usize = 6 << 20;
 /// on the sampling thread. CPython's takes 1 MiB, and Node's up to 12.
 pub const MAX_SYMBOL_TABLE_BYTES: u64 = 16 << 20;
 
+/// Interpreters' binaries are searched on the sampling thread, for this long at once, and beyond that
+/// for a tenth of the time. Meanwhile, new ones get native frames. Any process can make up more.
+pub const MAX_DETECTION_TIME: Duration = Duration::from_secs(5);
+pub const DETECTION_TIME_SHARE: u32 = 10;
+
+/// The mappings of interpreters that are tried in one process. A real one has a few.
+pub const MAX_RUNTIME_MAPPINGS: usize = 16;
+
+/// In the search for what has no symbol: the code that is read of an interpreter's loop, of any
+/// other function, and the callees of that.
+pub const MAX_LOOP_BYTES: u64 = 512 << 10;
+pub const MAX_SEARCHED_FUNCTION_BYTES: u64 = 16 << 10;
+pub const MAX_CALLEES: usize = 64;
+
 /// Versions that incidents name. Each is a series of a metric, and any file can claim a new one.
 pub const MAX_UNKNOWN_VERSIONS: usize = 16;
 
@@ -51,7 +65,16 @@ pub const MAX_V8_BYTES: usize = 16 << 20;
 pub const MAX_V8_BUILTINS: usize = 8192;
 pub const MAX_V8_BUILTIN_BYTES: u64 = 128 << 10;
 
-/// Definitions that have come in part. A thread sends only a few at a time.
+/// One table of a script, a function or code. The walker sends no larger one.
+pub const MAX_V8_TABLE_BYTES: usize = 256 << 10;
+
+/// The functions at one address. V8 inlines a few levels deep, so a table that says more is forged.
+pub const MAX_INLINED_FUNCTIONS: usize = 64;
+
+/// In Maglev's record of one call, which has a few for each variable of those functions.
+pub const MAX_TRANSLATION_OPERATIONS: usize = 4096;
+
+/// Definitions that have come in part. A thread sends only a few at a time, and the oldest goes.
 pub const MAX_UNFINISHED_DEFINITIONS: usize = 256;
 
 /// A larger script has no lines, and a larger source map is not applied. TypeScript's compiler is a

@@ -3,15 +3,14 @@
 use std::ops::Range;
 
 use bytemuck::Pod;
-use iced_x86::{Decoder, DecoderOptions};
+
 use rootward_ebpf::runtime::tables::{LayoutWords, Signature};
 
+use crate::arch::CodeSource;
 use crate::binary::lookup::{Symbols, pointer_at};
 use crate::binary::{Binary, ElfAddress};
+use crate::limits::runtimes::MAX_LOOP_BYTES;
 use crate::unwind_info::FunctionBounds;
-
-/// No interpreter's loop is larger.
-const MAX_LOOP_BYTES: u64 = 512 << 10;
 
 #[derive(Debug)]
 pub struct Build {
@@ -31,6 +30,10 @@ pub fn layout_words<T: Pod>(layout: &T) -> LayoutWords {
     bytemuck::bytes_of_mut(&mut words)[..size_of::<T>()]
         .copy_from_slice(bytemuck::bytes_of(layout));
     words
+}
+
+pub fn layout_in<T: Pod>(words: &LayoutWords) -> &T {
+    bytemuck::from_bytes(&bytemuck::bytes_of(words)[..size_of::<T>()])
 }
 
 /// For a runtime that exports no pointer of its own: the first of the binary's constructors.
@@ -125,10 +128,8 @@ impl Roles {
 
 /// The compiler moves a function's seldom-used code elsewhere, where in a stripped binary it has no
 /// name. Most of the conditional jumps that leave the function lead there.
-fn cold_part(binary: &Binary, hot: &Range<u64>) -> Option<Range<u64>> {
-    let mut code = vec![0; (hot.end - hot.start).min(MAX_LOOP_BYTES) as usize];
-    let code = binary.read(ElfAddress(hot.start), &mut code);
-    let jumps = Decoder::with_ip(64, code, hot.start, DecoderOptions::NONE).into_iter();
+fn cold_part(mut binary: &Binary, hot: &Range<u64>) -> Option<Range<u64>> {
+    let jumps = binary.instructions(hot, MAX_LOOP_BYTES).into_iter();
     let targets = jumps.filter(|it| it.is_jcc_near()).map(|jump| jump.near_branch_target());
     let mut targets: Vec<u64> = targets.filter(|target| !hot.contains(target)).collect();
     targets.sort_unstable();

@@ -92,12 +92,7 @@ impl Chain {
         end: ChainEnd,
         functions: &Functions,
     ) -> Self {
-        let cut = match end {
-            ChainEnd::Complete => None,
-            ChainEnd::MaxDepth => Some(Truncation::MaxDepth),
-            ChainEnd::NotResident | ChainEnd::Broken => Some(Truncation::BadRuntimeFrames),
-            ChainEnd::Lost | ChainEnd::Continued => Some(Truncation::RuntimeFramesLost),
-        };
+        let cut = truncation_by(end);
         let mut chain = Self { cut, ..Self::unread(instance) };
         // A chain that has gone astray may have done so at any frame.
         if cut == Some(Truncation::BadRuntimeFrames) {
@@ -170,5 +165,14 @@ impl Chain {
 
     pub(super) fn role(&self, frame: &Frame) -> Role {
         self.instance.build.roles.at(frame.address.wrapping_sub(self.instance.bias))
+    }
+}
+
+pub(super) fn truncation_by(end: ChainEnd) -> Option<Truncation> {
+    match end {
+        ChainEnd::Complete => None,
+        ChainEnd::MaxDepth => Some(Truncation::MaxDepth),
+        ChainEnd::NotResident | ChainEnd::Broken => Some(Truncation::BadRuntimeFrames),
+        ChainEnd::Lost | ChainEnd::Continued => Some(Truncation::RuntimeFramesLost),
     }
 }

@@ -2,20 +2,15 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
+use iced_x86::{Instruction, OpKind};
 
+use crate::arch::CodeSource;
 use crate::binary::{Binary, ElfAddress};
+use crate::limits::runtimes::{MAX_CALLEES, MAX_SEARCHED_FUNCTION_BYTES};
 use crate::unwind_info::FunctionBounds;
 
-/// The functions that are searched are short, and so is what is read of a longer one.
-const MAX_FUNCTION_BYTES: u64 = 16 << 10;
-const MAX_CALLEES: usize = 64;
-
-pub fn instructions(binary: &Binary, function: &Range<u64>) -> Vec<Instruction> {
-    let mut bytes =
-        vec![0; function.end.saturating_sub(function.start).min(MAX_FUNCTION_BYTES) as usize];
-    let bytes = binary.read(ElfAddress(function.start), &mut bytes);
-    Decoder::with_ip(64, bytes, function.start, DecoderOptions::NONE).into_iter().collect()
+pub fn instructions(mut binary: &Binary, function: &Range<u64>) -> Vec<Instruction> {
+    binary.instructions(function, MAX_SEARCHED_FUNCTION_BYTES)
 }
 
 pub struct Code<'a> {

@@ -7,6 +7,7 @@ use rootward_ebpf::runtime::tables::LayoutWords;
 use rootward_ebpf::runtime::{ChainWalker, MAX_STEPS, Target, Thread};
 
 use super::Runtime;
+use super::build::layout_in;
 use super::function::Functions;
 use crate::limits::runtimes::MAX_FUNCTION_BYTES;
 use crate::unwind::Memory;
@@ -37,7 +38,7 @@ pub fn walk<W: ChainWalker>(
     thread: &Thread,
     target: &mut LiveTarget,
 ) -> ChainEnd {
-    let layout = bytemuck::from_bytes(&bytemuck::bytes_of(layout)[..size_of::<W::Layout>()]);
+    let layout = layout_in(layout);
     let mut walker = W::zeroed();
     let mut run = || {
         walker.start(layout, thread, target)?;

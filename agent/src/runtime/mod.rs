@@ -1,7 +1,7 @@
 //! The frames of interpreters, in one stack with the native ones.
 //!
-//! A runtime is a folder here, one in `rootward_ebpf::runtime`, and a row of [`ALL`]. The other
-//! files know nothing of any one runtime.
+//! A runtime is a folder here, one in `rootward_ebpf::runtime`, and a row of [`ALL`]. Of the other
+//! files only `tracker` knows of one, the JVM, which has no walker.
 
 mod build;
 mod by_address;

@@ -20,6 +20,7 @@ use super::namer::Sample;
 use super::publish::publish;
 use super::{ByAddress, Runtime, RuntimeOptions, Selection};
 use crate::clock::{MILLISECOND, SECOND};
+use crate::limits::runtimes::MAX_RUNTIME_MAPPINGS;
 use crate::process::{Mapping, Process};
 use crate::sampler::RuntimeTables;
 use crate::unwind::{Frame, JitEntry, JvmStack, Memory};
@@ -117,6 +118,9 @@ impl Runtimes {
 
     pub fn sweep(&mut self, now: u64, closed_modules: &[u64], is_alive: impl Fn(u32) -> bool) {
         self.detector.forget(closed_modules);
+        if self.detector.resumes() {
+            self.processes.retain(|_, known| known.instance.is_some());
+        }
         self.inbox.forget_before(now.saturating_sub(SECOND));
         self.processes.retain(|&pid, known| {
             let is_kept = now < known.seen_at + IDLE_NANOS && is_alive(pid);
@@ -176,10 +180,7 @@ impl Runtimes {
         if let Some(known) = known.filter(|known| known.generation == process.generation) {
             return known.seen_at = time;
         }
-        let instance = process
-            .mappings
-            .iter()
-            .find_map(|mapping| Some((self.instance_in(process, mapping)?, mapping.clone())));
+        let instance = self.find_instance(process);
         if let Some((instance, mapping)) = &instance {
             if instance.runtime.has_walker() {
                 publish(&mut self.tables, process, &mapping.module, instance);
@@ -191,36 +192,21 @@ impl Runtimes {
         self.processes.insert(process.pid, known);
     }
 
-    fn instance_in(&mut self, process: &Process, mapping: &Mapping) -> Option<Instance> {
-        let (runtime, build) =
-            match self.detector.detect(&mapping.module, self.options.selection)? {
-                Ok(found) => found.clone(),
-                Err(incident) => {
-                    *self.incidents.entry(incident).or_default() += 1;
-                    return None;
-                }
-            };
-        // V8 maps its builtins a second time, near the code that it generates.
-        let is_larger = |it: &Mapping| {
-            it.module.id == mapping.module.id
-                && it.offset < mapping.offset
-                && it.file_offset(it.end).0 >= mapping.file_offset(mapping.end).0
-                && it.start.wrapping_sub(it.offset) != mapping.start.wrapping_sub(mapping.offset)
-        };
-        if process.mappings.iter().any(is_larger) {
-            return None;
-        }
-        // A loader first maps the whole file, and then each segment over that.
-        let overlaps = |offset: u64, size: u64| {
-            offset < mapping.file_offset(mapping.end).0 && mapping.offset < offset + size
-        };
-        let segment = mapping.module.binary()?.code().find(|it| overlaps(it.offset, it.size))?;
-        let bias = (mapping.start.wrapping_sub(mapping.offset))
-            .wrapping_add(segment.offset)
-            .wrapping_sub(segment.address);
-        let (root, keeps_interpreter_frames) =
-            (ByAddress(process.root().clone()), self.options.keeps_interpreter_frames);
-        Some(Instance { runtime, build, bias, root, keeps_interpreter_frames })
+    fn find_instance(&mut self, process: &Process) -> Option<(Instance, Mapping)> {
+        let detected = process.mappings.iter().filter_map(|mapping| {
+            Some((self.detector.detect(&mapping.module, self.options.selection)?.clone(), mapping))
+        });
+        detected.take(MAX_RUNTIME_MAPPINGS).find_map(|(found, mapping)| {
+            let (runtime, build) =
+                found.map_err(|incident| *self.incidents.entry(incident).or_default() += 1).ok()?;
+            let bias = mapping.module.bias(mapping).filter(|_| !is_second(mapping, process))?;
+            let root = ByAddress(process.root().clone());
+            let keeps_interpreter_frames = self.options.keeps_interpreter_frames;
+            Some((
+                Instance { runtime, build, bias, root, keeps_interpreter_frames },
+                mapping.clone(),
+            ))
+        })
     }
 
     /// The chain that the kernel sent for a sample. None if the process has no runtime.
@@ -238,7 +224,10 @@ impl Runtimes {
             known.instance.as_ref().filter(|(it, _)| it.runtime.has_walker())?;
         if let Some(chain) = received.filter(|chain| chain.runtime == instance.runtime.number()) {
             let sample = Sample { process, module: &mapping.module, native, memory };
-            return Some(name(instance, &chain.entries, chain.end, &mut self.functions, sample));
+            let chain = name(instance, &chain.entries, chain.end, &mut self.functions, sample);
+            // Naming reads scripts and source maps, which take far more than their definitions.
+            self.age_functions_if_full();
+            return Some(chain);
         }
         if known.published_at.is_none_or(|time| time + REPUBLISH_NANOS < sample.time) {
             known.published_at = Some(sample.time);
@@ -308,6 +297,17 @@ impl Runtimes {
         let sample = Sample { process, module: &mapping.module, native, memory };
         Some(name(instance, &entries, end, &mut self.functions, sample))
     }
+}
+
+/// V8 maps its builtins a second time, near the code that it generates.
+fn is_second(mapping: &Mapping, process: &Process) -> bool {
+    process.mappings.iter().any(|larger| {
+        larger.module.id == mapping.module.id
+            && larger.offset < mapping.offset
+            && larger.file_offset(larger.end).0 >= mapping.file_offset(mapping.end).0
+            && larger.start.wrapping_sub(larger.offset)
+                != mapping.start.wrapping_sub(mapping.offset)
+    })
 }
 
 fn name(

@@ -9,13 +9,13 @@ use rootward_ebpf::runtime::jvm::note::Subject;
 
 use super::budget::ReadBudget;
 use super::layout;
-use super::library::{Exports, Library};
+use super::library::Library;
 use super::names::{Flaw, Names, Walked};
 use super::structs::Structs;
 use super::unloading::Unloading;
 use crate::limits::runtimes::{MAX_JVM_FRAMES, MAX_JVM_NAME_BYTES};
 use crate::process::{Code, DataFiles, Mapping, Process};
-use crate::runtime::build::{Role, Unsupported};
+use crate::runtime::build::{Role, Unsupported, layout_in};
 use crate::runtime::chain::{Chain, Instance};
 use crate::unwind::{Frame, JvmStack, LiveJvm, Memory, Truncation};
 
@@ -61,8 +61,7 @@ impl Jvms {
             && let Some(binary) = mapping.module.binary().cloned()
         {
             *retry_at = sample.time + sample.time.saturating_sub(*since) / RETRY_DIVISOR;
-            let exports = &bytemuck::bytes_of(&instance.build.layout)[..size_of::<Exports>()];
-            let exports = bytemuck::pod_read_unaligned(exports);
+            let exports = *layout_in(&instance.build.layout);
             let library = Arc::new(Library { binary, bias: instance.bias, exports });
             match self.budget.spend(memory, |vm| start(structs, (process, mapping), library, vm)) {
                 Some(Ok(running)) => *state = running,

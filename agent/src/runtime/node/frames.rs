@@ -6,13 +6,12 @@ use std::sync::Arc;
 use rootward_ebpf::runtime::message::{ChainEnd, Entry};
 use rootward_ebpf::runtime::node::message::entry;
 
-use super::definitions::{Code, JsFunction, Names, RawCode};
+use super::names::Names;
+use super::objects::{Code, JsFunction, RawCode};
+use crate::limits::runtimes::MAX_INLINED_FUNCTIONS;
 use crate::runtime::RuntimeFrame;
-use crate::runtime::chain::Chain;
+use crate::runtime::chain::{Chain, truncation_by};
 use crate::unwind::Truncation;
-
-/// V8 inlines a few levels deep. A table that says more is forged.
-const MAX_INLINING_DEPTH: usize = 64;
 
 /// A frame as the walker found it.
 #[derive(Clone, Copy)]
@@ -84,12 +83,7 @@ pub fn join(names: &mut Names, entries: &[Entry], end: ChainEnd) -> Chain {
     if joined < found.iter().copied().filter(is_sure).count() {
         join.cut = join.cut.or(Some(Truncation::RuntimeNotMerged));
     }
-    chain.cut = match end {
-        ChainEnd::Complete => join.cut,
-        ChainEnd::MaxDepth => Some(Truncation::MaxDepth),
-        ChainEnd::NotResident | ChainEnd::Broken => Some(Truncation::BadRuntimeFrames),
-        ChainEnd::Lost | ChainEnd::Continued => Some(Truncation::RuntimeFramesLost),
-    };
+    chain.cut = truncation_by(end).or(join.cut);
     chain
 }
 
@@ -246,7 +240,7 @@ impl Join<'_, '_, '_> {
         offset: i32,
         in_frame: Option<Arc<JsFunction>>,
     ) -> Shown {
-        let Some(outer) = code.outer().or(in_frame.as_ref()) else { return Shown::Hidden };
+        let Some(outer) = code.outer.as_ref().or(in_frame.as_ref()) else { return Shown::Hidden };
         // The native walk has taken its caller's frame for its own.
         if in_frame.as_ref().is_some_and(|function| !function.is(outer)) {
             self.cut = Some(Truncation::RuntimeNotMerged);
@@ -263,7 +257,8 @@ impl Join<'_, '_, '_> {
             return None;
         };
         if let Some(frames) = calls.frames(offset as u32 + 1).filter(|it| !it.is_empty()) {
-            for frame in frames.iter().rev().take(MAX_INLINING_DEPTH) {
+            (frames.len() <= MAX_INLINED_FUNCTIONS).then_some(())?;
+            for frame in frames.iter().rev() {
                 self.frames.push(
                     self.names
                         .at_bytecode(code.literal(frame.literal)?, Some(frame.bytecode_offset)),
@@ -277,7 +272,7 @@ impl Join<'_, '_, '_> {
             None if !inlinings.is_empty() => return None,
             _ => position.flatten().unwrap_or_default(),
         };
-        for _ in 0..MAX_INLINING_DEPTH {
+        for _ in 0..MAX_INLINED_FUNCTIONS {
             let Some(inlining) = position.inlining else {
                 self.frames.push(self.names.frame(outer, position.offset));
                 return Some(());

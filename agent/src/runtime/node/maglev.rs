@@ -2,6 +2,7 @@
 //! deoptimized has a translation, which lists the interpreter's frames that it stands for.
 
 use super::positions::number_from;
+use crate::limits::runtimes::MAX_TRANSLATION_OPERATIONS;
 
 /// The operands of each of a translation's operations, in V8 13 and 14.
 const OPERANDS: [u8; 45] = [
@@ -14,8 +15,6 @@ const LAST_FRAME: u8 = 10;
 const BEGINNINGS: [u8; 2] = [14, 15];
 /// So many operations are those of an earlier translation. A higher code has the count in itself.
 const REPEAT: u8 = 44;
-/// V8 inlines far less than would need more.
-const MAX_OPERATIONS: usize = 4096;
 
 #[derive(Default)]
 pub struct Calls {
@@ -96,7 +95,7 @@ impl Calls {
             }
             Some((code, operands[0], operands[1]))
         });
-        operations.take(MAX_OPERATIONS)
+        operations.take(MAX_TRANSLATION_OPERATIONS)
     }
 
     pub fn bytes(&self) -> usize {

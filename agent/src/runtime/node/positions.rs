@@ -30,7 +30,7 @@ impl<T: Copy> Table<T> {
 }
 
 /// A function that has yet to run its first bytecode is at this offset.
-pub const FUNCTION_ENTRY: i32 = -1;
+const FUNCTION_ENTRY: i32 = -1;
 
 /// Seven bits in each byte, the lowest first.
 pub fn number_from(bytes: &mut &[u8]) -> Option<u64> {

@@ -10,6 +10,7 @@ use serde::de::{Deserialize, Deserializer, Error, SeqAccess, Visitor};
 use url::Url;
 
 use super::script::{LineColumn, read_file};
+use super::text::{path_in, shown};
 use crate::binary::Root;
 use crate::limits::runtimes::{MAX_SCRIPT_POSITIONS, MAX_SOURCE_MAP_FILES};
 
@@ -92,11 +93,11 @@ impl SourceMap {
         }
         let file = |source: Option<String>| {
             let url = base.join(&format!("{folder}{}", source?)).ok()?;
-            super::definitions::shown(super::definitions::path_in(url.into()))
+            shown(path_in(url.into()))
         };
         Some(Self {
             files: sources.0.into_iter().map(file).collect(),
-            names: names.0.into_iter().map(|it| super::definitions::shown(it?)).collect(),
+            names: names.0.into_iter().map(|it| shown(it?)).collect(),
             segments: segments(&mappings)?,
         })
     }
