@@ -16,6 +16,8 @@ pub const MAX_UPROBES: usize = 1024;
 
 /// Frames in the heap profiles of all Go processes. That is 32 MiB, and some 60,000 stacks.
 pub const MAX_GO_FRAMES: usize = 2 << 20;
+/// Of one stack there. Go itself allows no more, whatever `profstackdepth` says.
+pub const MAX_GO_STACK_DEPTH: u64 = 1024;
 
 /// Profiles of processes that were killed for lack of memory, which the agent keeps.
 pub const MAX_OUT_OF_MEMORY_PROFILES: usize = 32;

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use procfs::process::StatFlags;
 use rootward_ebpf::probe::Argument;
 
-use super::go_heap::GoHeap;
+use super::go_heap::{GoHeap, Reading};
 use super::go_program::GoProgram;
 use super::guarded::GuardedProbes;
 use super::{FileKey, key_of, points};
@@ -16,7 +16,7 @@ use crate::binary::{Binary, GoTable};
 use crate::budget::thread_time;
 use crate::clock::{self, MILLISECOND, SECOND};
 use crate::limits::memory::MAX_GO_FRAMES;
-use crate::pipeline::options::Options;
+use crate::pipeline::options::{Options, Target};
 use crate::pipeline::processor::SampleProcessor;
 use crate::preload;
 use crate::process::{Mapping, Module, Process};
@@ -67,8 +67,9 @@ pub struct Allocators {
     go_heaps: HashMap<u32, GoHeap>,
     go_read_at: u64,
     go_due_at: u64,
-    /// Whether any process has had a source, or the user has been told that none has.
-    has_source: bool,
+    /// Until a process has a source. A command may end before we look at it, so `record` judges
+    /// that by its profile instead.
+    needs_advice: bool,
 }
 
 impl Allocators {
@@ -84,7 +85,7 @@ impl Allocators {
             go_heaps: HashMap::default(),
             go_read_at: kernel.now(),
             go_due_at: 0,
-            has_source: false,
+            needs_advice: !matches!(options.target, Target::Command(_)),
         }
     }
 
@@ -144,7 +145,7 @@ impl Allocators {
             let failure = || format!("cannot follow the allocations in {}", file.path().display());
             best = best.max(self.add_module(&mapping.module, file).with_context(failure)?);
         }
-        self.has_source |= best != Points::None;
+        self.needs_advice &= best == Points::None;
         // Go's runtime ends the program if it finds a return probe's address on a stack.
         let may_probe = self.names_processes && !files.iter().any(|(_, file)| is_go(file));
         for (mapping, file) in files {
@@ -158,7 +159,7 @@ impl Allocators {
                 findings.may_be_loading = true;
             } else if may_probe && is_unreported {
                 let probes = sources.allocator.get_or_insert_with(|| points::of_allocator(file));
-                self.has_source |= !probes.is_empty();
+                self.needs_advice &= probes.is_empty();
                 probe_allocator(process.pid, file, probes, guarded)?;
             }
         }
@@ -190,10 +191,11 @@ impl Allocators {
         let status = || procfs::process::Process::new(pid as i32)?.stat();
         if !self.go_heaps.get(&pid).is_some_and(|heap| heap.is_of(&program))
             && status().is_ok_and(|status| status.flags & StatFlags::PF_FORKNOEXEC.bits() == 0)
+            && let Some(bias) = code.module.bias(code)
         {
-            let heap = GoHeap::new(pid, program, code, self.names_processes, is_older);
+            let heap = GoHeap::new(pid, program, bias, self.names_processes, is_older);
             self.go_heaps.insert(pid, heap);
-            (self.has_source, self.go_due_at) = (true, 0);
+            (self.needs_advice, self.go_due_at) = (false, 0);
         }
     }
 
@@ -213,10 +215,13 @@ impl Allocators {
             MAX_GO_FRAMES.saturating_sub(self.go_heaps.values().map(|heap| heap.frames).sum());
         for (&pid, heap) in &mut self.go_heaps {
             if processor.processes().get(pid).is_some()
-                && let Some(samples) =
+                && let Some(Reading { samples, lacks_buckets }) =
                     heap.read(&processor.processes().address_space_at(pid, now), &mut room)
             {
                 processor.add_go_samples(pid, samples, (since, now));
+                processor
+                    .stats()
+                    .note("a part of a Go heap could not be read", lacks_buckets.into());
             }
         }
         processor.stats().note("too many stacks in Go's heaps", (room == 0).into());
@@ -226,8 +231,7 @@ impl Allocators {
 
     pub fn close_window(&mut self, processor: &mut SampleProcessor, now: u64) {
         self.read_go_heaps(processor, now);
-        // A command may have ended before we looked at it.
-        if !std::mem::replace(&mut self.has_source, true) && self.of_command.is_none() {
+        if std::mem::take(&mut self.needs_advice) {
             processor.stats().warn(
                 "no process of the target reports its allocations. Start it with \
                  LD_PRELOAD=$(rootward preload-path), or use `--events memory`, which needs no restart"

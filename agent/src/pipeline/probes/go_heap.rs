@@ -4,19 +4,21 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
+use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::arch::USER_ADDRESS_LIMIT;
 
 use super::go_program::GoProgram;
 use crate::binary::{ElfAddress, GoLines};
+use crate::limits::memory::MAX_GO_STACK_DEPTH;
 use crate::pipeline::memory::{Amount, Owner};
 use crate::pipeline::processor::GoSample;
 use crate::pipeline::unwinder::UserStack;
-use crate::process::{AddressSpace, Mapping};
+use crate::process::AddressSpace;
 use crate::unwind::{End, Frame, LiveMemory, Memory, Truncation};
 
 /// Go's own default for `runtime.MemProfileRate`.
 const DEFAULT_RATE: u64 = 512 << 10;
-const MAX_FRAMES: u64 = 1024;
+
 /// What we keep of a bucket, apart from its stack, takes as much memory as this many frames.
 const FRAMES_PER_BUCKET: usize = 16;
 /// The words of a bucket, before its stack.
@@ -33,7 +35,8 @@ struct Bucket {
     /// Four sets of four counts: those as of the last collection, and three of later cycles.
     counts_at: u64,
     owner: Arc<Owner>,
-    allocated: u64,
+    /// None until the first look at a bucket that is older than our coming.
+    allocated: Option<u64>,
     in_use: u64,
 }
 
@@ -49,22 +52,26 @@ pub struct GoHeap {
     /// Buckets are only ever added, at the head of the list.
     head: u64,
     buckets: Vec<Bucket>,
+    has_collected: bool,
     /// How much they hold.
     pub frames: usize,
 }
 
+pub struct Reading {
+    /// The buckets that have changed since the last one.
+    pub samples: Vec<GoSample>,
+    /// Whether some were damaged, or swapped out.
+    pub lacks_buckets: bool,
+}
+
 impl GoHeap {
-    /// `code` is a mapping of the program.
     pub fn new(
         pid: u32,
         program: Arc<GoProgram>,
-        code: &Mapping,
+        bias: u64,
         may_turn_on: bool,
         is_older: bool,
     ) -> Self {
-        let segment = program.binary.code().next();
-        let shift = segment.map_or(0, |segment| segment.offset.wrapping_sub(segment.address));
-        let bias = code.start.wrapping_sub(code.offset).wrapping_add(shift);
         Self {
             pid,
             program,
@@ -74,6 +81,7 @@ impl GoHeap {
             is_older,
             head: 0,
             buckets: Vec::new(),
+            has_collected: false,
             frames: 0,
         }
     }
@@ -90,16 +98,16 @@ impl GoHeap {
         files.is_some_and(|(runs, ours)| (runs.dev(), runs.ino()) == (ours.dev(), ours.ino()))
     }
 
-    fn set_rate(&self, rate: u64) -> bool {
-        let memory = File::options().write(true).open(format!("/proc/{}/mem", self.pid));
-        let write = |memory: File| {
-            memory.write_all_at(&rate.to_le_bytes(), self.bias.wrapping_add(self.program.rate))
-        };
-        memory.ok().filter(|_| self.runs_the_program()).is_some_and(|memory| write(memory).is_ok())
+    fn set_rate(&self, rate: u64) -> Option<()> {
+        let address = self.bias.wrapping_add(self.program.rate);
+        let memory = File::options().write(true).open(format!("/proc/{}/mem", self.pid)).ok()?;
+        // Faulting the page in could wait for ever.
+        LiveMemory::of_thread(self.pid).ok()?.word(address).ok()?;
+        self.runs_the_program().then(|| memory.write_all_at(&rate.to_le_bytes(), address).ok())?
     }
 
-    /// The buckets that have changed since the last call. New ones may take `room` frames.
-    pub fn read(&mut self, space: &AddressSpace, room: &mut usize) -> Option<Vec<GoSample>> {
+    /// New buckets may take `room` frames.
+    pub fn read(&mut self, space: &AddressSpace, room: &mut usize) -> Option<Reading> {
         let mut memory =
             LiveMemory::of_thread(self.pid).ok().filter(|_| self.runs_the_program())?;
         let place = |address: u64| self.bias.wrapping_add(address);
@@ -109,69 +117,62 @@ impl GoHeap {
             && self.may_turn_on
             && memory.word(flag & !7).ok()?.to_le_bytes()[flag as usize % 8] == 1
         {
-            self.has_turned_on |= self.set_rate(DEFAULT_RATE);
+            self.has_turned_on |= self.set_rate(DEFAULT_RATE).is_some();
         }
         let is_older = std::mem::take(&mut self.is_older);
         let head = memory.word(head).ok()?;
-        self.add_new_buckets(head, &mut memory, space, room);
-        let mut counts = Vec::with_capacity(self.buckets.len());
-        for bucket in &self.buckets {
-            let mut sums = [[0u64; 2]; 2];
-            for cycle in 0..4 {
-                for (at, sum) in (0..).zip(&mut sums[usize::from(cycle > 0)]) {
-                    *sum =
-                        sum.wrapping_add(memory.word(bucket.counts_at + 32 * cycle + 8 * at).ok()?);
-                }
-            }
-            counts.push(sums);
+        let first_new = self.buckets.len();
+        let is_listed = self.add_new_buckets(head, &mut memory, space, room).is_some();
+        for bucket in &mut self.buckets[first_new..] {
+            bucket.allocated = (!is_older).then_some(0);
         }
+        let counts =
+            Vec::from_iter(self.buckets.iter().map(|it| counts(it.counts_at, &mut memory)));
+        let lacks_buckets = (!is_listed || counts.contains(&None)) && self.runs_the_program();
         // As in Go's own profile, what is in use is as of the last collection, once there has been one.
-        let has_collected = counts.iter().any(|[settled, _]| *settled != [0, 0]);
-        let changed =
-            self.buckets.iter_mut().zip(counts).filter_map(|(bucket, [settled, later])| {
-                let allocated = settled[0].wrapping_add(later[0]).max(bucket.allocated);
-                let [made, freed] = if has_collected { settled } else { later };
-                let in_use = made.saturating_sub(freed);
-                let new = if is_older { 0 } else { allocated - bucket.allocated };
-                let before = (
-                    std::mem::replace(&mut bucket.allocated, allocated),
-                    std::mem::replace(&mut bucket.in_use, in_use),
-                );
-                let each = stands_for(bucket.size, if rate == 0 { DEFAULT_RATE } else { rate });
-                let (bucket, owner) = (bucket.address, bucket.owner.clone());
-                (before != (allocated, in_use)).then(|| GoSample {
-                    bucket,
-                    owner,
-                    allocated: each * new as f64,
-                    in_use: each * in_use as f64,
-                })
-            });
-        Some(changed.collect())
+        self.has_collected |= counts.iter().flatten().any(|[settled, _]| *settled != [0, 0]);
+        let changed = self.buckets.iter_mut().zip(counts).filter_map(|(bucket, counts)| {
+            let [settled, later] = counts?;
+            let allocated = settled[0].wrapping_add(later[0]);
+            let before = bucket.allocated.unwrap_or(allocated);
+            let new = allocated.saturating_sub(before);
+            bucket.allocated = Some(before + new);
+            let [made, freed] = if self.has_collected { settled } else { later };
+            let in_use = made.saturating_sub(freed);
+            let has_changed = std::mem::replace(&mut bucket.in_use, in_use) != in_use || new > 0;
+            let each = stands_for(bucket.size, if rate == 0 { DEFAULT_RATE } else { rate });
+            has_changed.then(|| GoSample {
+                bucket: bucket.address,
+                owner: bucket.owner.clone(),
+                allocated: each * new as f64,
+                in_use: each * in_use as f64,
+            })
+        });
+        Some(Reading { samples: changed.collect(), lacks_buckets })
     }
 
-    /// Those that there is no room for, and all after a damaged one, are left out for good.
+    /// Those that there is no room for are left out for good. So are all from a damaged one on,
+    /// which gives None.
     fn add_new_buckets(
         &mut self,
         head: u64,
         memory: &mut LiveMemory,
         space: &AddressSpace,
         room: &mut usize,
-    ) {
+    ) -> Option<()> {
         let known = std::mem::replace(&mut self.head, head);
-        let Some(table) = (head != known).then(|| GoLines::of(&self.program.binary)).flatten()
-        else {
-            return;
-        };
-        let mut address = head;
-        while ![0, known].contains(&address)
-            && *room > 0
-            && let Some((bucket, frames, next)) = self.read_bucket(address, memory, &table, space)
-        {
+        if head == known {
+            return Some(());
+        }
+        let (table, mut address) = (GoLines::of(&self.program.binary)?, head);
+        while ![0, known].contains(&address) && *room > 0 {
+            let (bucket, frames, next) = self.read_bucket(address, memory, &table, space)?;
             *room = room.saturating_sub(frames);
             self.frames += frames;
             self.buckets.push(bucket);
             address = next;
         }
+        Some(())
     }
 
     /// With the frames that it counts for, and the next one's address.
@@ -184,14 +185,14 @@ impl GoHeap {
     ) -> Option<(Bucket, usize, u64)> {
         (address < USER_ADDRESS_LIMIT).then_some(())?;
         let mut word = |index: u64| memory.word(address + 8 * index).ok();
-        let depth =
-            word(DEPTH).filter(|&depth| depth <= MAX_FRAMES && word(KIND) == Some(KIND_MEMORY))?;
+        let depth = word(DEPTH)
+            .filter(|&depth| depth <= MAX_GO_STACK_DEPTH && word(KIND) == Some(KIND_MEMORY))?;
         let returns: Vec<_> = (0..depth).map(|at| word(STACK + at)).collect::<Option<_>>()?;
         let (thread, stack) = (Default::default(), self.stack(&returns, table));
         let owner = Arc::new(Owner { pid: self.pid, thread, stack, space: space.clone() });
         let counts_at = address + 8 * (STACK + depth);
         let bucket =
-            Bucket { address, size: word(SIZE)?, counts_at, owner, allocated: 0, in_use: 0 };
+            Bucket { address, size: word(SIZE)?, counts_at, owner, allocated: None, in_use: 0 };
         Some((bucket, FRAMES_PER_BUCKET + returns.len(), word(NEXT)?))
     }
 
@@ -236,9 +237,51 @@ impl Drop for GoHeap {
     }
 }
 
+/// A bucket's allocations and frees: as of the last collection, and since.
+fn counts(address: u64, memory: &mut impl Memory) -> Option<[[u64; 2]; 2]> {
+    let mut sums = [[0u64; 2]; 2];
+    for cycle in 0..4 {
+        for (at, sum) in (0..).zip(&mut sums[usize::from(cycle > 0)]) {
+            let address = address + 32 * cycle + 8 * at;
+            // The newest bucket may end on a page that Go has yet to touch.
+            let count = memory.word(address).ok();
+            let count =
+                count.or_else(|| memory.lacks_page(address - address % PAGE_BYTES).then_some(0));
+            *sum = sum.wrapping_add(count?);
+        }
+    }
+    Some(sums)
+}
+
 /// One sample of a block of `size` bytes, where they are taken as a Poisson process.
 fn stands_for(size: u64, rate: u64) -> Amount {
     let objects =
         if rate > 1 && size > 0 { 1.0 / -(-(size as f64) / rate as f64).exp_m1() } else { 1.0 };
     Amount { bytes: objects * size as f64, objects }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every word of the first page is 3, and no other is resident.
+    struct OnePage {
+        is_rest_swapped: bool,
+    }
+
+    impl Memory for OnePage {
+        fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation> {
+            (start == 0).then(|| bytemuck::cast_ref(&[3u64; 512])).ok_or(Truncation::NotResident)
+        }
+
+        fn lacks_page(&mut self, _: u64) -> bool {
+            !self.is_rest_swapped
+        }
+    }
+
+    #[test]
+    fn counts_on_an_untouched_page_are_zero_and_those_in_swap_unknown() {
+        let read = |is_rest_swapped| counts(PAGE_BYTES - 64, &mut OnePage { is_rest_swapped });
+        assert_eq!([false, true].map(read), [Some([[3, 3], [3, 3]]), None]);
+    }
 }

@@ -83,7 +83,7 @@ impl Probes {
         if self.guarded.is_attached() || polls { CHECK_NANOS } else { SECOND }
     }
 
-    /// Only the first call fails. Later troubles become warnings.
+    /// Only the first call fails. Later errors become warnings.
     pub fn follow(&mut self, processor: &mut SampleProcessor, kernel: &LiveKernel) -> Result<()> {
         let (now, is_first) = (kernel.now(), self.listed_at.is_none());
         let mut due = processor.take_changed();
