@@ -138,13 +138,6 @@ impl Holdings {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pipeline::unwinder::UserStack;
-    use crate::unwind::End;
-
-    fn owner(pid: u32) -> Arc<Owner> {
-        let stack = UserStack { frames: Vec::new(), end: End::Root, chain: None };
-        Arc::new(Owner { pid, thread: Default::default(), stack, space: Default::default() })
-    }
 
     fn held_by(changes: &Changes, owner: &Arc<Owner>) -> f64 {
         let changes = changes.get(&Holder::Stack(owner.clone())).into_iter().flatten();
@@ -154,7 +147,7 @@ mod tests {
     #[test]
     fn thinning_keeps_the_total_and_each_share() {
         fastrand::seed(1);
-        let (mut holdings, owners) = (Holdings::new(0), [owner(1), owner(2)]);
+        let (mut holdings, owners) = (Holdings::new(0), [Owner::for_test(1), Owner::for_test(2)]);
         // In step with the thinning, which must not favour either.
         for address in 0..40_000 {
             let (owner, bytes) = [(&owners[0], 1000.0), (&owners[1], 3000.0)][address % 2];
@@ -168,11 +161,11 @@ mod tests {
 
     #[test]
     fn a_long_history_is_bounded_and_still_adds_up() {
-        let (mut holdings, keeper) = (Holdings::new(0), owner(0));
+        let (mut holdings, keeper) = (Holdings::new(0), Owner::for_test(0));
         for step in 0..100_000 {
             let time = step * 1_000_000;
             holdings.remove(0..1, time);
-            holdings.insert(0, &owner(1), Amount::of_bytes(100.0), time);
+            holdings.insert(0, &Owner::for_test(1), Amount::of_bytes(100.0), time);
             holdings.insert(1 + step, &keeper, Amount::of_bytes(8.0), time);
         }
         let changes = holdings.close_window(100_000_000_000, None);

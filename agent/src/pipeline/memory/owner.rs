@@ -20,6 +20,12 @@ pub struct Owner {
 }
 
 impl Owner {
+    #[cfg(test)]
+    pub fn for_test(pid: u32) -> Arc<Self> {
+        let stack = UserStack { frames: Vec::new(), end: crate::unwind::End::Root, chain: None };
+        Arc::new(Self { pid, thread: Default::default(), stack, space: Default::default() })
+    }
+
     fn key(&self) -> impl Hash + Eq + '_ {
         let perf_map = self.space.perf_maps.as_ref().map(|(_, version)| version);
         (self.pid, &self.thread, &self.stack, self.space.generation, perf_map)

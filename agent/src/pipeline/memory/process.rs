@@ -189,6 +189,11 @@ impl ProcessMemory {
         }
     }
 
+    /// What the samples that can be thinned stand for.
+    pub(super) fn sampled_bytes(&self) -> f64 {
+        self.pages.bytes() + self.blocks.bytes() + self.probed_blocks.bytes()
+    }
+
     pub(super) fn own_samples(&self) -> usize {
         self.pages.own_samples() + self.blocks.own_samples() + self.probed_blocks.own_samples()
     }
