@@ -17,9 +17,10 @@ use crate::limits::reports::{SOURCE_BYTES, SOURCE_FILE_BYTES, SOURCE_LINE_CHARS}
 
 const ADVICE: &str = "--source-map FROM=TO says where the right one is";
 
-const SOURCE_EXTENSIONS: &str = "adb ads asm c c++ cc cpp cppm cr cs cu cuh cxx d def erl ex f f03 \
-    f08 f77 f90 f95 for go h h++ hh hpp hs hxx inc inl ipp java jl js kt l ll lua m mjs ml mm nim \
-    odin pas php pxd py pyx rb rl rs s scala swift tcc tpp ts v y yy zig";
+const SOURCE_EXTENSIONS: &str = "adb ads asm c c++ cc cjs clj cpp cppm cr cs cts cu cuh cxx d def erl ex \
+    f f03 f08 f77 f90 f95 for go groovy h h++ hh hpp hs hxx inc inl ipp java jl js jsx kt kts l ll \
+    lua m mjs ml mm mts nim odin pas php pl pm pxd py pyx rake rb rl rs s scala swift tcc tpp ts \
+    tsx v y yy zig";
 
 /// `FROM=TO`: what was built in the folder FROM is now in the folder TO.
 #[derive(Clone, Debug)]
@@ -197,6 +198,14 @@ fn is_named_as_source(path: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_page_takes_the_source_of_each_runtime_and_no_key() {
+        for name in ["a.py", "A.java", "a.cjs", "a.tsx", "a.rb", "a.php", "a.pl", "A.pm"] {
+            assert!(is_named_as_source(name.as_ref()), "{name}");
+        }
+        assert!(!is_named_as_source("a.pem".as_ref()) && !is_named_as_source("id_rsa".as_ref()));
+    }
 
     #[test]
     fn a_map_replaces_whole_folders() {
