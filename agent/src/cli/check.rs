@@ -25,22 +25,22 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let clients = or_usage_error(args.push.clients());
-    let mut is_fit = true;
+    let mut has_passed = true;
     for check in CHECKS {
-        is_fit &= tell(check.name, (check.run)(args.allow_unsafe_kernel).map_err(Into::into))?;
+        has_passed &= tell(check.name, (check.run)(args.allow_unsafe_kernel).map_err(Into::into))?;
     }
-    if is_fit {
-        is_fit = tell("sampling", try_events(&args, &[Event::Cpu]))?;
+    if has_passed {
+        has_passed = tell("sampling", try_events(&args, &[Event::Cpu]))?;
         // Without these, CPU profiles can still be taken.
         tell("waits", try_events(&args, &[Event::Wait, Event::Sched]))?;
         tell("memory", try_events(&args, &[Event::Memory, Event::Alloc]))?;
     }
-    writeln!(io::stdout(), "This host {} be profiled.", if is_fit { "can" } else { "cannot" })?;
+    writeln!(io::stdout(), "This host {} be profiled.", if has_passed { "can" } else { "cannot" })?;
     for (client, outcome) in clients.iter().zip(ship::probe(&clients)?) {
         let name = format!("push to {}", client.destination);
-        is_fit &= tell(&name, outcome.map(|()| "it took a profile of one sample".into()))?;
+        has_passed &= tell(&name, outcome.map(|()| "it took a profile of one sample".into()))?;
     }
-    Ok(if is_fit { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn tell(name: &str, outcome: Result<String>) -> io::Result<bool> {
@@ -52,19 +52,18 @@ fn tell(name: &str, outcome: Result<String>) -> io::Result<bool> {
 }
 
 fn try_events(args: &Args, events: &[Event]) -> Result<String> {
-    let (mut programs, walks) = pipeline::trial(Options {
+    let (mut programs, has_bpf_loop) = pipeline::trial(Options {
         events: events.to_vec(),
         allow_unsafe_kernel: args.allow_unsafe_kernel,
         ..Options::new(Target::Processes(Vec::new()), 19)
     })?;
-    let mut text = match walks {
-        true => "the kernel walks stacks itself".to_owned(),
-        false => "every stack is copied, since this kernel has no bpf_loop".to_owned(),
-    };
-    text += match walks {
-        true => ", and reads interpreters' frames",
-        false => ". Interpreters get native frames only",
-    };
+    let mut text = String::from(match has_bpf_loop {
+        true => "the kernel walks stacks itself, and reads interpreters' frames",
+        false => {
+            "every stack is copied, since this kernel has no bpf_loop. Interpreters get native \
+             frames only"
+        }
+    });
     programs.sort();
     for (name, count) in programs.iter().filter(|_| args.verbose) {
         text += &format!("\n          {name}: {count} instructions verified");

@@ -12,6 +12,7 @@ mod manual;
 mod merge;
 mod output;
 mod preload_path;
+mod progress;
 mod push;
 mod record;
 mod repair;

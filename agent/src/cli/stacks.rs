@@ -13,11 +13,9 @@ use super::target::{Children, pids_of};
 use crate::arch::syscall::Syscall;
 use crate::pipeline::{Options, Pipeline, RawWindow, Target, ThreadState};
 use crate::process::live_threads;
-use crate::profile::Event;
-use crate::profile::FrameKind;
-use crate::profile::{Profile, StackId};
-use crate::report::printable;
+use crate::profile::{Event, FrameKind, Profile, StackId};
 use crate::symbolize::Symbolizer;
+use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,10 +8,10 @@ use anyhow::Result;
 
 use super::output::Format;
 use crate::pipeline::{Options, SampleStats, Target, Window};
-use crate::profile::Event;
-use crate::profile::Profile;
 use crate::profile::contract::sample_type::{ALLOC_SPACE, CPU, SAMPLES};
-use crate::report::{percent, printable, quantity, top_functions};
+use crate::profile::{Event, Profile};
+use crate::report::{top_functions, warnings};
+use crate::text::{counted, percent, printable, quantity};
 
 const TOP_FUNCTIONS: usize = 10;
 const NAME_WIDTH: usize = 100;
@@ -89,8 +89,7 @@ fn write_counts(
     };
     let kept = stats.whole + stats.repaired + sum(&stats.truncated);
     let time = |nanos: i64| quantity(nanos as f64, CPU.1);
-    let noun = if kept == 1 { "sample" } else { "samples" };
-    write!(text, "\n{kept} {noun} in {}", time(profile.duration_nanos))?;
+    write!(text, "\n{} in {}", counted(kept, "sample"), time(profile.duration_nanos))?;
     // Rounded down, so that 100% means all.
     if let Some(per_mille) = (stats.whole * 1000).checked_div(kept) {
         write!(text, ": {:.1}% whole", per_mille as f64 / 10.0)?;
@@ -122,7 +121,7 @@ fn write_counts(
         let count = profile.column(&event.sample_type).map_or(0, |column| total(profile, column));
         writeln!(text, "Counted {count} of {}.", printable(&event.word))?;
     }
-    for warning in &crate::report::warnings(profile) {
+    for warning in &warnings(profile) {
         writeln!(text, "Warning: {}.", printable(warning))?;
     }
     if let Some(nanos) = profile.time_holding_up().filter(|&nanos| nanos > 0) {
@@ -176,7 +175,8 @@ fn advice_if_idle(profile: &Profile, options: &Options) -> Option<String> {
     })
 }
 
-/// A short command may have ended before we saw whether it has the library.
+/// A short command may have ended before we saw whether it has the library. For a running target,
+/// the pipeline warns.
 fn advice_if_no_allocations(profile: &Profile, options: &Options) -> Option<String> {
     let is_empty = total(profile, profile.column(ALLOC_SPACE.0)?) == 0;
     (is_empty && matches!(options.target, Target::Command(_))).then(|| {

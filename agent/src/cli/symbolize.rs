@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
 
 use super::input::read_file;
 use super::output::OutputArgs;
+use super::progress::while_naming;
 use crate::symbolize::{Options, Symbolizer};
 
 /// For every subcommand that names frames.
@@ -53,13 +53,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         "{} has no addresses to name: give a pprof profile, as `record -o FILE.pb.gz` writes",
         args.file.display()
     );
-    let style = ProgressStyle::with_template("Naming frames {bar:30} {pos}/{len}")?;
-    let bar = ProgressBar::no_length().with_style(style);
-    let renaming = Symbolizer::new(args.symbols.options()).improve(&mut profile, &|done, all| {
-        bar.set_length(all as u64);
-        bar.set_position(done as u64);
+    let renaming = while_naming(|progress| {
+        Symbolizer::new(args.symbols.options()).improve(&mut profile, progress)
     });
-    bar.finish_and_clear();
     let advice = renaming.naming.advice(&profile).unwrap_or_default();
     // This leaves out the names that were replaced.
     profile = profile.select(0..profile.samples.len());

@@ -13,11 +13,11 @@ use super::loss::describe_loss;
 use super::machine_code::MachineCode;
 use super::provenance::Provenance;
 use super::source::{Audience, SourceMap, Sources};
-use super::text::{cost_cells, percent, printable, quantity, write_table};
 use crate::binary::Binary;
 use crate::limits::reports::FUNCTION_CODE_BYTES;
 use crate::profile::Profile;
 use crate::profile::ops::{Cost, Frames, Loss, SourceLines};
+use crate::text::{cost_cells, percent, printable, quantity, write_table};
 
 #[derive(clap::Args)]
 pub struct Request {

@@ -23,12 +23,9 @@ pub use builds::Builds;
 pub use chart::{Axis, Detail};
 pub use comparison::ComparisonReport;
 pub use groups::Grouping;
-pub use loss::describe_loss;
-pub use loss::{describe_kill, warnings};
+pub use loss::{describe_kill, describe_loss, warnings};
 pub use short_name::short_name;
 pub use source::SourceMap;
 pub use summary::{Query, Summary};
-pub use text::{percent, printable, quantity};
-pub use top::top_functions;
 
-use crate::text;
+pub use top::top_functions;

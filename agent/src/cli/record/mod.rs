@@ -11,12 +11,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 
 use self::command::{RecordedCommand, Stop};
 use self::files::Files;
 use self::signals::StopSignals;
 use super::output::OutputArgs;
+use super::progress::{bar, while_naming};
 use super::push::{LabelArgs, PushArgs, or_usage_error};
 use super::runtimes::RuntimeArgs;
 use super::summary;
@@ -165,12 +166,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let raw = pipeline.stop()?;
     let mut command = child.map(|child| RecordedCommand::stop(child, stop));
 
-    let progress = bar("Naming frames {bar:30} {pos}/{len}");
-    let mut window = raw.finish(&mut Symbolizer::new(args.symbols.options()), &|done, all| {
-        progress.set_length(all as u64);
-        progress.set_position(done as u64);
-    });
-    progress.finish_and_clear();
+    let mut window =
+        while_naming(|progress| raw.finish(&mut Symbolizer::new(args.symbols.options()), progress));
     if command.is_some() && matches!(stop, Stop::TargetEnded) {
         window.profile.add_comment(COMMAND_RUN);
     }
@@ -220,11 +217,6 @@ fn push(clients: &[Arc<Client>], profile: &Profile, labeling: &Labeling) -> Resu
 /// The terminal may have hung up, and the profile must be written all the same.
 fn note(text: &str) {
     let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("{text}\n").as_bytes());
-}
-
-fn bar(template: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template).expect("the template is valid");
-    ProgressBar::no_length().with_style(style)
 }
 
 fn describe(target: &Target, tids: &[u32]) -> String {

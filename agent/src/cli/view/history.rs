@@ -47,17 +47,15 @@ pub struct ServedHistory {
 impl ServedHistory {
     pub fn new(
         folder: PathBuf,
-        mut selection: InputArgs,
+        selection: InputArgs,
         sample_type: Option<String>,
         options: Options,
     ) -> Result<Self> {
-        if let Some(range) = selection.range.take() {
-            let start = History::at(&folder).and_then(|history| history.start());
-            let range = range
-                .after(start.context("--range counts from the first window, and there is none")?);
-            (selection.since, selection.until) =
-                (Some(timestamp(range.start)), Some(timestamp(range.end)));
-        }
+        // Otherwise it has been turned into dates.
+        ensure!(
+            selection.range.is_none(),
+            "--range counts from the first window, and there is none"
+        );
         if let (Some(since), Some(until)) = (selection.since, selection.until) {
             ensure!(since < until, "--since ({since:.0}) is not before --until ({until:.0})");
         }
