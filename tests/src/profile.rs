@@ -66,7 +66,7 @@ impl Profile {
         Self::from_proto(proto::Profile::decode(bytes).expect("the profile is not pprof"))
     }
 
-    pub fn from_proto(raw: proto::Profile) -> Self {
+    fn from_proto(raw: proto::Profile) -> Self {
         assert_eq!(
             raw.string_table.first().map(String::as_str),
             Some(""),

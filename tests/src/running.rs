@@ -43,12 +43,6 @@ impl Running {
             .expect("cannot signal our own child");
     }
 
-    /// Sends a signal to the whole process group, as a terminal does for Ctrl-C.
-    pub fn signal_group(&self, number: i32) {
-        kill_process_group(Pid::from_child(&self.child), named(number))
-            .expect("cannot signal our own child");
-    }
-
     /// What it has printed so far.
     pub fn stdout(&self) -> String {
         self.printed("stdout")
@@ -66,6 +60,17 @@ impl Running {
             self.status().is_some() || printed()
         });
         assert!(printed(), "it ended without printing {text:?}: {}", self.wait());
+    }
+
+    /// Waits until all its threads sleep. One that has printed that it will block has yet to do so.
+    #[track_caller]
+    pub fn wait_until_blocked(&self) {
+        wait_until(&format!("all threads of {} to block", self.command), || {
+            let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+            threads.all(|it| {
+                fs::read_to_string(it.path().join("stat")).is_ok_and(|it| it.contains(") S "))
+            })
+        });
     }
 
     /// How it ended, if it has.

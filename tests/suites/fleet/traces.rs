@@ -68,11 +68,7 @@ fn samples_and_waits_have_the_thread_context_of_an_executable() {
 #[test]
 fn a_thread_that_stays_blocked_has_its_span() {
     let server = start(&with_variable().flags(["-rdynamic"]).build(), &["0"]);
-    wait_until("all threads to block", || {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().flatten();
-        let mut states = threads.map(|it| std::fs::read_to_string(it.path().join("stat")).unwrap());
-        states.all(|state| state.contains(") S "))
-    });
+    server.wait_until_blocked();
     let recording = Record::new().args(["--events", "wait", "-d", "0.1"]).pid(server.pid()).run();
     let blocked = recording.profile.samples.iter().filter(|it| it.has("request_c"));
     assert_eq!(Vec::from_iter(blocked.map(ids_of)), [ids("c")], "{}", recording.describe());

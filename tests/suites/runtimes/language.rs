@@ -160,6 +160,7 @@ impl Language {
             let words = [&self.scenes(), "hung", "30"];
             let target = Command::new(&interpreter).args(words.map(OsStr::new)).start();
             target.wait_for_output("stuck");
+            target.wait_until_blocked();
             let place = format!("stuck  {}:{}", self.scenes(), self.line_with("stuck\\n"));
             let printed =
                 rootward().args(["stacks", "-p", &target.pid().to_string()]).succeeds().stdout;

@@ -206,6 +206,7 @@ fn stacks_shows_where_a_hung_process_is() {
     for python in pythons() {
         let target = Command::new(&python).args(["-B", &scenes(), "hung", "30"]).start();
         target.wait_for_output("take_again");
+        target.wait_until_blocked();
         let line = std::fs::read_to_string(scenes())
             .unwrap()
             .lines()
