@@ -10,8 +10,8 @@ pub const MAX_GAUGE_CHANGES: usize = 16_384;
 /// The places in one file that one event's uprobes go to.
 pub const MAX_PROBE_POINTS: usize = 64;
 
-/// Uprobes on single processes at one time. Each takes two descriptors, and removing one takes the
-/// kernel tens of milliseconds.
+/// Uprobes on single processes at one time, and apart from them those on USDT points of memory. Each
+/// takes two descriptors, and removing one takes the kernel tens of milliseconds.
 pub const MAX_UPROBES: usize = 1024;
 
 /// Frames in the heap profiles of all Go processes. That is 32 MiB, and some 60,000 stacks.

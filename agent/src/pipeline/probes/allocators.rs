@@ -15,7 +15,7 @@ use super::{FileKey, key_of, points};
 use crate::binary::{Binary, GoTable};
 use crate::budget::thread_time;
 use crate::clock::{self, MILLISECOND, SECOND};
-use crate::limits::memory::MAX_GO_FRAMES;
+use crate::limits::memory::{MAX_GO_FRAMES, MAX_UPROBES};
 use crate::pipeline::options::{Options, Target};
 use crate::pipeline::processor::SampleProcessor;
 use crate::preload;
@@ -92,6 +92,8 @@ impl Allocators {
     /// For all processes, so that a child has them from its first instruction. They are seldom hit.
     fn attach_to_points(&self, file: &Binary, attachment: u64) -> Result<Vec<PerfLink>> {
         let (probes, path) = (points::of_sampled_blocks(file, attachment)?, file.descriptor_path());
+let attached = || self.by_module.values().map(|it| it.links.len()).sum::<usize>();
+ensure!(probes.is_empty() || attached() + probes.len() <= MAX_UPROBES, "there would be uprobes on over {MAX_UPROBES} USDT points");
         probes
             .iter()
             .filter_map(|probe| self.uprobes.attach(&path, probe, None).transpose())
