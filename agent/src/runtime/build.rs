@@ -48,7 +48,7 @@ pub enum Role {
     /// It runs the runtime's frames.
     Loop,
     /// It only passes a call on.
-    Plumbing,
+    Dispatch,
     /// It starts the loop again, for the frames that the call around it runs.
     Reentry,
     /// It moves the thread to another chain, which meanwhile may not be the thread's.

@@ -30,7 +30,7 @@ impl JitEntry for Instance {
     fn is_caller(&self, address: u64) -> bool {
         match self.build.roles.at(address.wrapping_sub(self.bias)) {
             Role::Foreign => false,
-            Role::Plumbing | Role::Switch => true,
+            Role::Dispatch | Role::Switch => true,
             // In a stripped binary, the functions that call generated code have no names.
             _ => self.shared_frame().is_none(),
         }
@@ -61,7 +61,7 @@ pub struct Chain {
     /// Whether the innermost call has just one frame, which is there even while no native call is.
     pub(super) may_lack_call: bool,
     /// Why there are no more frames, unless these are all.
-    pub(super) cut: Option<Truncation>,
+    pub(super) truncation: Option<Truncation>,
     /// Whether its frames are on the native stack themselves, as those of generated code are.
     pub(super) is_on_stack: bool,
 }
@@ -69,14 +69,14 @@ pub struct Chain {
 impl Chain {
     /// For a sample that came without one.
     pub(super) fn unread(instance: Instance) -> Self {
-        let cut = Some(Truncation::RuntimeNotReady);
+        let truncation = Some(Truncation::RuntimeNotReady);
         let (frames, calls) = Default::default();
-        Self { instance, frames, calls, may_lack_call: false, cut, is_on_stack: false }
+        Self { instance, frames, calls, may_lack_call: false, truncation, is_on_stack: false }
     }
 
     /// For generated code, whose frames [`Self::replace`] then adds.
     pub(super) fn on_stack(instance: Instance) -> Self {
-        Self { cut: None, is_on_stack: true, ..Self::unread(instance) }
+        Self { truncation: None, is_on_stack: true, ..Self::unread(instance) }
     }
 
     /// Puts a function, after those inlined into it, in the place of the native frame that holds
@@ -92,10 +92,10 @@ impl Chain {
         end: ChainEnd,
         functions: &Functions,
     ) -> Self {
-        let cut = truncation_by(end);
-        let mut chain = Self { cut, ..Self::unread(instance) };
+        let truncation = truncation_by(end);
+        let mut chain = Self { truncation, ..Self::unread(instance) };
         // A chain that has gone astray may have done so at any frame.
-        if cut == Some(Truncation::BadRuntimeFrames) {
+        if truncation == Some(Truncation::BadRuntimeFrames) {
             return chain;
         }
         let mut by_interpreter: Vec<_> =
@@ -113,7 +113,7 @@ impl Chain {
             let is_frame = entry.flags & Entry::IS_FRAME != 0;
             if is_frame {
                 let Some(function) = functions.get(entry.value).cloned() else {
-                    chain.cut = Some(Truncation::RuntimeFramesLost);
+                    chain.truncation = Some(Truncation::RuntimeFramesLost);
                     break;
                 };
                 let line = match entry.position {

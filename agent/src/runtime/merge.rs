@@ -42,7 +42,7 @@ impl Chain {
         if native.is_switching() {
             return only_native(End::Truncated(Truncation::BadRuntimeFrames));
         }
-        let is_whole = end == End::Root && self.cut.is_none();
+        let is_whole = end == End::Root && self.truncation.is_none();
         // A frame that no call runs has yet to start, or has ended.
         let idle = usize::from(
             is_whole && self.may_lack_call && self.calls.len() == native.loops.len() + 1,
@@ -54,7 +54,7 @@ impl Chain {
         };
         // Native frames beyond the end of a cut chain would seem to be the callers of its last frame.
         let next_loop = native.loops.iter().find(|&at| places.last().is_none_or(|last| at > last));
-        let (shown, end) = match (self.cut, end) {
+        let (shown, end) = match (self.truncation, end) {
             (Some(why), _) => (next_loop.map_or(frames.len(), |&at| at), End::Truncated(why)),
             (None, End::Root) if !fits => {
                 (frames.len(), End::Truncated(Truncation::RuntimeNotMerged))
@@ -66,8 +66,8 @@ impl Chain {
         let entry = native.entry().filter(|_| outside && is_whole && fits);
         let innermost =
             places.iter().chain(&native.loops).chain(&entry).min().map_or(usize::MAX, |&at| at);
-        let is_plumbing = |at: usize| match native.roles[at] {
-            Role::Loop | Role::Plumbing | Role::Reentry | Role::Switch => true,
+        let is_dispatch = |at: usize| match native.roles[at] {
+            Role::Loop | Role::Dispatch | Role::Reentry | Role::Switch => true,
             Role::Other => at > innermost && self.instance.build.roles.is_dedicated,
             Role::Work | Role::GlobalLock | Role::Foreign => false,
         };
@@ -86,7 +86,7 @@ impl Chain {
             let is_root = at + 1 == frames.len() && end == End::Root;
             if self.instance.keeps_interpreter_frames
                 || is_root
-                || call.is_none() && !is_plumbing(at)
+                || call.is_none() && !is_dispatch(at)
             {
                 merged.push(MergedFrame::Native(frame));
             }
@@ -101,11 +101,11 @@ impl Chain {
         for at in 1..roles.len() {
             let is_generated = || is_generated(frames[at - 1].address);
             roles[at - 1] = match (roles[at - 1], roles[at], self.instance.build.roles.generated) {
-                (Role::Loop, Role::Reentry, _) => Role::Plumbing,
+                (Role::Loop, Role::Reentry, _) => Role::Dispatch,
                 (_, Role::Foreign, _) => roles[at - 1],
-                (Role::Foreign, _, Some(Generated::Called)) if is_generated() => Role::Plumbing,
+                (Role::Foreign, _, Some(Generated::Called)) if is_generated() => Role::Dispatch,
                 // Other callers run other generated code, such as a regular expression's.
-                (Role::Foreign, Role::Plumbing | Role::Switch, Some(Generated::InLoop(_)))
+                (Role::Foreign, Role::Dispatch | Role::Switch, Some(Generated::InLoop(_)))
                     if is_generated() =>
                 {
                     Role::Loop
@@ -136,7 +136,7 @@ impl Chain {
             }
         }
         let unplaced = (done < self.frames.len()).then_some(Truncation::RuntimeNotMerged);
-        match (end, self.cut.or(unplaced)) {
+        match (end, self.truncation.or(unplaced)) {
             (End::Root, Some(why)) => (merged, End::Truncated(why)),
             _ => (merged, end),
         }
@@ -145,7 +145,7 @@ impl Chain {
     fn end_if_empty(&self, native: &NativeStack, end: End) -> End {
         // The first call may have yet to link its frame.
         let is_unaccounted = native.loops.len() > self.calls.len() + 1;
-        match (end, self.cut) {
+        match (end, self.truncation) {
             (End::Root, Some(why)) if !native.loops.is_empty() => End::Truncated(why),
             (End::Root, None) if is_unaccounted => End::Truncated(Truncation::RuntimeNotMerged),
             _ => end,

@@ -12,13 +12,13 @@ mod detect;
 mod function;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod inbox;
 mod jvm;
 mod live;
 mod merge;
 mod namer;
 mod names;
 mod node;
+mod pending_chains;
 mod perl;
 mod php;
 mod publish;

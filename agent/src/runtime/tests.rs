@@ -13,7 +13,7 @@ use crate::unwind::{End, Frame, Truncation};
 /// but for `J`, which is generated.
 const ROLES: [(u8, Role); 5] = [
     (b'e', Role::Loop),
-    (b'p', Role::Plumbing),
+    (b'p', Role::Dispatch),
     (b'g', Role::Work),
     (b'r', Role::Reentry),
     (b'm', Role::Switch),

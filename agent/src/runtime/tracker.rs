@@ -13,10 +13,10 @@ use super::chain::{Chain, Instance};
 use super::command::likely_run_by;
 use super::detect::{Detector, incident_of};
 use super::function::Functions;
-use super::inbox::{Inbox, Message};
 use super::jvm::Jvms;
 use super::live::LiveTarget;
 use super::namer::Sample;
+use super::pending_chains::{Message, PendingChains};
 use super::publish::publish;
 use super::{ByAddress, Runtime, RuntimeOptions, Selection};
 use crate::clock::{MILLISECOND, SECOND};
@@ -41,7 +41,7 @@ pub struct Runtimes {
     processes: HashMap<u32, Known>,
     functions: Functions,
     generation_ends: Option<u64>,
-    inbox: Inbox,
+    pending_chains: PendingChains,
     jvms: Jvms,
     /// What the kernel's cache is to the kernel's walks.
     live_cache: HashMap<u64, u64>,
@@ -63,7 +63,7 @@ struct Known {
 
 impl Runtimes {
     pub fn new(options: RuntimeOptions, tables: RuntimeTables) -> Self {
-        let (detector, processes, functions, inbox, live_cache, unloaded, incidents) =
+        let (detector, processes, functions, pending_chains, live_cache, unloaded, incidents) =
             Default::default();
         let (needed, watches_until) = (Selection::NONE, 0);
         Self {
@@ -73,7 +73,7 @@ impl Runtimes {
             processes,
             functions,
             generation_ends: None,
-            inbox,
+            pending_chains,
             jvms: Jvms::default(),
             live_cache,
             needed,
@@ -121,7 +121,7 @@ impl Runtimes {
         if self.detector.resumes() {
             self.processes.retain(|_, known| known.instance.is_some());
         }
-        self.inbox.forget_before(now.saturating_sub(SECOND));
+        self.pending_chains.forget_before(now.saturating_sub(SECOND));
         self.processes.retain(|&pid, known| {
             let is_kept = now < known.seen_at + IDLE_NANOS && is_alive(pid);
             if !is_kept && known.instance.is_some() {
@@ -138,7 +138,7 @@ impl Runtimes {
     /// False if the bytes are no message, and so a record.
     pub fn receive(&mut self, bytes: &[u8]) -> bool {
         match Message::parse(bytes) {
-            Some(Message::Chain(part, entries)) => self.inbox.add(part, entries),
+            Some(Message::Chain(part, entries)) => self.pending_chains.add(part, entries),
             Some(Message::Definition(runtime, definition, bytes)) => {
                 self.functions.define(runtime, definition, bytes);
                 self.age_functions_if_full();
@@ -218,7 +218,7 @@ impl Runtimes {
         memory: &mut dyn Memory,
     ) -> Option<Chain> {
         self.look_at(process, sample.time);
-        let received = self.inbox.take(sample);
+        let received = self.pending_chains.take(sample);
         let known = self.processes.get_mut(&process.pid)?;
         let (instance, mapping) =
             known.instance.as_ref().filter(|(it, _)| it.runtime.has_walker())?;

@@ -3,7 +3,7 @@
 #![expect(clippy::mutable_key_type, reason = "no key is hashed by a part that can change")]
 
 mod history;
-mod holdings;
+mod live_samples;
 mod owner;
 mod process;
 

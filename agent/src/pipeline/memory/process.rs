@@ -7,7 +7,7 @@ use rootward_ebpf::probe::{BYTES_PER_TOUCH, Block, Release, Touch};
 use rootward_ebpf::record::Image;
 
 use super::history::{Amount, Changes, Holder};
-use super::holdings::Holdings;
+use super::live_samples::LiveSamples;
 use super::owner::Owner;
 use crate::process::ProcessInfo;
 use crate::profile::Event;
@@ -23,13 +23,13 @@ pub struct ProcessMemory {
     is_fork: bool,
     /// It is kept a little longer, since its other threads may yet send records.
     pub exited_at: Option<u64>,
-    pages: Holdings,
+    pages: LiveSamples,
     /// From USDT points.
-    blocks: Holdings,
+    blocks: LiveSamples,
     /// From uprobes, which a forked child has only after a while.
-    probed_blocks: Holdings,
+    probed_blocks: LiveSamples,
     /// By the address of the runtime's bucket.
-    pub go_heap: Holdings,
+    pub go_heap: LiveSamples,
     /// `RssAnon`, as last heard.
     resident: f64,
     /// What the history has of the part of that which no sample stands for.
@@ -41,7 +41,7 @@ pub struct ProcessMemory {
 
 impl ProcessMemory {
     pub fn new(time: u64) -> Self {
-        let [pages, blocks, probed_blocks, go_heap] = [time; 4].map(Holdings::new);
+        let [pages, blocks, probed_blocks, go_heap] = [time; 4].map(LiveSamples::new);
         Self {
             image: None,
             info: None,
@@ -141,7 +141,7 @@ impl ProcessMemory {
         self.set_resident(if is_early { counted.min(expected) } else { counted } as u64, time);
     }
 
-    fn blocks_like(&mut self, block: &Block) -> &mut Holdings {
+    fn blocks_like(&mut self, block: &Block) -> &mut LiveSamples {
         if block.is_probed != 0 { &mut self.probed_blocks } else { &mut self.blocks }
     }
 
@@ -157,7 +157,7 @@ impl ProcessMemory {
 
     /// For when their frees are no longer seen.
     pub fn forget_probed_blocks(&mut self, time: u64) {
-        self.probed_blocks = Holdings::new(time);
+        self.probed_blocks = LiveSamples::new(time);
     }
 
     /// Swapping and `MADV_FREE` take pages away with no report, and a report may be lost. The sign of
@@ -184,8 +184,8 @@ impl ProcessMemory {
     }
 
     pub(super) fn thin(&mut self, least: f32) {
-        for holdings in [&mut self.pages, &mut self.blocks, &mut self.probed_blocks] {
-            holdings.thin(least);
+        for live in [&mut self.pages, &mut self.blocks, &mut self.probed_blocks] {
+            live.thin(least);
         }
     }
 

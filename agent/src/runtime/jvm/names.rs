@@ -22,7 +22,7 @@ use crate::unwind::{JvmStack, LiveJvm};
 /// What an entry of a table takes, with the room that the table keeps free.
 const ENTRY_BYTES: usize = 64;
 /// Stubs that only pass a call on.
-const PLUMBING: [&str; 3] = ["call_stub", "I2C/C2I adapters", "MethodHandles adapters"];
+const ADAPTERS: [&str; 3] = ["call_stub", "I2C/C2I adapters", "MethodHandles adapters"];
 
 pub struct Names {
     pub layout: Arc<Layout>,
@@ -64,7 +64,7 @@ pub struct Walked {
     pub calls_java: bool,
 }
 
-pub enum Flaw {
+pub enum NamingError {
     /// The process has exited, or freed what the note tells of.
     Gone,
     /// No Java method returns there, so the walk has gone astray.
@@ -126,30 +126,30 @@ impl Names {
         Walked { subject, address, size, calls_java }: Walked,
         vm: &mut LiveJvm,
         frames: &mut Vec<RuntimeFrame>,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), NamingError> {
         match subject {
             Subject::Interpreted { method, stamp, bci } => {
                 let known = self.remembered.methods.get(&(method, stamp)).cloned();
                 let function = known.or_else(|| self.method(method, Some(stamp), vm));
-                frames.push(frame(function.ok_or(Flaw::Gone)?, bci.map(u32::from)));
+                frames.push(frame(function.ok_or(NamingError::Gone)?, bci.map(u32::from)));
             }
             Subject::Compiled { compile_id, offset, place } => {
                 let site = self.site((compile_id, offset), (address, place), vm);
-                let site = site.ok_or(Flaw::Gone)?;
+                let site = site.ok_or(NamingError::Gone)?;
                 if calls_java && !site.is_call {
-                    return Err(Flaw::NoCall);
+                    return Err(NamingError::NoCall);
                 }
                 frames.extend_from_slice(&site.frames);
                 if site.wrong_size.is_some_and(|wrong| size == Some(wrong.into())) {
-                    return Err(Flaw::WrongCaller);
+                    return Err(NamingError::WrongCaller);
                 }
             }
             Subject::Stub { offset } => {
-                let function = self.stub(address, offset, vm).ok_or(Flaw::Gone)?;
+                let function = self.stub(address, offset, vm).ok_or(NamingError::Gone)?;
                 frames.extend(function.map(|function| frame(function, None)));
             }
             Subject::Transition => {}
-            Subject::Unknown => return Err(Flaw::Gone),
+            Subject::Unknown => return Err(NamingError::Gone),
         }
         Ok(())
     }
@@ -198,7 +198,7 @@ impl Names {
         self.remembered.sites.get(&key)
     }
 
-    /// The inner None is for plumbing.
+    /// The inner None is for an adapter.
     fn stub(
         &mut self,
         address: u64,
@@ -214,7 +214,7 @@ impl Names {
         let function = Function { name: name.into(), ..Function::default() };
         self.remembered.bytes += function.bytes() + ENTRY_BYTES;
         let function =
-            (!PLUMBING.contains(&&*function.name)).then(|| ByAddress(Arc::new(function)));
+            (!ADAPTERS.contains(&&*function.name)).then(|| ByAddress(Arc::new(function)));
         Some(self.remembered.stubs.entry(address).or_insert(function).clone())
     }
 }

@@ -10,7 +10,7 @@ use rootward_ebpf::runtime::jvm::note::Subject;
 use super::budget::ReadBudget;
 use super::layout;
 use super::library::Library;
-use super::names::{Flaw, Names, Walked};
+use super::names::{Names, NamingError, Walked};
 use super::structs::Structs;
 use super::unloading::Unloading;
 use crate::limits::runtimes::{MAX_JVM_FRAMES, MAX_JVM_NAME_BYTES};
@@ -90,7 +90,8 @@ impl Jvms {
             _ => {
                 let is_unnamed =
                     |frame: &Frame| process.mappings.find(frame.address).is_some_and(is_generated);
-                chain.cut = frames.iter().any(is_unnamed).then_some(Truncation::RuntimeNotReady);
+                chain.truncation =
+                    frames.iter().any(is_unnamed).then_some(Truncation::RuntimeNotReady);
                 return Some(chain);
             }
         };
@@ -104,7 +105,7 @@ impl Jvms {
         self.budget.spend(memory, |vm| add_frames(&mut chain, names, (frames, &stack), vm));
         if !names.confirm(&stack, &mut LiveJvm(memory)) {
             chain = Chain::on_stack(instance.clone());
-            chain.cut = Some(Truncation::RuntimeFramesLost);
+            chain.truncation = Some(Truncation::RuntimeFramesLost);
         }
         if names.remembered_bytes() >> 16 != before >> 16 || before > MAX_JVM_NAME_BYTES {
             self.limit_memory();
@@ -182,7 +183,7 @@ fn add_frames(
     let (mut has_java, mut calls_java) = (false, false);
     let cut = |chain: &mut Chain, position: usize, why| {
         frames[position..].iter().for_each(|frame| chain.replace(frame.sp, []));
-        chain.cut = Some(why);
+        chain.truncation = Some(why);
     };
     for (position, frame) in frames.iter().enumerate() {
         if chain.frame_count() > MAX_JVM_FRAMES {
@@ -192,7 +193,7 @@ fn add_frames(
         else {
             if stack.layout.holds(frame.address) {
                 // The kernel walked it before it knew of the JVM.
-                chain.cut.get_or_insert(Truncation::RuntimeNotReady);
+                chain.truncation.get_or_insert(Truncation::RuntimeNotReady);
             } else if has_java && chain.role(frame) != Role::Foreign {
                 chain.replace(frame.sp, []);
             }
@@ -203,9 +204,11 @@ fn add_frames(
         let walked = Walked { subject, address: frame.address, size, calls_java };
         match names.add_frames(walked, vm, &mut methods) {
             Ok(()) => chain.replace(frame.sp, methods.drain(..)),
-            Err(Flaw::Gone) => drop(chain.cut.get_or_insert(Truncation::RuntimeFramesLost)),
-            Err(Flaw::NoCall) => return cut(chain, position, Truncation::BadRuntimeFrames),
-            Err(Flaw::WrongCaller) => {
+            Err(NamingError::Gone) => {
+                chain.truncation.get_or_insert(Truncation::RuntimeFramesLost);
+            }
+            Err(NamingError::NoCall) => return cut(chain, position, Truncation::BadRuntimeFrames),
+            Err(NamingError::WrongCaller) => {
                 chain.replace(frame.sp, methods);
                 return cut(chain, position + 1, Truncation::BadRuntimeFrames);
             }

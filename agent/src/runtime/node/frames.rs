@@ -15,7 +15,7 @@ use crate::unwind::Truncation;
 
 /// A frame as the walker found it.
 #[derive(Clone, Copy)]
-struct Found {
+struct WalkedFrame {
     pointer: u64,
     kind: u32,
     is_searched: bool,
@@ -27,26 +27,25 @@ struct Found {
     position: u32,
 }
 
-struct FoundCode {
+struct WalkedCode {
     start: u64,
     size: u32,
     id: u64,
-    /// As [`Found::position`] of its own frames, if it is baseline code.
+    /// As [`WalkedFrame::position`] of its own frames, if it is baseline code.
     bytecode: u32,
 }
 
-/// A native frame.
-struct Site {
+struct NativeFrame {
     address: u64,
     anchor: u64,
     is_generated: bool,
-    found: Option<Found>,
+    found: Option<WalkedFrame>,
 }
 
 enum Shown {
     Native,
     /// It only passes a call on, unless it is the leaf's own work.
-    Plumbing,
+    Dispatch,
     Hidden,
     /// As the frames that have been added.
     Named,
@@ -54,23 +53,23 @@ enum Shown {
 
 pub fn join(names: &mut Names, entries: &[Entry], end: ChainEnd) -> Chain {
     let (found, codes) = parse(entries);
-    let sites = sites(names, &found, &codes);
-    let mut join = Join { names, codes, frames: Vec::new(), has_named: false, cut: None };
+    let matched = match_frames(names, &found, &codes);
+    let mut join = Join { names, codes, frames: Vec::new(), has_named: false, truncation: None };
     let mut chain = Chain::on_stack(join.names.instance.clone());
     let mut is_in_javascript = false;
-    for (at, site) in sites.iter().enumerate() {
-        let kind = site.found.map(|it| it.kind);
-        let shown = join.name(site, at);
+    for (at, native) in matched.iter().enumerate() {
+        let kind = native.found.map(|it| it.kind);
+        let shown = join.name(native, at);
         // What an interpreted function calls first is a bytecode's handler.
-        let caller = sites.get(at + 1).and_then(|it| it.found);
+        let caller = matched.get(at + 1).and_then(|it| it.found);
         let is_handler = caller.is_some_and(|it| it.kind == entry::INTERPRETED);
         let is_replaced = match shown {
             Shown::Native => false,
-            Shown::Plumbing => is_in_javascript && join.has_named || is_handler,
+            Shown::Dispatch => is_in_javascript && join.has_named || is_handler,
             Shown::Hidden | Shown::Named => true,
         };
         if is_replaced {
-            chain.replace(site.anchor, join.frames.drain(..));
+            chain.replace(native.anchor, join.frames.drain(..));
         }
         let is_named = matches!(shown, Shown::Named);
         join.has_named |= is_named;
@@ -78,27 +77,27 @@ pub fn join(names: &mut Names, entries: &[Entry], end: ChainEnd) -> Chain {
             && (is_in_javascript || is_named || kind == Some(entry::EXIT));
     }
     // The native walk must have skipped none.
-    let is_sure = |it: &Found| it.function != 0 && !it.is_searched;
-    let joined = sites.iter().filter_map(|site| site.found).filter(is_sure).count();
+    let is_sure = |it: &WalkedFrame| it.function != 0 && !it.is_searched;
+    let joined = matched.iter().filter_map(|native| native.found).filter(is_sure).count();
     if joined < found.iter().copied().filter(is_sure).count() {
-        join.cut = join.cut.or(Some(Truncation::RuntimeNotMerged));
+        join.truncation = join.truncation.or(Some(Truncation::RuntimeNotMerged));
     }
-    chain.cut = truncation_by(end).or(join.cut);
+    chain.truncation = truncation_by(end).or(join.truncation);
     chain
 }
 
 /// Both sorted by address.
-fn parse(entries: &[Entry]) -> (Vec<Found>, Vec<FoundCode>) {
+fn parse(entries: &[Entry]) -> (Vec<WalkedFrame>, Vec<WalkedCode>) {
     let (mut found, mut codes) = (Vec::with_capacity(entries.len() / 2), Vec::new());
     for [first, second] in entries.as_chunks().0 {
         match first.flags & !entry::SEARCHED {
-            entry::CODE => codes.push(FoundCode {
+            entry::CODE => codes.push(WalkedCode {
                 start: first.value,
                 size: first.position,
                 id: second.value,
                 bytecode: second.position,
             }),
-            kind => found.push(Found {
+            kind => found.push(WalkedFrame {
                 pointer: first.value,
                 kind,
                 is_searched: kind != first.flags,
@@ -113,82 +112,87 @@ fn parse(entries: &[Entry]) -> (Vec<Found>, Vec<FoundCode>) {
     (found, codes)
 }
 
-fn sites(names: &Names, found: &[Found], codes: &[FoundCode]) -> Vec<Site> {
+fn match_frames(names: &Names, found: &[WalkedFrame], codes: &[WalkedCode]) -> Vec<NativeFrame> {
     let (native, mappings) = (names.sample.native, &names.sample.process.mappings);
-    let mut sites = Vec::with_capacity(native.len());
+    let mut matched = Vec::with_capacity(native.len());
     let mut rest = found;
     for pair in native.windows(2) {
         let (frame, pointer) = (pair[0], pair[1].sp.wrapping_sub(16));
         rest = &found[found.partition_point(|it| it.pointer < frame.sp)..];
         // A function may take its arguments off the stack, and its caller's frame then starts higher.
         // A frame that was left over has the return address of its time.
-        let is_it = |it: &&Found| match it.ip.wrapping_sub(frame.address as u32) {
+        let is_it = |it: &&WalkedFrame| match it.ip.wrapping_sub(frame.address as u32) {
             0 | 1 => true,
             _ => it.pointer == pointer && (!it.is_searched || it.ip == 0),
         };
         let is_generated =
             mappings.find(frame.address).is_some_and(|it| it.module.binary().is_none());
         let found = rest.iter().take_while(|it| it.pointer <= pointer).find(is_it).copied();
-        sites.push(Site { address: frame.address, anchor: frame.sp, is_generated, found });
+        matched.push(NativeFrame { address: frame.address, anchor: frame.sp, is_generated, found });
     }
     // The native stack may yet be repaired, and its further frames need names too.
-    let Some(last) = native.last() else { return sites };
+    let Some(last) = native.last() else { return matched };
     for &it in rest.iter().filter(|it| it.pointer >= last.sp && it.ip != 0 && !it.is_searched) {
-        let offset_in = |code: &FoundCode| it.ip.wrapping_sub(1).wrapping_sub(code.start as u32);
+        let offset_in = |code: &WalkedCode| it.ip.wrapping_sub(1).wrapping_sub(code.start as u32);
         let code = codes.iter().find(|code| offset_in(code) < code.size);
         let address = code.map_or(0, |code| code.start + u64::from(offset_in(code)));
-        let is_last = it.ip.wrapping_sub(last.address as u32) <= 1 && sites.len() < native.len();
+        let is_last = it.ip.wrapping_sub(last.address as u32) <= 1 && matched.len() < native.len();
         let anchor = if is_last { last.sp } else { it.pointer };
-        sites.push(Site { address, anchor, is_generated: code.is_some(), found: Some(it) });
+        matched.push(NativeFrame {
+            address,
+            anchor,
+            is_generated: code.is_some(),
+            found: Some(it),
+        });
     }
-    sites
+    matched
 }
 
 struct Join<'a, 'b, 'c> {
     names: &'a mut Names<'b, 'c>,
-    codes: Vec<FoundCode>,
-    /// Of the site at hand, leaf first.
+    codes: Vec<WalkedCode>,
+    /// Of the native frame at hand, leaf first.
     frames: Vec<RuntimeFrame>,
     /// Whether the innermost function is behind us.
     has_named: bool,
-    cut: Option<Truncation>,
+    truncation: Option<Truncation>,
 }
 
 impl Join<'_, '_, '_> {
-    fn name(&mut self, site: &Site, depth: usize) -> Shown {
-        self.try_to_name(site, depth).unwrap_or_else(|| {
-            self.cut = Some(Truncation::RuntimeFramesLost);
+    fn name(&mut self, native: &NativeFrame, depth: usize) -> Shown {
+        self.try_to_name(native, depth).unwrap_or_else(|| {
+            self.truncation = Some(Truncation::RuntimeFramesLost);
             Shown::Native
         })
     }
 
     /// None if a definition is missing.
-    fn try_to_name(&mut self, site: &Site, depth: usize) -> Option<Shown> {
-        let before = &self.codes[..self.codes.partition_point(|it| it.start <= site.address)];
-        let around = before.last().filter(|it| site.address - it.start < it.size.into());
+    fn try_to_name(&mut self, native: &NativeFrame, depth: usize) -> Option<Shown> {
+        let before = &self.codes[..self.codes.partition_point(|it| it.start <= native.address)];
+        let around = before.last().filter(|it| native.address - it.start < it.size.into());
         // Baseline code calls a builtin before it has a frame. Further out, the collector may be
         // halfway through updating the two addresses.
         let is_callers_frame = depth <= 1
-            && around.zip(site.found).is_some_and(|(code, it)| code.bytecode != it.position);
+            && around.zip(native.found).is_some_and(|(code, it)| code.bytecode != it.position);
         let code = match around {
             Some(it) => {
-                Some((self.names.definitions.code(it.id)?, (site.address - it.start) as i32))
+                Some((self.names.definitions.code(it.id)?, (native.address - it.start) as i32))
             }
             None => None,
         };
-        let function = match site.found.filter(|it| it.function != 0) {
+        let function = match native.found.filter(|it| it.function != 0) {
             Some(it) => Some(self.names.definitions.function(it.function)?),
             None => None,
         };
         let decoded =
             code.as_ref().map(|(code, offset)| (self.names.decode(code), &**code, *offset));
-        let kind = site.found.map_or(0, |it| it.kind);
+        let kind = native.found.map_or(0, |it| it.kind);
         let frame = match (decoded, function) {
             (Some((Code::Optimized { .. }, code, offset)), function) => {
                 return Some(self.name_optimized(code, offset, function));
             }
             (Some((Code::Baseline(_), ..)), Some(_)) if is_callers_frame => {
-                self.cut = Some(Truncation::RuntimeNotMerged);
+                self.truncation = Some(Truncation::RuntimeNotMerged);
                 return Some(Shown::Native);
             }
             (Some((Code::Baseline(offsets), _, offset)), Some(function)) => {
@@ -198,21 +202,22 @@ impl Join<'_, '_, '_> {
             (Some((Code::Baseline(_), ..)), None) => return Some(Shown::Hidden),
             (Some((Code::RegExp, ..)), _) => self.names.definitions.regexp.clone(),
             (code, Some(function))
-                if kind == entry::INTERPRETED && (code.is_some() || !site.is_generated) =>
+                if kind == entry::INTERPRETED && (code.is_some() || !native.is_generated) =>
             {
-                self.names.at_bytecode(&function, site.found.map(|it| it.position as i32))
+                self.names.at_bytecode(&function, native.found.map(|it| it.position as i32))
             }
             // Its code is unknown, or a builtin works in its frame.
-            (None, Some(function)) if site.is_generated || function.has_positions() => {
+            (None, Some(function)) if native.is_generated || function.has_positions() => {
                 self.note_unknown_inlining();
                 self.names.frame(&function, None)
             }
-            (None, _) if site.is_generated && kind == entry::WASM => {
+            (None, _) if native.is_generated && kind == entry::WASM => {
                 self.names.definitions.wasm.clone()
             }
             // An add-on's compiler may have made a leaf. Code that calls is a function that was missed.
-            (None, _) if site.is_generated && kind == 0 => {
-                self.cut = self.cut.or((depth > 0).then_some(Truncation::RuntimeNotMerged));
+            (None, _) if native.is_generated && kind == 0 => {
+                self.truncation =
+                    self.truncation.or((depth > 0).then_some(Truncation::RuntimeNotMerged));
                 return Some(Shown::Native);
             }
             _ => {
@@ -220,8 +225,8 @@ impl Join<'_, '_, '_> {
                     entry::EXIT | entry::ENTRY => Shown::Hidden,
                     // A builtin that JavaScript calls, such as `Array.prototype.map`.
                     entry::COMPILED | entry::INTERPRETED => Shown::Native,
-                    _ if site.is_generated => Shown::Hidden,
-                    _ => Shown::Plumbing,
+                    _ if native.is_generated => Shown::Hidden,
+                    _ => Shown::Dispatch,
                 });
             }
         };
@@ -231,7 +236,8 @@ impl Join<'_, '_, '_> {
 
     /// The innermost function then has the cost of what it inlined. Any other would lack a callee.
     fn note_unknown_inlining(&mut self) {
-        self.cut = self.cut.or(self.has_named.then_some(Truncation::RuntimeNotMerged));
+        self.truncation =
+            self.truncation.or(self.has_named.then_some(Truncation::RuntimeNotMerged));
     }
 
     fn name_optimized(
@@ -243,7 +249,7 @@ impl Join<'_, '_, '_> {
         let Some(outer) = code.outer.as_ref().or(in_frame.as_ref()) else { return Shown::Hidden };
         // The native walk has taken its caller's frame for its own.
         if in_frame.as_ref().is_some_and(|function| !function.is(outer)) {
-            self.cut = Some(Truncation::RuntimeNotMerged);
+            self.truncation = Some(Truncation::RuntimeNotMerged);
         }
         if self.add_inlined(code, offset, outer).is_none() {
             self.note_unknown_inlining();

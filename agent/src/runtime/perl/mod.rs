@@ -80,7 +80,7 @@ fn role(name: &str) -> Role {
     match name {
         "Perl_runops_standard" | "Perl_runops_debug" => Role::Loop,
         "Perl_call_sv" | "Perl_pp_entersub" | "Perl_pp_leavesub" | "Perl_pp_nextstate"
-        | "Perl_pp_entertry" | "Perl_pp_return" => Role::Plumbing,
+        | "Perl_pp_entertry" | "Perl_pp_return" => Role::Dispatch,
         _ => Role::Other,
     }
 }

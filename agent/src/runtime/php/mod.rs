@@ -88,7 +88,7 @@ fn build(binary: &Binary, symbols: &Symbols, row: Row) -> Option<Build> {
 }
 
 fn role(name: &str) -> Role {
-    const PLUMBING: &[&str] = &[
+    const DISPATCH: &[&str] = &[
         "ZEND_DO_",
         "zend_call_",
         "zend_execute",
@@ -99,7 +99,7 @@ fn role(name: &str) -> Role {
         "execute_ex" => Role::Loop,
         "zend_fiber_switch_context" | "zend_generator_resume" => Role::Switch,
         "zend_gc_collect_cycles" => Role::Work,
-        _ if PLUMBING.iter().any(|start| name.starts_with(start)) => Role::Plumbing,
+        _ if DISPATCH.iter().any(|start| name.starts_with(start)) => Role::Dispatch,
         _ => Role::Other,
     }
 }

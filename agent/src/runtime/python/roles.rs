@@ -3,7 +3,7 @@
 use crate::runtime::build::Role;
 
 /// How the names start of the functions that dispatch, or pass a call on.
-const PLUMBING: &[&str] = &[
+const DISPATCH: &[&str] = &[
     "_TAIL_CALL_",
     "PyEval_Eval",
     "_PyEval_Eval",
@@ -52,11 +52,11 @@ pub fn without_gil(name: &str) -> Role {
         "_PyEval_EvalFrameDefault" => Role::Loop,
         "take_gil" => Role::GlobalLock,
         _ if name.ends_with("Calloc") => Role::Other,
-        _ if starts_with_one(PLUMBING)
+        _ if starts_with_one(DISPATCH)
             || name.contains("ectorcall")
             || name.contains("ectorCall") =>
         {
-            Role::Plumbing
+            Role::Dispatch
         }
         _ if starts_with_one(WORK) => Role::Work,
         _ => Role::Other,

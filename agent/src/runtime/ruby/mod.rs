@@ -30,7 +30,7 @@ pub const SPEC: Spec = Spec {
 const TABLE: &str = include_str!("offsets.txt");
 
 /// How the names start of the functions that dispatch, or pass a call on.
-const PLUMBING: &[&str] = &[
+const DISPATCH: &[&str] = &[
     "invoke_block",
     "invoke_iseq_block",
     "jit_exec",
@@ -82,7 +82,7 @@ fn build(binary: &Binary, symbols: &Symbols, row: Row) -> Option<Build> {
     roles.generated = Some(Generated::Called);
     if symbols.find("vm_exec_core").is_none() {
         let (outer, core) = stripped::interpreter(&code, symbols)?;
-        roles = roles.with([(outer, Role::Loop), (core, Role::Plumbing)]);
+        roles = roles.with([(outer, Role::Loop), (core, Role::Dispatch)]);
     }
     Some(Build {
         layout: layout_words(&layout),
@@ -95,7 +95,7 @@ fn build(binary: &Binary, symbols: &Symbols, row: Row) -> Option<Build> {
 fn role(name: &str) -> Role {
     match name {
         "rb_vm_exec" => Role::Loop,
-        _ if PLUMBING.iter().any(|start| name.starts_with(start)) => Role::Plumbing,
+        _ if DISPATCH.iter().any(|start| name.starts_with(start)) => Role::Dispatch,
         _ => Role::Other,
     }
 }

@@ -8,26 +8,26 @@ use super::history::{Amount, Changes, History, Holder, Levels};
 use super::owner::Owner;
 
 #[derive(Clone)]
-struct Held {
+struct LiveSample {
     owner: Arc<Owner>,
     bytes: f32,
     objects: f32,
 }
 
-impl Held {
+impl LiveSample {
     fn amount(&self) -> Amount {
         Amount { bytes: self.bytes.into(), objects: self.objects.into() }
     }
 }
 
-pub struct Holdings {
+pub struct LiveSamples {
     /// Shared after a fork, until one side changes them.
-    samples: Arc<BTreeMap<u64, Held>>,
+    samples: Arc<BTreeMap<u64, LiveSample>>,
     bytes: f64,
     pub history: History,
 }
 
-impl Holdings {
+impl LiveSamples {
     pub fn new(time: u64) -> Self {
         Self { samples: Arc::default(), bytes: 0.0, history: History::new(time, Levels::default()) }
     }
@@ -57,7 +57,7 @@ impl Holdings {
     /// It replaces a sample at that address.
     pub fn insert(&mut self, address: u64, owner: &Arc<Owner>, amount: Amount, time: u64) {
         let (bytes, objects) = (amount.bytes as f32, amount.objects as f32);
-        let held = Held { owner: owner.clone(), bytes, objects };
+        let held = LiveSample { owner: owner.clone(), bytes, objects };
         self.note(&held, 1.0, time);
         if let Some(old) = Arc::make_mut(&mut self.samples).insert(address, held) {
             self.note(&old, -1.0, time);
@@ -83,14 +83,14 @@ impl Holdings {
         }
     }
 
-    fn take(&mut self, range: Range<u64>) -> Vec<(u64, Held)> {
+    fn take(&mut self, range: Range<u64>) -> Vec<(u64, LiveSample)> {
         if range.is_empty() || self.samples.range(range.clone()).next().is_none() {
             return Vec::new();
         }
         Arc::make_mut(&mut self.samples).extract_if(range, |_, _| true).collect()
     }
 
-    fn note(&mut self, held: &Held, sign: f64, time: u64) {
+    fn note(&mut self, held: &LiveSample, sign: f64, time: u64) {
         self.bytes += sign * f64::from(held.bytes);
         self.history.add(Holder::Stack(held.owner.clone()), time, held.amount() * sign);
     }
@@ -98,7 +98,7 @@ impl Holdings {
     /// Joins neighbours until each sample stands for `least` bytes. Of two, one is kept with a chance
     /// in proportion to its bytes, so no stack gains or loses on average.
     pub fn thin(&mut self, least: f32) {
-        let mut kept = Vec::<(u64, Held)>::new();
+        let mut kept = Vec::<(u64, LiveSample)>::new();
         for (&address, held) in self.samples.iter() {
             match kept.last_mut() {
                 Some(last) if last.1.bytes + held.bytes <= least => {
@@ -147,28 +147,28 @@ mod tests {
     #[test]
     fn thinning_keeps_the_total_and_each_share() {
         fastrand::seed(1);
-        let (mut holdings, owners) = (Holdings::new(0), [Owner::for_test(1), Owner::for_test(2)]);
+        let (mut live, owners) = (LiveSamples::new(0), [Owner::for_test(1), Owner::for_test(2)]);
         // In step with the thinning, which must not favour either.
         for address in 0..40_000 {
             let (owner, bytes) = [(&owners[0], 1000.0), (&owners[1], 3000.0)][address % 2];
-            holdings.insert(address as u64, owner, Amount::of_bytes(bytes), 0);
+            live.insert(address as u64, owner, Amount::of_bytes(bytes), 0);
         }
-        holdings.thin(8000.0);
-        assert_eq!((holdings.own_samples(), holdings.bytes()), (10_000, 80e6));
-        let share = held_by(&holdings.close_window(1, None), &owners[0]) / 80e6;
+        live.thin(8000.0);
+        assert_eq!((live.own_samples(), live.bytes()), (10_000, 80e6));
+        let share = held_by(&live.close_window(1, None), &owners[0]) / 80e6;
         assert!((share - 0.25).abs() < 0.015, "{share}");
     }
 
     #[test]
     fn a_long_history_is_bounded_and_still_adds_up() {
-        let (mut holdings, keeper) = (Holdings::new(0), Owner::for_test(0));
+        let (mut live, keeper) = (LiveSamples::new(0), Owner::for_test(0));
         for step in 0..100_000 {
             let time = step * 1_000_000;
-            holdings.remove(0..1, time);
-            holdings.insert(0, &Owner::for_test(1), Amount::of_bytes(100.0), time);
-            holdings.insert(1 + step, &keeper, Amount::of_bytes(8.0), time);
+            live.remove(0..1, time);
+            live.insert(0, &Owner::for_test(1), Amount::of_bytes(100.0), time);
+            live.insert(1 + step, &keeper, Amount::of_bytes(8.0), time);
         }
-        let changes = holdings.close_window(100_000_000_000, None);
+        let changes = live.close_window(100_000_000_000, None);
         assert!(changes.values().map(Vec::len).sum::<usize>() < 40_000);
         let total: f64 = changes.values().flatten().map(|(_, amount)| amount.bytes).sum();
         assert_eq!((held_by(&changes, &keeper), total), (800_000.0, 800_100.0));

@@ -44,9 +44,9 @@ pub struct Received {
 
 /// By the thread and time of the sample.
 #[derive(Default)]
-pub struct Inbox(HashMap<(u32, u64), Received>);
+pub struct PendingChains(HashMap<(u32, u64), Received>);
 
-impl Inbox {
+impl PendingChains {
     pub fn add(
         &mut self,
         &ChainPart { runtime, time, tid, end, .. }: &ChainPart,
