@@ -1,5 +1,7 @@
 //! Limits on following memory, and on probes.
 
+use std::time::Duration;
+
 /// What the samples of live memory may take, with their stacks. Past it they are thinned out. At
 /// one sample for 128 KiB, this follows up to 32 GiB.
 pub const MAX_HELD_BYTES: usize = 16 << 20;
@@ -18,6 +20,10 @@ pub const MAX_UPROBES: usize = 1024;
 pub const MAX_GO_FRAMES: usize = 2 << 20;
 /// Of one stack there. Go itself allows no more, whatever `profstackdepth` says.
 pub const MAX_GO_STACK_DEPTH: u64 = 1024;
+/// Their addresses are looked up on the sampling thread, for this long at once, and beyond that for
+/// a tenth of the time. Further stacks wait for a later reading.
+pub const MAX_GO_LOOKUP_TIME: Duration = Duration::from_secs(1);
+pub const GO_LOOKUP_TIME_SHARE: u32 = 10;
 
 /// Profiles of processes that were killed for lack of memory, which the agent keeps.
 pub const MAX_OUT_OF_MEMORY_PROFILES: usize = 32;

@@ -84,7 +84,10 @@ fn host_a_library_is_found_under_musl() {
     let library = Workload::new("pretender.c").compiler("musl-gcc").library("python3").build();
     let program = Workload::new("call_back.c").compiler("musl-gcc").flags([library]).build();
     // The first only sleeps, while the kernel's program is loaded. The others must find the library.
-let script = format!("{0} sleeping 0.5; for i in $(seq 20); do {0} honest 0.025; done", program.display());
+    let script = format!(
+        "{0} sleeping 0.5; for i in $(seq 20); do {0} honest 0.025; done",
+        program.display()
+    );
     let recording = Record::new().command("sh", &["-c", &script]).run();
     let is_true = |it: &Sample| it.is_whole() && describe(&oracle().frames(it)) == TRUE_FRAMES;
     let (read, all) =

@@ -5,17 +5,17 @@ use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result, ensure};
 use foldhash::{HashMap, HashSet};
-use procfs::process::StatFlags;
+
 use rootward_ebpf::probe::Argument;
 
-use super::go_heap::{GoHeap, Reading};
+use super::go_heaps::GoHeaps;
 use super::go_program::GoProgram;
 use super::guarded::GuardedProbes;
 use super::{FileKey, key_of, points};
 use crate::binary::{Binary, GoTable};
-use crate::budget::thread_time;
-use crate::clock::{self, MILLISECOND, SECOND};
-use crate::limits::memory::{MAX_GO_FRAMES, MAX_UPROBES};
+
+use crate::clock::{self, MILLISECOND};
+use crate::limits::memory::MAX_UPROBES;
 use crate::pipeline::options::{Options, Target};
 use crate::pipeline::processor::SampleProcessor;
 use crate::preload;
@@ -56,7 +56,7 @@ struct Sources {
 
 pub struct Allocators {
     names_processes: bool,
-    keeps_exited: bool,
+
     uprobes: Uprobes,
     /// The file with the points for a command. It has them before the command starts, and to the end.
     of_command: Option<(FileKey, Points, Vec<PerfLink>)>,
@@ -64,9 +64,7 @@ pub struct Allocators {
     by_module: HashMap<u64, Sources>,
     /// By pid: the id of its executable, and when we first saw that.
     first_seen: HashMap<u32, (Option<u64>, u64)>,
-    go_heaps: HashMap<u32, GoHeap>,
-    go_read_at: u64,
-    go_due_at: u64,
+    pub go_heaps: GoHeaps,
     /// Until a process has a source. A command may end before we look at it, so `record` judges
     /// that by its profile instead.
     needs_advice: bool,
@@ -76,15 +74,13 @@ impl Allocators {
     pub fn new(options: &Options, kernel: &LiveKernel) -> Self {
         Self {
             names_processes: options.names_processes(),
-            keeps_exited: options.keeps_exited,
+
             uprobes: kernel.uprobes(),
             of_command: None,
             library: None,
             by_module: HashMap::default(),
             first_seen: HashMap::default(),
-            go_heaps: HashMap::default(),
-            go_read_at: kernel.now(),
-            go_due_at: 0,
+            go_heaps: GoHeaps::new(options, kernel.now()),
             needs_advice: !matches!(options.target, Target::Command(_)),
         }
     }
@@ -92,8 +88,11 @@ impl Allocators {
     /// For all processes, so that a child has them from its first instruction. They are seldom hit.
     fn attach_to_points(&self, file: &Binary, attachment: u64) -> Result<Vec<PerfLink>> {
         let (probes, path) = (points::of_sampled_blocks(file, attachment)?, file.descriptor_path());
-let attached = || self.by_module.values().map(|it| it.links.len()).sum::<usize>();
-ensure!(probes.is_empty() || attached() + probes.len() <= MAX_UPROBES, "there would be uprobes on over {MAX_UPROBES} USDT points");
+        let attached = || self.by_module.values().map(|it| it.links.len()).sum::<usize>();
+        ensure!(
+            probes.is_empty() || attached() + probes.len() <= MAX_UPROBES,
+            "there would be uprobes on over {MAX_UPROBES} USDT points"
+        );
         probes
             .iter()
             .filter_map(|probe| self.uprobes.attach(&path, probe, None).transpose())
@@ -156,7 +155,7 @@ ensure!(probes.is_empty() || attached() + probes.len() <= MAX_UPROBES, "there wo
             let is_unreported = best == Points::None || best == Points::Preloaded && is_executable;
             let sources = self.by_module.entry(mapping.module.id).or_default();
             if let Some(program) = sources.go.clone().filter(|_| is_executable) {
-                self.add_go_heap(process.pid, program, mapping, is_older);
+                self.needs_advice &= !self.go_heaps.add(process.pid, program, mapping, is_older);
             } else if may_probe && is_unreported && is_young && !is_executable {
                 findings.may_be_loading = true;
             } else if may_probe && is_unreported {
@@ -188,51 +187,8 @@ ensure!(probes.is_empty() || attached() + probes.len() <= MAX_UPROBES, "there wo
         Ok(sources.points)
     }
 
-    fn add_go_heap(&mut self, pid: u32, program: Arc<GoProgram>, code: &Mapping, is_older: bool) {
-        // Go forks only to call exec, and until then the child has its parent's heap.
-        let status = || procfs::process::Process::new(pid as i32)?.stat();
-        if !self.go_heaps.get(&pid).is_some_and(|heap| heap.is_of(&program))
-            && status().is_ok_and(|status| status.flags & StatFlags::PF_FORKNOEXEC.bits() == 0)
-            && let Some(bias) = code.module.bias(code)
-        {
-            let heap = GoHeap::new(pid, program, bias, self.names_processes, is_older);
-            self.go_heaps.insert(pid, heap);
-            (self.needs_advice, self.go_due_at) = (false, 0);
-        }
-    }
-
-    /// Once a process has exited its heap cannot be read, so where that counts, it is read all the time.
-    pub fn polls(&self) -> bool {
-        self.keeps_exited && !self.go_heaps.is_empty()
-    }
-
-    /// A new heap is read at once, which turns its sampling on.
-    pub fn is_due(&self, now: u64) -> bool {
-        self.go_due_at == 0 || self.polls() && now >= self.go_due_at
-    }
-
-    pub fn read_go_heaps(&mut self, processor: &mut SampleProcessor, now: u64) {
-        let (before, since) = (thread_time(), std::mem::replace(&mut self.go_read_at, now));
-        let mut room =
-            MAX_GO_FRAMES.saturating_sub(self.go_heaps.values().map(|heap| heap.frames).sum());
-        for (&pid, heap) in &mut self.go_heaps {
-            if processor.processes().get(pid).is_some()
-                && let Some(Reading { samples, lacks_buckets }) =
-                    heap.read(&processor.processes().address_space_at(pid, now), &mut room)
-            {
-                processor.add_go_samples(pid, samples, (since, now));
-                processor
-                    .stats()
-                    .note("a part of a Go heap could not be read", lacks_buckets.into());
-            }
-        }
-        processor.stats().note("too many stacks in Go's heaps", (room == 0).into());
-        // This keeps the reading to a fiftieth of a CPU.
-        self.go_due_at = now + (50 * (thread_time() - before).as_nanos() as u64).min(SECOND);
-    }
-
     pub fn close_window(&mut self, processor: &mut SampleProcessor, now: u64) {
-        self.read_go_heaps(processor, now);
+        self.go_heaps.read(processor, now);
         if std::mem::take(&mut self.needs_advice) {
             processor.stats().warn(
                 "no process of the target reports its allocations. Start it with \
@@ -245,7 +201,7 @@ ensure!(probes.is_empty() || attached() + probes.len() <= MAX_UPROBES, "there wo
     /// Returns the probes on files that nothing maps any more.
     pub fn forget_all_but(&mut self, targets: &HashSet<u32>) -> Vec<PerfLink> {
         self.first_seen.retain(|pid, _| targets.contains(pid));
-        self.go_heaps.retain(|pid, _| targets.contains(pid));
+        self.go_heaps.retain(targets);
         let unmapped = self.by_module.extract_if(|_, sources| sources.module.strong_count() == 0);
         unmapped.flat_map(|(_, sources)| sources.links).collect()
     }

@@ -8,13 +8,14 @@ use rootward_ebpf::PAGE_BYTES;
 use rootward_ebpf::arch::USER_ADDRESS_LIMIT;
 
 use super::go_program::GoProgram;
-use crate::binary::{ElfAddress, GoLines};
+use super::go_stacks::GoStacks;
+use crate::budget::TimeBudget;
 use crate::limits::memory::MAX_GO_STACK_DEPTH;
 use crate::pipeline::memory::{Amount, Owner};
 use crate::pipeline::processor::GoSample;
-use crate::pipeline::unwinder::UserStack;
+
 use crate::process::AddressSpace;
-use crate::unwind::{End, Frame, LiveMemory, Memory, Truncation};
+use crate::unwind::{LiveMemory, Memory};
 
 /// Go's own default for `runtime.MemProfileRate`.
 const DEFAULT_RATE: u64 = 512 << 10;
@@ -40,6 +41,13 @@ struct Bucket {
     in_use: u64,
 }
 
+/// A stretch of the list that there has been no time for.
+struct Unread {
+    next: u64,
+    until: u64,
+    is_older: bool,
+}
+
 pub struct GoHeap {
     pid: u32,
     program: Arc<GoProgram>,
@@ -51,6 +59,7 @@ pub struct GoHeap {
     is_older: bool,
     /// Buckets are only ever added, at the head of the list.
     head: u64,
+    unread: Option<Unread>,
     buckets: Vec<Bucket>,
     has_collected: bool,
     /// How much they hold.
@@ -60,7 +69,7 @@ pub struct GoHeap {
 pub struct Reading {
     /// The buckets that have changed since the last one.
     pub samples: Vec<GoSample>,
-    /// Whether some were damaged, or swapped out.
+    /// Whether some were damaged or swapped out, or had to wait.
     pub lacks_buckets: bool,
 }
 
@@ -80,6 +89,7 @@ impl GoHeap {
             has_turned_on: false,
             is_older,
             head: 0,
+            unread: None,
             buckets: Vec::new(),
             has_collected: false,
             frames: 0,
@@ -107,7 +117,12 @@ impl GoHeap {
     }
 
     /// New buckets may take `room` frames.
-    pub fn read(&mut self, space: &AddressSpace, room: &mut usize) -> Option<Reading> {
+    pub fn read(
+        &mut self,
+        space: &AddressSpace,
+        room: &mut usize,
+        time: &TimeBudget,
+    ) -> Option<Reading> {
         let mut memory =
             LiveMemory::of_thread(self.pid).ok().filter(|_| self.runs_the_program())?;
         let place = |address: u64| self.bias.wrapping_add(address);
@@ -119,13 +134,8 @@ impl GoHeap {
         {
             self.has_turned_on |= self.set_rate(DEFAULT_RATE).is_some();
         }
-        let is_older = std::mem::take(&mut self.is_older);
-        let head = memory.word(head).ok()?;
-        let first_new = self.buckets.len();
-        let is_listed = self.add_new_buckets(head, &mut memory, space, room).is_some();
-        for bucket in &mut self.buckets[first_new..] {
-            bucket.allocated = (!is_older).then_some(0);
-        }
+        let head = word_or_zero(head, &mut memory)?;
+        let is_listed = self.add_new_buckets(head, &mut memory, space, (room, time)).is_some();
         let counts =
             Vec::from_iter(self.buckets.iter().map(|it| counts(it.counts_at, &mut memory)));
         let lacks_buckets = (!is_listed || counts.contains(&None)) && self.runs_the_program();
@@ -151,81 +161,44 @@ impl GoHeap {
         Some(Reading { samples: changed.collect(), lacks_buckets })
     }
 
-    /// Those that there is no room for are left out for good. So are all from a damaged one on,
-    /// which gives None.
+    /// Those that there is no time for wait for the next call. Those that there is no room for
+    /// are left out for good, and so are all from a damaged one on. None if any waits, or is damaged.
     fn add_new_buckets(
         &mut self,
         head: u64,
-        memory: &mut LiveMemory,
+        memory: &mut impl Memory,
         space: &AddressSpace,
-        room: &mut usize,
+        (room, time): (&mut usize, &TimeBudget),
     ) -> Option<()> {
-        let known = std::mem::replace(&mut self.head, head);
-        if head == known {
+        if self.unread.is_none() {
+            let (until, is_older) =
+                (std::mem::replace(&mut self.head, head), std::mem::take(&mut self.is_older));
+            self.unread = (head != until).then_some(Unread { next: head, until, is_older });
+        }
+        let Some(Unread { next: address, until, is_older }) = &mut self.unread else {
             return Some(());
-        }
-        let (table, mut address) = (GoLines::of(&self.program.binary)?, head);
-        while ![0, known].contains(&address) && *room > 0 {
-            let (bucket, frames, next) = self.read_bucket(address, memory, &table, space)?;
-            *room = room.saturating_sub(frames);
+        };
+        let mut stacks = GoStacks::new(&self.program.binary, self.bias, time)?;
+        while ![0, *until].contains(address) && *room > 0 {
+            let Some((returns, size, next)) = read_bucket(*address, memory) else {
+                self.unread = None;
+                return None;
+            };
+            let (thread, stack) = (Default::default(), stacks.of(&returns)?);
+            self.buckets.push(Bucket {
+                address: *address,
+                size,
+                counts_at: *address + 8 * (STACK + returns.len() as u64),
+                owner: Arc::new(Owner { pid: self.pid, thread, stack, space: space.clone() }),
+                allocated: (!*is_older).then_some(0),
+                in_use: 0,
+            });
+            let frames = FRAMES_PER_BUCKET + returns.len();
+            (*room, *address) = (room.saturating_sub(frames), next);
             self.frames += frames;
-            self.buckets.push(bucket);
-            address = next;
         }
-        Some(())
-    }
-
-    /// With the frames that it counts for, and the next one's address.
-    fn read_bucket(
-        &self,
-        address: u64,
-        memory: &mut LiveMemory,
-        table: &GoLines,
-        space: &AddressSpace,
-    ) -> Option<(Bucket, usize, u64)> {
-        (address < USER_ADDRESS_LIMIT).then_some(())?;
-        let mut word = |index: u64| memory.word(address + 8 * index).ok();
-        let depth = word(DEPTH)
-            .filter(|&depth| depth <= MAX_GO_STACK_DEPTH && word(KIND) == Some(KIND_MEMORY))?;
-        let returns: Vec<_> = (0..depth).map(|at| word(STACK + at)).collect::<Option<_>>()?;
-        let (thread, stack) = (Default::default(), self.stack(&returns, table));
-        let owner = Arc::new(Owner { pid: self.pid, thread, stack, space: space.clone() });
-        let counts_at = address + 8 * (STACK + depth);
-        let bucket =
-            Bucket { address, size: word(SIZE)?, counts_at, owner, allocated: None, in_use: 0 };
-        Some((bucket, FRAMES_PER_BUCKET + returns.len(), word(NEXT)?))
-    }
-
-    /// Go lists an address for each inlined call too, and those come back when frames are named.
-    fn stack(&self, returns: &[u64], table: &GoLines) -> UserStack {
-        let (mut frames, mut callee, mut is_whole) = (Vec::new(), None, false);
-        for address in returns.iter().map(|address| address.wrapping_sub(1)) {
-            let calls = table.frames_at(ElfAddress(address.wrapping_sub(self.bias)));
-            let function = calls.last().map(|outer| outer.function.clone());
-            let is_repeated = callee
-                .as_ref()
-                .is_some_and(|(outer, depth)| *outer == function && calls.len() < *depth);
-            let name = calls.first().map_or("", |inner| &inner.function);
-            let is_allocator = frames.is_empty()
-                && (name.starts_with("runtime.") || name.starts_with("internal/runtime/"));
-            is_whole = ["runtime.goexit", "runtime.mstart", "runtime.rt0_go"].contains(&name);
-            if !is_allocator {
-                frames.extend((!is_repeated).then_some(Frame { address, sp: 0 }));
-                callee = Some((function, calls.len()));
-            }
-        }
-        if frames.is_empty() {
-            frames.extend(
-                returns.first().map(|address| Frame { address: address.wrapping_sub(1), sp: 0 }),
-            );
-        }
-        // Go keeps 32 frames before 1.23, and 128 from then on.
-        let is_cut = !is_whole && returns.len() >= 32;
-        UserStack {
-            chain: None,
-            frames,
-            end: if is_cut { End::Truncated(Truncation::MaxDepth) } else { End::Root },
-        }
+        self.unread = None;
+        (self.head == head).then_some(())
     }
 }
 
@@ -237,17 +210,28 @@ impl Drop for GoHeap {
     }
 }
 
+/// Its return addresses, the size of its blocks, and the next one's address.
+fn read_bucket(address: u64, memory: &mut impl Memory) -> Option<(Vec<u64>, u64, u64)> {
+    (address < USER_ADDRESS_LIMIT).then_some(())?;
+    let mut word = |index: u64| memory.word(address + 8 * index).ok();
+    let depth =
+        word(DEPTH).filter(|&it| it <= MAX_GO_STACK_DEPTH && word(KIND) == Some(KIND_MEMORY))?;
+    let returns = (0..depth).map(|at| word(STACK + at)).collect::<Option<_>>()?;
+    Some((returns, word(SIZE)?, word(NEXT)?))
+}
+
+/// The newest bucket may end on a page that Go has yet to touch.
+fn word_or_zero(address: u64, memory: &mut impl Memory) -> Option<u64> {
+    let word = memory.word(address).ok();
+    word.or_else(|| memory.lacks_page(address - address % PAGE_BYTES).then_some(0))
+}
+
 /// A bucket's allocations and frees: as of the last collection, and since.
 fn counts(address: u64, memory: &mut impl Memory) -> Option<[[u64; 2]; 2]> {
     let mut sums = [[0u64; 2]; 2];
     for cycle in 0..4 {
         for (at, sum) in (0..).zip(&mut sums[usize::from(cycle > 0)]) {
-            let address = address + 32 * cycle + 8 * at;
-            // The newest bucket may end on a page that Go has yet to touch.
-            let count = memory.word(address).ok();
-            let count =
-                count.or_else(|| memory.lacks_page(address - address % PAGE_BYTES).then_some(0));
-            *sum = sum.wrapping_add(count?);
+            *sum = sum.wrapping_add(word_or_zero(address + 32 * cycle + 8 * at, memory)?);
         }
     }
     Some(sums)
@@ -262,16 +246,21 @@ fn stands_for(size: u64, rate: u64) -> Amount {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::time::{Duration, Instant};
 
-    /// Every word of the first page is 3, and no other is resident.
+    use super::*;
+    use crate::binary::Fixture;
+    use crate::unwind::Truncation;
+
+    /// Only the first page is resident.
     struct OnePage {
+        words: [u64; 512],
         is_rest_swapped: bool,
     }
 
     impl Memory for OnePage {
         fn page(&mut self, start: u64) -> Result<&[u8; PAGE_BYTES as usize], Truncation> {
-            (start == 0).then(|| bytemuck::cast_ref(&[3u64; 512])).ok_or(Truncation::NotResident)
+            (start == 0).then(|| bytemuck::cast_ref(&self.words)).ok_or(Truncation::NotResident)
         }
 
         fn lacks_page(&mut self, _: u64) -> bool {
@@ -281,7 +270,37 @@ mod tests {
 
     #[test]
     fn counts_on_an_untouched_page_are_zero_and_those_in_swap_unknown() {
-        let read = |is_rest_swapped| counts(PAGE_BYTES - 64, &mut OnePage { is_rest_swapped });
+        let read = |is_rest_swapped| {
+            counts(PAGE_BYTES - 64, &mut OnePage { words: [3; 512], is_rest_swapped })
+        };
         assert_eq!([false, true].map(read), [Some([[3, 3], [3, 3]]), None]);
+    }
+
+    #[test]
+    fn buckets_that_there_is_no_time_for_come_later_and_stay_older() {
+        let binary = Fixture::like_go(&[]).open();
+        let program = Arc::new(GoProgram { binary, buckets: 0, rate: 0, is_disabled: 0 });
+        let mut heap = GoHeap::new(1, program, 0, false, true);
+        let mut memory = OnePage { words: [0; 512], is_rest_swapped: false };
+        for (address, next) in [(256, 0), (512, 256), (768, 512)] {
+            memory.words[address / 8..][..7].copy_from_slice(&[
+                0,
+                next,
+                KIND_MEMORY,
+                0,
+                64,
+                1,
+                0x1000,
+            ]);
+        }
+        let [ample, spent] = [Duration::MAX, Duration::ZERO].map(TimeBudget::new);
+        spent.charge(Duration::from_secs(1), Instant::now());
+        let are_all_read = [(512, &spent), (768, &ample), (768, &ample)].map(|(head, time)| {
+            heap.add_new_buckets(head, &mut memory, &AddressSpace::default(), (&mut 1000, time))
+                .is_some()
+        });
+        assert_eq!(are_all_read, [false, false, true]);
+        let found = heap.buckets.iter().map(|it| (it.address, it.allocated));
+        assert_eq!(Vec::from_iter(found), [(512, None), (256, None), (768, Some(0))]);
     }
 }

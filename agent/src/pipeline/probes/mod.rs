@@ -2,7 +2,9 @@
 
 mod allocators;
 mod go_heap;
+mod go_heaps;
 mod go_program;
+mod go_stacks;
 mod guarded;
 mod points;
 
@@ -79,7 +81,7 @@ impl Probes {
 
     /// How soon [`Self::follow`] must be called again, in nanoseconds.
     pub fn timeout(&self) -> u64 {
-        let polls = self.allocators.as_ref().is_some_and(Allocators::polls);
+        let polls = self.allocators.as_ref().is_some_and(|it| it.go_heaps.are_polled());
         if self.guarded.is_attached() || polls { CHECK_NANOS } else { SECOND }
     }
 
@@ -111,8 +113,8 @@ impl Probes {
             processor.stop_probed_blocks(now);
             processor.stats().warn(self.advice_on_overhead(percent));
         }
-        if let Some(allocators) = self.allocators.as_mut().filter(|it| is_first || it.is_due(now)) {
-            allocators.read_go_heaps(processor, now);
+        if let Some(allocators) = self.allocators.as_mut().filter(|it| it.go_heaps.are_due(now)) {
+            allocators.go_heaps.read(processor, now);
         }
         Ok(())
     }
