@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::Write as _;
 use std::path::Path;
+use std::process::Command;
 
 use flate2::write::GzEncoder;
 use prost::Message as _;
@@ -37,44 +38,59 @@ pub fn write_plain(profile: &proto::Profile, path: &Path) {
     fs::write(path, profile.encode_to_vec()).expect("cannot write the profile");
 }
 
-/// What became of the stacks that were cut. All but `cut` are percentages of them.
+/// What became of the stacks that were cut, in numbers of samples.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Score {
     pub cut: usize,
-    pub to_root: f64,
+    pub to_root: usize,
     /// Given the right callers, but not all of them.
-    pub extended: f64,
-    /// Given a wrong frame, or called repaired while it lacks some.
-    pub wrong: f64,
+    pub extended: usize,
+    /// Given the right frames at the root, above `[truncated: middle]`. They may be `extended` too.
+    pub without_middle: usize,
+    /// Given a wrong frame, or not called truncated while it lacks some.
+    pub wrong: usize,
+    /// The right callers that were added in all, but for those above `[truncated: middle]`.
+    pub callers: usize,
 }
 
-/// Cuts `whole`, and has `rootward repair` find the limit and mend it.
-pub fn score_repair(rootward: &Path, whole: &proto::Profile, limit: usize) -> Score {
-    let folder = scratch();
-    let (input, output) = (folder.path().join("cut.pb"), folder.path().join("repaired.pb.gz"));
-    write_plain(&cut(whole, limit), &input);
-    std::process::Command::new(rootward).arg("repair").arg(input).arg("-o").arg(&output).succeeds();
-    let repaired = Profile::read(output);
-    assert_eq!(repaired.samples.len(), whole.sample.len());
+impl Score {
+    /// Cuts `whole`, has `rootward repair` find the limit and mend it, and counts the outcomes.
+    pub fn add(&mut self, rootward: &Path, whole: &proto::Profile, limit: usize) {
+        let folder = scratch();
+        let [input, output] = ["cut.pb", "repaired.pb.gz"].map(|name| folder.path().join(name));
+        write_plain(&cut(whole, limit), &input);
+        Command::new(rootward).arg("repair").arg(input).arg("-o").arg(&output).succeeds();
+        let repaired = Profile::read(output);
+        assert_eq!(repaired.samples.len(), whole.sample.len());
 
-    // Locations keep their order and may be renumbered.
-    let ids: Vec<_> = whole.location.iter().map(|location| location.id).collect();
-    let mut score = Score::default();
-    for ((truth, raw), sample) in
-        whole.sample.iter().zip(&repaired.raw.sample).zip(&repaired.samples)
-    {
-        let truth = &truth.location_id;
-        let stack: Vec<_> = raw.location_id.iter().map(|&id| ids[id as usize - 1]).collect();
-        let claims_root = sample.label("stack") == "repaired";
-        score.cut += usize::from(truth.len() > limit);
-        if !truth.starts_with(&stack) || claims_root && stack.len() < truth.len() {
-            score.wrong += 1.0;
-        } else if stack.len() > limit {
-            *if stack == *truth { &mut score.to_root } else { &mut score.extended } += 1.0;
+        // Locations keep their order and may be renumbered. The only new one is the marker.
+        let old_id = |&id: &u64| whole.location.get(id as usize - 1).map(|location| location.id);
+        for ((truth, raw), sample) in
+            whole.sample.iter().zip(&repaired.raw.sample).zip(&repaired.samples)
+        {
+            let (truth, mut ids) = (&truth.location_id, raw.location_id.iter());
+            let stack: Vec<_> = ids.by_ref().map_while(old_id).collect();
+            let root_part: Vec<_> = ids.map(|id| old_id(id).expect("one marker")).collect();
+            assert_eq!(sample.has("[truncated: middle]"), !root_part.is_empty());
+            let is_right = truth.strip_prefix(&stack[..]).is_some_and(|rest| {
+                let is_marked = sample.label("stack") == "truncated";
+                rest.ends_with(&root_part) && (rest.is_empty() || is_marked)
+            });
+            self.cut += usize::from(truth.len() > limit);
+            if !is_right {
+                self.wrong += 1;
+                continue;
+            }
+            self.without_middle += usize::from(!root_part.is_empty());
+            if stack.len() > limit {
+                *if stack == *truth { &mut self.to_root } else { &mut self.extended } += 1;
+                self.callers += stack.len() - limit;
+            }
         }
     }
-    for count in [&mut score.to_root, &mut score.extended, &mut score.wrong] {
-        *count *= 100.0 / score.cut as f64;
+
+    /// As a percentage of the stacks that were cut.
+    pub fn share(&self, count: usize) -> f64 {
+        100.0 * count as f64 / self.cut as f64
     }
-    score
 }

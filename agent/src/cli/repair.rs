@@ -26,7 +26,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let outputs = args.output.create()?;
     let mut profile = read_file(&args.file, None)?;
-    let Repairs { limit, cut, to_root, extended } =
+    let Repairs { limit, cut, to_root, without_middle, extended } =
         repair(&mut profile, args.cut_at.map(NonZeroUsize::get))?;
     outputs.into_iter().try_for_each(|output| output.write(&profile))?;
     report_loss(&profile, args.output.sample_type.as_deref());
@@ -41,10 +41,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     eprintln!("{cut} of {} samples were cut{at_limit}:", profile.samples.len());
+    let unchanged = cut - to_root - without_middle - extended;
     for (count, outcome) in [
         (to_root, "repaired to the root"),
+        (without_middle, "given their root, and still truncated in the middle"),
         (extended, "extended, and still truncated"),
-        (cut - to_root - extended, "left as they were: no other stacks agree on their callers"),
+        (unchanged, "left as they were: no other stacks agree on their callers"),
     ] {
         eprintln!("{count:>9} {:>5.1}%  {outcome}", 100.0 * count as f64 / cut as f64);
     }

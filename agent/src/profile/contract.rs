@@ -54,6 +54,10 @@ pub mod idle {
 /// Starts the name of a truncated stack's root frame, `[truncated: REASON]`.
 pub const TRUNCATED_FRAME_PREFIX: &str = "[truncated: ";
 
+/// Stands for the frames that `repair` could not tell, between a cut stack and its root. Such a
+/// stack has the label `stack=truncated`.
+pub const TRUNCATED_MIDDLE_FRAME: &str = "[truncated: middle]";
+
 /// Starts the name of the one frame, `[lost: REASON]`, that holds the cost of samples whose stacks
 /// were lost. They have the label `stack=lost`, and of the other labels those that are known.
 pub const LOST_FRAME_PREFIX: &str = "[lost: ";

@@ -16,6 +16,10 @@ const DONORS_TO_OVERRULE: u32 = 3;
 /// A stack is extended no further once the error rates of its added frames sum to this.
 const MAX_ERROR_RATE: f32 = 0.1;
 
+/// A stack that stays truncated gains less from each frame. Beyond the caller of its last frame, it
+/// keeps only those that were added within this sum.
+const MAX_ERROR_RATE_SHORT_OF_ROOT: f32 = 0.02;
+
 #[derive(Default)]
 struct RunCallers {
     callers: CallerCounts,
@@ -100,7 +104,7 @@ impl Donors {
         self.extensions += 1;
         self.prefixes.clear();
         push_prefixes(&mut self.prefixes, frames);
-        let mut summed_error_rate = 0.0;
+        let (mut summed_error_rate, mut kept) = (0.0, frames.len() + 1);
         for _ in 0..MAX_FRAMES_ADDED_TO_STACK {
             if frames.last().is_some_and(|&last| ends.is_root(last)) {
                 return true;
@@ -120,7 +124,11 @@ impl Donors {
             }
             frames.push(caller);
             self.prefixes.push(extended(self.prefixes[frames.len() - 1], caller));
+            if summed_error_rate <= MAX_ERROR_RATE_SHORT_OF_ROOT {
+                kept = frames.len();
+            }
         }
+        frames.truncate(kept);
         false
     }
 

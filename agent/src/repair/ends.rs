@@ -1,6 +1,6 @@
 //! What a profile says of the place where a stack ends: is it a thread's root, or has it callers?
 
-use crate::profile::contract::TRUNCATED_FRAME_PREFIX;
+use crate::profile::contract::{TRUNCATED_FRAME_PREFIX, TRUNCATED_MIDDLE_FRAME};
 use crate::profile::{Id, LocationId, Profile, StringId};
 
 /// Roots that need no short stack to vouch for them.
@@ -9,11 +9,13 @@ const KNOWN_ROOTS: [&str; 5] = ["_start", "clone", "clone3", "runtime.goexit", "
 /// A root may have a rare caller, as `clone3` has in the thread that starts the others.
 const ROOT_MAJORITY: u32 = 10;
 
-/// A stack without the frame `[truncated: REASON]` that our own profiles put at its root.
+/// A stack, parted at the frame `[truncated: REASON]` if it has one.
 #[derive(Clone, Copy)]
 pub struct Stack<'a> {
     pub frames: &'a [LocationId],
     pub marker: Option<LocationId>,
+    /// What an earlier repair put above `[truncated: middle]`.
+    pub root_part: &'a [LocationId],
 }
 
 /// Every stack of the profile, by id.
@@ -24,15 +26,24 @@ pub fn stacks(profile: &Profile) -> Vec<Stack<'_>> {
             .bytes(name(profile, location))
             .starts_with(TRUNCATED_FRAME_PREFIX.as_bytes())
     };
-    let stacks = profile.stacks.iter().map(|(_, frames)| match frames.split_last() {
-        Some((&last, frames)) if is_marker(last) => Stack { frames, marker: Some(last) },
-        _ => Stack { frames, marker: None },
+    let middle = profile.strings.find(TRUNCATED_MIDDLE_FRAME);
+    let stacks = profile.stacks.iter().map(|(_, frames)| {
+        let find = |middle| frames.iter().position(|&frame| name(profile, frame) == middle);
+        let at_root = || frames.len().checked_sub(1).filter(|&last| is_marker(frames[last]));
+        match middle.and_then(find).or_else(at_root) {
+            Some(at) => Stack {
+                frames: &frames[..at],
+                marker: Some(frames[at]),
+                root_part: &frames[at + 1..],
+            },
+            None => Stack { frames, marker: None, root_part: &[] },
+        }
     });
     stacks.collect()
 }
 
 /// The name of the function that the others at a location are inlined into.
-fn name(profile: &Profile, location: LocationId) -> StringId {
+pub fn name(profile: &Profile, location: LocationId) -> StringId {
     let outermost = profile.lines_of(location).last();
     outermost.map(|line| profile.functions[line.function].name).unwrap_or_default()
 }

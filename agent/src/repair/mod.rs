@@ -5,6 +5,7 @@ mod donors;
 mod ends;
 mod limit;
 pub mod live;
+mod root_parts;
 mod stored;
 #[cfg(test)]
 mod tests;

@@ -35,7 +35,10 @@ fn each_usual_limit_is_found_and_a_chain_of_cut_donors_leads_to_the_root() {
         let stacks: Vec<_> = (1..=4).map(|step| calls("f", 0..step * (limit - 10))).collect();
         let mut profile = cut(&stacks, limit);
         let repairs = repair(&mut profile, None).unwrap();
-        assert_eq!(repairs, Repairs { limit: Some(limit), cut: 3, to_root: 3, extended: 0 });
+        assert_eq!(
+            repairs,
+            Repairs { limit: Some(limit), cut: 3, to_root: 3, ..Repairs::default() }
+        );
         assert_eq!(sample(&profile, 0), (stacks[0].clone(), ""));
         assert_eq!(sample(&profile, 3), (stacks[3].clone(), "repaired"));
     }
@@ -69,17 +72,70 @@ fn inlined_calls_count_towards_the_limit_as_go_counts_them() {
         }
     }
     let repairs = repair(&mut profile, None).unwrap();
-    assert_eq!(repairs, Repairs { limit: Some(32), cut: 1, to_root: 1, extended: 0 });
+    assert_eq!(repairs, Repairs { limit: Some(32), cut: 1, to_root: 1, ..Repairs::default() });
 }
 
 #[test]
 fn extension_stops_where_donors_differ() {
     let shared = calls("f", 0..15);
-    let deep = format!("main;left;{}", calls("f", 0..37));
-    let mut profile =
-        cut(&[format!("main;left;{shared}"), format!("main;right;{shared}"), deep], 32);
+    let deep = format!("left;{}", calls("f", 0..37));
+    let mut profile = cut(&[format!("left;{shared}"), format!("right;{shared}"), deep], 32);
     assert_eq!(repair(&mut profile, None).unwrap().extended, 1);
     assert_eq!(sample(&profile, 2), (calls("f", 0..37), "truncated"));
+}
+
+/// Two whole stacks that differ in the middle, and a cut one.
+fn two_ways() -> Vec<String> {
+    let way = |through, depth| format!("start;main;{through};run;{}", calls("f", 0..depth));
+    vec![way("left", 15), way("right", 15), way("left", 37)]
+}
+
+#[test]
+fn the_root_that_all_donors_share_follows_a_marker_and_the_stack_stays_truncated() {
+    let mut profile = cut(&two_ways(), 32);
+    let expected = Repairs { limit: Some(32), cut: 1, without_middle: 1, ..Repairs::default() };
+    assert_eq!(repair(&mut profile, None).unwrap(), expected);
+    let stack = format!("start;main;[truncated: middle];run;{}", calls("f", 0..37));
+    assert_eq!(sample(&profile, 2), (stack, "truncated"));
+}
+
+#[test]
+fn no_root_is_given_where_a_way_may_come_from_another() {
+    let always_cut = [format!("other;{};run", calls("g", 0..31)), "g;".repeat(40) + "run"];
+    for other in always_cut.into_iter().chain(["other;run".into()]) {
+        let mut profile = cut(&[two_ways(), vec![other]].concat(), 32);
+        repair(&mut profile, None).unwrap();
+        assert_eq!(sample(&profile, 2), (format!("run;{}", calls("f", 0..37)), "truncated"));
+    }
+}
+
+#[test]
+fn a_stack_without_its_middle_is_no_whole_donor_to_a_later_repair() {
+    let marked = format!("start;[truncated: middle];{}", calls("f", 0..20));
+    let mut profile = cut(&[marked.clone(), calls("f", 0..37)], 32);
+    let repairs = repair(&mut profile, None).unwrap();
+    assert_eq!((repairs.to_root, repairs.without_middle, repairs.extended), (0, 1, 1));
+    assert_eq!(sample(&profile, 0), (marked, "truncated"));
+    assert_eq!(sample(&profile, 1), (calls("f", 0..37), "truncated"));
+}
+
+#[test]
+fn a_doubtful_frame_is_kept_only_on_the_way_to_a_root() {
+    let through =
+        |callers: &str, name: &str, depth| format!("{callers};fork;{}", calls(name, 0..depth));
+    for (second_root, kept) in [("main", "main;left;fork"), ("other", "fork")] {
+        let second = format!("{second_root};left");
+        let mut stacks = vec![through("main;left", "f", 33), through("main;left", "f", 12)];
+        stacks.push(through(&second, "f", 6));
+        // Above `fork`, a lone donor is wrong about another in 2 of some 40 cases.
+        for (run, caller) in ["main;left"; 19].into_iter().chain(["main;right"]).enumerate() {
+            let name = format!("r{run}_");
+            stacks.extend([through("main;left", &name, 7), through(caller, &name, 8)]);
+        }
+        let mut profile = cut(&stacks, 32);
+        repair(&mut profile, None).unwrap();
+        assert_eq!(sample(&profile, 0).0, format!("{kept};{}", calls("f", 0..33)));
+    }
 }
 
 #[test]
@@ -125,7 +181,8 @@ fn recursion_is_not_given_turns_that_nobody_saw() {
             let repairs = repair(&mut profile, None).unwrap();
             assert_eq!((repairs.cut, repairs.to_root), (1, 0));
             let (frames, label) = sample(&profile, 1);
-            assert!(stack(50).ends_with(&frames) && label == "truncated", "{frames}");
+            let frames = frames.strip_prefix("main;[truncated: middle];").unwrap();
+            assert!(stack(50).ends_with(frames) && label == "truncated", "{frames}");
             assert!(frames.split(';').count() < 32 + 3, "{frames}");
         }
     }

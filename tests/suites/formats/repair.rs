@@ -1,17 +1,19 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use rootward_tests::cut::{cut, score_repair, whole_go_heap, write_gzipped};
+use rootward_tests::cut::{Score, cut, whole_go_heap, write_gzipped};
 use rootward_tests::{CommandExt as _, Profile, Sample, Workload, rootward_path, scratch};
 
 use crate::rewrite;
 
 #[test]
 fn most_cut_stacks_of_a_real_heap_profile_are_extended_and_almost_none_wrongly() {
-    let score = score_repair(&rootward_path(), &whole_go_heap(), 32);
+    let mut score = Score::default();
+    score.add(&rootward_path(), &whole_go_heap(), 32);
     assert_eq!(score.cut, 2666);
-    assert!(score.to_root + score.extended >= 80.0, "{score:?}");
-    assert!(score.to_root >= 9.0 && score.wrong <= 0.5, "{score:?}");
+    assert!(score.share(score.to_root + score.extended) >= 80.0, "{score:?}");
+    assert!(score.share(score.without_middle) >= 80.0, "{score:?}");
+    assert!(score.share(score.to_root) >= 9.0 && score.share(score.wrong) <= 0.5, "{score:?}");
 }
 
 #[test]
@@ -32,6 +34,8 @@ fn all_but_the_cut_stacks_and_their_label_is_kept() {
         assert!(new.names().ends_with(&old.names()));
     }
     assert!(after.raw.string_table.starts_with(&before.raw.string_table));
+    // They are those of `[truncated: middle]`.
+    assert!(after.raw.location.pop().is_some() && after.raw.function.pop().is_some());
     (after.raw.sample, after.raw.string_table) =
         (profile.sample.clone(), profile.string_table.clone());
     assert!(after.raw == profile);

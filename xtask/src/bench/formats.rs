@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use rootward_tests::cut::{cut, score_repair, whole_go_heap, write_gzipped};
+use rootward_tests::cut::{Score, cut, whole_go_heap, write_gzipped};
 use rootward_tests::{Profile, Record, data, proto, xray};
 use serde_json::Value;
 use xshell::cmd;
@@ -91,13 +91,34 @@ fn repeated(one: &proto::Profile, copies: u64) -> proto::Profile {
     all
 }
 
+/// One recording has a hundred stacks deeper than 64, and one unseen caller can spoil several.
+const RECORDINGS: usize = 8;
+
 fn repair_quality(rootward: &Path) -> Result<String> {
-    let (heap, compiler) = (whole_go_heap(), whole_compiler_stacks(rootward)?);
-    let cases = [("Go heap", &heap, 32), ("g++", &compiler, 32), ("g++", &compiler, 64)];
-    let rows = cases.map(|(name, whole, limit)| {
-        let score = score_repair(rootward, whole, limit);
-        let shares = [score.to_root, score.extended, score.wrong].map(|it| format!("{it:.2}%"));
-        [name.into(), limit.to_string(), score.cut.to_string()].into_iter().chain(shares).collect()
+    let record = |compiler, times| (0..times).map(|_| whole_stacks(rootward, compiler)).collect();
+    let (gcc, clang): (Vec<_>, Vec<_>) = (record("g++", RECORDINGS), record("clang++-22", 1));
+    let heap = vec![whole_go_heap()];
+    let cases = [
+        ("Go heap", &heap, 32),
+        ("g++", &gcc, 32),
+        ("g++", &gcc, 64),
+        ("clang++", &clang, 32),
+        ("clang++", &clang, 64),
+    ];
+    let rows = cases.map(|(name, profiles, limit)| {
+        let mut score = Score::default();
+        profiles.iter().for_each(|whole| score.add(rootward, whole, limit));
+        let share = |count| format!("{:.2}%", score.share(count));
+        vec![
+            name.into(),
+            limit.to_string(),
+            score.cut.to_string(),
+            share(score.to_root),
+            share(score.extended),
+            share(score.without_middle),
+            share(score.wrong),
+            format!("{:.1}", score.callers as f64 / score.cut as f64),
+        ]
     });
     let header = [
         "Profile",
@@ -105,24 +126,28 @@ fn repair_quality(rootward: &Path) -> Result<String> {
         "Stacks cut",
         "Whole again",
         "Rightly extended, not to the root",
+        "Right root, without the middle",
         "Wrong",
+        "Callers added to each",
     ];
     Ok(format!(
         "Whole stacks are cut, repaired and compared with what they were: those of the same heap \
-         profile, and those of `g++ -O2` on `tests/workloads/regex.cc`, recorded at 997 Hz.\n\n{}",
+         profile, and those of compilers with `-O2` on `tests/workloads/regex.cc`, recorded at \
+         997 Hz. Each of {RECORDINGS} recordings of g++ is repaired by itself. A stack that gets its \
+         root above `[truncated: middle]` is not whole, and may also count as extended.\n\n{}",
         table(&header, rows)
     ))
 }
 
-fn whole_compiler_stacks(rootward: &Path) -> Result<proto::Profile> {
+fn whole_stacks(rootward: &Path, compiler: &str) -> proto::Profile {
     let source = root().join("tests/workloads/regex.cc");
     let compile = ["-O2", "-S", "-o", "/dev/null", &source.to_string_lossy()];
-    let record = Record::through(Command::new(rootward), 997).command("g++", &compile);
+    let record = Record::through(Command::new(rootward), 997).command(compiler, &compile);
     let Profile { mut raw, samples, .. } = record.run().profile;
     let mut samples = samples.iter();
     raw.sample.retain(|_| samples.next().is_some_and(|sample| sample.is_whole()));
     raw.sample.iter_mut().for_each(|sample| sample.label.clear());
-    Ok(raw)
+    raw
 }
 
 fn xray_logs(rootward: &Path) -> Result<String> {

@@ -75,8 +75,8 @@ fn commands(rootward: &Path, small: &Path, large: &Path) -> Result<String> {
         "A million samples",
         "Rootward",
         "`go tool pprof`",
-        "Speed (goal: 5 ×)",
-        "Memory (goal: 25%)",
+        "Speed",
+        "Memory",
         "Rootward on a tenth",
     ];
     Ok(table(&header, rows))
@@ -115,13 +115,7 @@ fn pages(rootward: &Path, profiles: [(usize, &Path); 2]) -> Result<String> {
             format!("{:.0} ms", times.zoom.into_iter().fold(0.0, f64::max)),
         ]);
     }
-    let header = [
-        "Distinct stacks",
-        "Written",
-        "Drawn (goal: 1 s at 100000)",
-        "Median zoom (goal: 100 ms)",
-        "Slowest zoom",
-    ];
+    let header = ["Distinct stacks", "Written", "Drawn", "Median zoom", "Slowest zoom"];
     Ok(table(&header, rows))
 }
 
