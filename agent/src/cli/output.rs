@@ -168,11 +168,11 @@ impl Output {
             let _ = writeln!(io::stderr(), "rootward: --root-by: {absent}");
         }
         destination.write(|out| match format {
-            Format::Pprof if asked.is_none() => Ok(out.write_all(&pprof::encode_gzipped(profile))?),
+            Format::Pprof if asked.is_none() => Ok(gzip::write_quickly(&pprof::encode(profile), out)?),
             Format::Pprof => {
                 let default_sample_type = profile.sample_types[profile.choose_column(asked)?].name;
                 let profile = Profile { default_sample_type, ..profile.clone() };
-                Ok(out.write_all(&pprof::encode_gzipped(&profile))?)
+                Ok(gzip::write_quickly(&pprof::encode(&profile), out)?)
             }
             Format::Folded => Ok(folded::write(&profile.rooted_by(&args.root_by), folded_column(profile, asked)?, out)?),
             Format::Svg => svg::write(&profile.rooted_by(&args.root_by), profile.choose_column(asked)?, &title, out),
