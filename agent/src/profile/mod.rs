@@ -1,6 +1,7 @@
 //! The profile model: interned strings, locations and stacks, and what can be computed from them.
 //! No I/O.
 
+mod bulk;
 pub mod contract;
 pub mod counted;
 pub mod event;
@@ -11,6 +12,7 @@ pub mod ops;
 mod table;
 mod times;
 
+pub use bulk::Interner;
 pub use event::Event;
 pub use frame_kind::FrameKind;
 pub use model::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType, Waker};

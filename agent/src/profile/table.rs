@@ -1,6 +1,7 @@
 //! Flat tables that hold each value once and name it by a 32-bit id.
 
 use std::hash::{BuildHasher, Hash, Hasher};
+use std::hint::black_box;
 use std::marker::PhantomData;
 use std::ops::Index;
 
@@ -76,10 +77,39 @@ impl<I, T> Default for Slices<I, T> {
 
 impl<I: Id, T: Copy + Hash + Eq> Slices<I, T> {
     pub fn intern(&mut self, slice: &[T]) -> I {
+        self.intern_hashed(self.hasher.hash_one(slice) as u32, slice)
+    }
+
+    /// Appends their ids to `ids`.
+    pub(super) fn intern_each<'a>(
+        &mut self,
+        mut slices: impl Iterator<Item = &'a [T]>,
+        ids: &mut Vec<I>,
+    ) where
+        T: 'a,
+    {
+        const GROUP: usize = 64;
+        let mut group = Vec::with_capacity(GROUP);
+        loop {
+            let hashed = |slice| (self.hasher.hash_one(slice) as u32, slice);
+            group.extend(slices.by_ref().take(GROUP).map(hashed));
+            if group.is_empty() {
+                return;
+            }
+            // In a loop this short, the processor waits for several cache misses at once.
+            for &(hash, _) in &group {
+                let found = self.known.find(spread(hash), |&(_, other)| other == hash);
+                black_box(found.map(|&(id, _)| self.items[self.bounds[id as usize]]));
+            }
+            ids.extend(group.drain(..).map(|(hash, slice)| self.intern_hashed(hash, slice)));
+        }
+    }
+
+    #[inline]
+    fn intern_hashed(&mut self, hash: u32, slice: &[T]) -> I {
         if slice.is_empty() {
             return I::at(0);
         }
-        let hash = self.hasher.hash_one(slice) as u32;
         if let Some(id) = self.find_hashed(hash, slice) {
             return id;
         }

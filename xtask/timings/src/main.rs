@@ -45,6 +45,6 @@ fn cost<I, O>(runs: u32, prepare: impl Fn() -> I, work: impl Fn(&mut I) -> O) ->
 }
 
 fn cpu_seconds() -> f64 {
-    let now = clock_gettime(ClockId::ThreadCPUTime);
+    let now = clock_gettime(ClockId::ProcessCPUTime);
     now.tv_sec as f64 + now.tv_nsec as f64 / 1e9
 }

@@ -11,12 +11,14 @@ use crate::limits::profiles::{
     MAX_LOCATION_LINES, MAX_SAMPLE_LABELS, MAX_SAMPLE_TYPES, MAX_STACK_DEPTH, MAX_TABLE_ROWS,
 };
 use crate::profile::{
-    Function, Label, Line, Location, LocationId, Mapping, Profile, Sample, StringId, ValueType,
-    Waker,
+    Function, Interner, Label, Line, Location, LocationId, Mapping, Profile, Sample, Slices,
+    StackId, StringId, ValueType, Waker,
 };
 
 /// Samples may share their stacks, so room for more frames than this is made only as they come.
 const FRAMES_RESERVED_AHEAD: usize = 1 << 24;
+
+type Stacks<'a> = Interner<'a, StackId, LocationId>;
 
 pub fn decode_plain(bytes: &[u8]) -> Result<Profile> {
     ensure!(!bytes.is_empty(), "the profile is empty");
@@ -212,14 +214,31 @@ impl Decoder {
     }
 
     fn samples(&mut self, table: Occurrences, locations: &Ids) -> Result<()> {
-        use field::sample::*;
         let width = self.profile.sample_types.len();
         ensure!(width > 0 || table.count == 0, "the profile has samples but no sample type");
         self.profile.samples.reserve_exact(table.count);
         // A value takes a byte at least, whatever the header claims.
         self.profile.values.reserve_exact((table.count * width).min(table.bytes));
-        self.profile.stacks.reserve(table.count, table.bytes.min(FRAMES_RESERVED_AHEAD));
+        let mut stacks = Slices::default();
+        stacks.reserve(table.count, table.bytes.min(FRAMES_RESERVED_AHEAD));
+        let (read, ids) =
+            stacks.intern_all(table.count, |stacks| self.read_samples(table, locations, stacks));
+        read?;
+        for stack in self.profile.samples.iter_mut().flat_map(Sample::stacks_mut) {
+            *stack = ids.of(*stack);
+        }
+        self.profile.stacks = stacks;
+        Ok(())
+    }
 
+    fn read_samples(
+        &mut self,
+        table: Occurrences,
+        locations: &Ids,
+        stacks: &mut Stacks,
+    ) -> Result<()> {
+        use field::sample::*;
+        let width = self.profile.sample_types.len();
         let (mut ids, mut stack, mut values, mut labels) = (vec![], vec![], vec![], vec![]);
         table.each("sample", |value| {
             let mut fields = Fields::of(value.bytes()?);
@@ -241,7 +260,9 @@ impl Decoder {
                         bail!("it has more labels than the limit of {MAX_SAMPLE_LABELS}")
                     }
                     LABEL => labels.push(self.label(value.bytes()?)?),
-                    WAKER => waker = value.bytes().ok().and_then(|it| self.waker(it, locations)),
+                    WAKER => {
+                        waker = value.bytes().ok().and_then(|it| self.waker(it, locations, stacks))
+                    }
                     _ => {}
                 }
             }
@@ -255,7 +276,7 @@ impl Decoder {
                 *frame = locations.get(id)?;
             }
             let profile = &mut self.profile;
-            let (stack, labels) = (profile.stacks.intern(&stack), profile.labels.intern(&labels));
+            let (stack, labels) = (stacks.intern(&stack), profile.labels.intern(&labels));
             profile.samples.push(Sample { stack, labels, waker });
             profile.values.extend(values.iter().map(|&value| value as i64));
             Ok(())
@@ -263,7 +284,7 @@ impl Decoder {
     }
 
     /// As with a file's id, nothing in it is an error.
-    fn waker(&mut self, message: &[u8], locations: &Ids) -> Option<Waker> {
+    fn waker(&mut self, message: &[u8], locations: &Ids, stacks: &mut Stacks) -> Option<Waker> {
         use field::sample::*;
         let (mut ids, mut labels, mut fields) = (vec![], vec![], Fields::of(message));
         while let Some((field, value)) = fields.read().ok()? {
@@ -277,8 +298,7 @@ impl Decoder {
             }
         }
         let stack: Vec<_> = ids.into_iter().map(|id| locations.find(id)).collect::<Option<_>>()?;
-        let Profile { stacks, labels: sets, .. } = &mut self.profile;
-        Some(Waker { stack: stacks.intern(&stack), labels: sets.intern(&labels) })
+        Some(Waker { stack: stacks.intern(&stack), labels: self.profile.labels.intern(&labels) })
     }
 
     fn label(&self, message: &[u8]) -> Result<Label> {

@@ -108,6 +108,30 @@ impl<'a> Copier<'a> {
         (to.time_nanos, to.duration_nanos) = (source.time_nanos, source.duration_nanos);
     }
 
+    /// Makes [`Self::sample`] quicker for a caller that is about to copy all of them.
+    pub fn prepare_all_samples(&mut self) {
+        let (source, mut table) = (self.source, std::mem::take(&mut self.target.profile.stacks));
+        if table.item_count() == 0 {
+            table.reserve(source.stacks.len(), source.stacks.item_count());
+        }
+        let mut provisional = vec![None; source.stacks.len()];
+        let ((), ids) = table.intern_all(source.samples.len(), |interner| {
+            for sample in &source.samples {
+                let waker = sample.waker.map(|waker| (waker.stack, waker.labels));
+                for (stack, labels) in waker.into_iter().chain([(sample.stack, sample.labels)]) {
+                    provisional[stack.index()].get_or_insert_with(|| {
+                        self.copy_frames(stack);
+                        interner.intern(&self.frames)
+                    });
+                    // Labels' strings are in every sample, and early ones have shorter numbers.
+                    self.labels(labels);
+                }
+            }
+        });
+        provisional.iter_mut().flatten().for_each(|id| *id = ids.of(*id));
+        (self.stacks, self.target.profile.stacks) = (provisional, table);
+    }
+
     pub fn sample(&mut self, sample: Sample) -> Sample {
         let copy =
             |it: Waker| Waker { stack: self.stack(it.stack), labels: self.labels(it.labels) };
@@ -125,13 +149,17 @@ impl<'a> Copier<'a> {
 
     fn stack(&mut self, id: StackId) -> StackId {
         once!(self.stacks, id, {
-            self.frames.clear();
-            for &location in &self.source.stacks[id] {
-                let location = once!(self.locations, location, self.new_location(location));
-                self.frames.push(location);
-            }
+            self.copy_frames(id);
             self.target.profile.stacks.intern(&self.frames)
         })
+    }
+
+    fn copy_frames(&mut self, id: StackId) {
+        let mut frames = std::mem::take(&mut self.frames);
+        let stack = self.source.stacks[id].iter();
+        frames.clear();
+        frames.extend(stack.map(|&id| once!(self.locations, id, self.new_location(id))));
+        self.frames = frames;
     }
 
     fn labels(&mut self, id: LabelsId) -> LabelsId {

@@ -108,7 +108,10 @@ impl Profile {
     /// For each stack, whether it stands for lost samples. The frame tells, since folded text has
     /// no labels.
     pub fn lost_stacks(&self) -> Vec<bool> {
-        self.stacks.iter().map(|(_, stack)| self.lost_frame(stack).is_some()).collect()
+        let locations = self.locations.iter();
+        let is_lost: Vec<_> = locations.map(|(id, _)| self.lost_frame(&[id]).is_some()).collect();
+        let leaves = self.stacks.iter().map(|(_, stack)| stack.first());
+        leaves.map(|leaf| leaf.is_some_and(|leaf| is_lost[leaf.index()])).collect()
     }
 
     /// For each stack, whether it stands for lost samples that may not belong to the profile.

@@ -1,14 +1,12 @@
 //! Adding profiles together, value by value.
 
-use std::collections::hash_map::Entry;
-
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 
 use super::copy::{Copier, Target};
 use super::origin::{COMMAND_RUN, END, MERGED_RUNS};
 use crate::limits::profiles::MAX_TIMES;
-use crate::profile::{Profile, Sample, Timed};
+use crate::profile::{Id, Profile, Sample, Timed};
 
 /// Sums profiles, one at a time. Samples with equal stacks and labels become one.
 ///
@@ -18,12 +16,32 @@ use crate::profile::{Profile, Sample, Timed};
 #[derive(Default)]
 pub(super) struct Sum {
     target: Target,
-    rows: HashMap<Sample, u32>,
+    rows: Rows,
     times: HashMap<usize, Vec<Timed>>,
     untimed_columns: HashSet<usize>,
     times_added: usize,
     runs: u32,
     end_nanos: i64,
+}
+
+/// Finds a sample in the sum. Most stacks have only one, which takes no hashing.
+#[derive(Default)]
+struct Rows {
+    /// By stack.
+    first: Vec<Option<u32>>,
+    others: HashMap<Sample, u32>,
+}
+
+impl Rows {
+    /// The length of `samples` if it is new.
+    fn position(&mut self, sample: Sample, samples: &[Sample]) -> u32 {
+        let next = samples.len() as u32;
+        let first = *self.first[sample.stack.index()].get_or_insert(next);
+        if first == next || samples[first as usize] == sample {
+            return first;
+        }
+        *self.others.entry(sample).or_insert(next)
+    }
 }
 
 /// How far the end may lie from the start plus the duration before a comment has to give it.
@@ -53,22 +71,18 @@ impl Sum {
         } else {
             extend_header(&mut copier, source)
         };
-        if is_first {
-            self.rows.reserve(source.samples.len());
-        }
+        copier.prepare_all_samples();
+        self.rows.first.resize(copier.target.profile.stacks.len(), None);
         let width = copier.target.profile.sample_types.len();
         let mut rows = Vec::with_capacity(source.samples.len());
         for (sample, values) in source.rows() {
             let sample = copier.sample(sample);
             let sum = &mut copier.target.profile;
-            let row = match self.rows.entry(sample) {
-                Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(new) => {
-                    sum.samples.push(sample);
-                    sum.values.resize(sum.values.len() + width, 0);
-                    *new.insert(sum.samples.len() as u32 - 1)
-                }
-            };
+            let row = self.rows.position(sample, &sum.samples);
+            if row as usize == sum.samples.len() {
+                sum.samples.push(sample);
+                sum.values.resize(sum.values.len() + width, 0);
+            }
             for (&column, &value) in columns.iter().zip(values) {
                 let cell = &mut sum.values[row as usize * width + column];
                 *cell = cell.saturating_add(value);
