@@ -8,7 +8,8 @@ use crate::limits::profiles::MAX_FRAMES_ADDED_TO_STACK;
 use crate::profile::{Id, LocationId};
 
 /// The lengths of run that are compared. A longer one is tried where the donors of a shorter differ.
-const RUNS: [usize; 6] = [8, 12, 16, 20, 24, 28];
+/// Yet longer ones settle few cases, and let the usual way out of a long recursion hide the others.
+const RUNS: [usize; 3] = [8, 12, 16];
 
 /// Once other callers have been seen above a run, one or two donors of a longer run agree by chance.
 const DONORS_TO_OVERRULE: u32 = 3;

@@ -6,6 +6,8 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 use super::{decode, encode, encode_gzipped, reference as proto};
 use crate::format::{allocations, folded};
 use crate::limits::profiles::MAX_TABLE_ROWS;
+use crate::profile::ops::Merger;
+use crate::profile::{Sample, Waker};
 
 const STRINGS: i64 = 12;
 const MAPPINGS: u64 = 2;
@@ -224,4 +226,30 @@ fn allocations_do_not_grow_with_the_profile() {
     });
     assert_eq!((counts[0].0, counts[1].0), (3, 3));
     assert!(counts[1].1 <= counts[0].1 + 4, "{counts:?}");
+}
+
+/// So many are interned on another thread.
+#[test]
+fn very_many_samples_and_their_wakers_keep_their_stacks_when_read_and_merged() {
+    let mut profile = folded::read(b"main 1\n").unwrap();
+    let frames: Vec<_> = (0..300).map(|n| profile.named_location(&format!("f{n}"))).collect();
+    let labels = [0, 1].map(|tid| {
+        let label = profile.number_label("tid", tid + 1);
+        profile.labels.intern(&[label])
+    });
+    for row in 0..70_000 {
+        let mut stack = |n: usize| profile.stacks.intern(&[frames[n % 300], frames[n / 300]]);
+        let waker = (row % 7 == 0).then(|| Waker { stack: stack(row + 9), labels: labels[0] });
+        let sample = Sample { stack: stack(row / 2), labels: labels[row % 2], waker };
+        profile.push_sample(sample, &[row as i64 + 1]);
+    }
+    let bytes = encode(&profile);
+    let read = decode(&bytes).unwrap();
+    assert!(encode(&read) == bytes);
+
+    let mut merger = Merger::default();
+    [&read, &profile].into_iter().for_each(|part| merger.add(part).unwrap());
+    let mut doubled = profile.select(0..profile.samples.len());
+    doubled.values.iter_mut().for_each(|value| *value *= 2);
+    assert!(encode(&merger.finish()) == encode(&doubled));
 }

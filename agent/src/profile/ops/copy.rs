@@ -156,9 +156,10 @@ impl<'a> Copier<'a> {
 
     fn copy_frames(&mut self, id: StackId) {
         let mut frames = std::mem::take(&mut self.frames);
-        let stack = self.source.stacks[id].iter();
-        frames.clear();
-        frames.extend(stack.map(|&id| once!(self.locations, id, self.new_location(id))));
+        self.source.stacks[id].clone_into(&mut frames);
+        for frame in &mut frames {
+            *frame = once!(self.locations, frame, self.new_location(*frame));
+        }
         self.frames = frames;
     }
 
