@@ -10,7 +10,6 @@ pub mod register {
     pub const AX: usize = 0;
     pub const BX: usize = 3;
     pub const SI: usize = 4;
-    pub const DI: usize = 5;
     pub const BP: usize = 6;
     pub const SP: usize = 7;
     pub const IP: usize = 16;

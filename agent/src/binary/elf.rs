@@ -241,14 +241,6 @@ impl Binary {
         self.loaded().filter_map(|(segment, is_code)| (!is_code).then_some(segment))
     }
 
-    /// In an executable, how far below the thread pointer its thread-local variables start.
-    pub fn thread_local_bytes(&self) -> Option<u64> {
-        let header = self.segments.iter().find(|header| header.p_type.get(LE) == elf::PT_TLS)?;
-        let (start, alignment) = (header.p_vaddr.get(LE), header.p_align.get(LE).max(1));
-        let end = start.checked_add(header.p_memsz.get(LE))?.checked_next_multiple_of(alignment)?;
-        Some(end - start)
-    }
-
     pub(super) fn segment_address(&self, kind: elf::ProgramType) -> Option<ElfAddress> {
         let header = self.segments.iter().find(|header| header.p_type.get(LE) == kind)?;
         Some(ElfAddress(header.p_vaddr.get(LE)))
@@ -335,6 +327,10 @@ impl Binary {
 
     pub fn has_section(&self, name: &str) -> bool {
         self.sections.find(name).is_some_and(|header| header.sh_type.get(LE) != elf::SHT_NOBITS)
+    }
+
+    pub fn is_go(&self) -> bool {
+        self.has_section(".go.buildinfo") || self.has_section(".gopclntab")
     }
 
     pub fn has_dwarf(&self) -> bool {

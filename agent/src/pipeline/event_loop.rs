@@ -74,8 +74,8 @@ impl<R: Records, K: Kernel> EventLoop<R, K> {
             Ok(true) => self.processor.apply(Change::Lost, now),
             Err(_) => self.processor.stats().note("a CPU could not be sampled", 1),
         }
-        self.processor.sweep(now);
-        self.processor.sweep_gauges(now, &self.kernel);
+        self.processor.survives(|processor| processor.sweep(now));
+        self.processor.survives(|processor| processor.sweep_gauges(now, &self.kernel));
         self.processor.look_ahead(now, &self.kernel);
     }
 

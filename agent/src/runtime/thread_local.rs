@@ -12,7 +12,7 @@ pub fn named(binary: &Binary, symbols: &Symbols, name: &str) -> Option<ThreadLoc
     let place = symbols.address(name)?;
     let dynamic = Dynamic::of(binary);
     let Some(dynamic) = dynamic.filter(|it| it.loader_list().is_none()) else {
-        let offset = place.wrapping_sub(binary.thread_local_bytes()?);
+        let offset = place.wrapping_sub(binary.static_tls_bytes()?);
         return Some(ThreadLocal { model: ThreadLocal::FIXED, slot: 0, offset });
     };
     // Any of the library's own variables leads to its block.

@@ -14,10 +14,6 @@ const DECODED_BYTES: u64 = 256;
 const SETTER: &str = "runtime/pprof.runtime_setProfLabel";
 const SYSTEM_STACK: &str = "runtime.systemstack";
 
-pub fn is_go(binary: &Binary) -> bool {
-    binary.has_section(".go.buildinfo") || binary.has_section(".gopclntab")
-}
-
 /// Its slot is an address in the file.
 pub fn source(mut binary: &Binary) -> Option<SpanSource> {
     let table = GoTable::of(binary)?;

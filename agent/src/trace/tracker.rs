@@ -118,7 +118,7 @@ impl Traces {
         if let Some(&known) = self.by_module.get(&(module.id, is_executable)) {
             return known;
         }
-        let in_go = go::is_go(binary).then(|| self.timed(|| go::source(binary))).flatten();
+        let in_go = binary.is_go().then(|| self.timed(|| go::source(binary))).flatten();
         let found = in_go.or_else(|| {
             thread_context::is_exported(binary).then_some(())?;
             self.timed(|| thread_context::source(binary, is_executable))

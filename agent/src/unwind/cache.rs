@@ -96,11 +96,13 @@ impl UnwindInfoCache {
         if self.scans.len() >= MAX_REMEMBERED {
             self.scans.clear();
         }
-        let scan = || self.infos.load(&mapping.module)?.scan(elf_address(mapping, ip)?, is_exact);
-        self.scans
-            .entry((mapping.module.id, mapping.file_offset(ip).0, is_exact))
-            .or_insert_with(scan)
-            .clone()
+        match self.scans.entry((mapping.module.id, mapping.file_offset(ip).0, is_exact)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(vacant) => {
+                let info = self.infos.load(&mapping.module)?;
+                vacant.insert(info.scan(elf_address(mapping, ip)?, is_exact)?).clone()
+            }
+        }
     }
 
     /// Both addresses lie in `mapping`.

@@ -90,9 +90,9 @@ impl UnwindInfo {
         self.ask(1, |index| index.find_plan(address, is_exact))
     }
 
-    /// What the machine code suggests, whatever is stated.
-    pub fn scan(&mut self, ElfAddress(ip): ElfAddress, is_exact: bool) -> Option<Row> {
-        self.ask(1, |info| scan::to_return(&mut &*info.binary, ip, is_exact))?.map(Row::from)
+    /// What the machine code suggests, whatever is stated. The outer None is as for [`Self::ask`].
+    pub fn scan(&mut self, ElfAddress(ip): ElfAddress, is_exact: bool) -> Option<Option<Row>> {
+        self.ask(1, |info| scan::to_return(&mut &*info.binary, ip, is_exact).map(Row::from))
     }
 
     /// As [`scan::reaches`].

@@ -27,9 +27,7 @@ fn start(program: &Path, arguments: &[&str]) -> Running {
 
 fn record_running(events: &str, program: &Path, arguments: &[&str]) -> Recording {
     let server = start(program, arguments);
-    // A sample's ids are judged by its own frames. Repair would add those of the thread's others.
-    let record = Record::new().args(["--events", events, "--no-repair"]);
-    let recorder = record.pid(server.pid()).start().sampling();
+    let recorder = Record::new().args(["--events", events]).pid(server.pid()).start().sampling();
     server.signal(libc::SIGUSR1);
     recorder.finish()
 }

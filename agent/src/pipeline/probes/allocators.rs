@@ -121,7 +121,7 @@ impl Allocators {
         program: &Binary,
         guarded: &mut GuardedProbes,
     ) -> Result<()> {
-        if self.library.is_none() || is_go(program) {
+        if self.library.is_none() || program.is_go() {
             return Ok(());
         }
         probe_allocator(pid, program, &points::of_allocator(program), guarded)
@@ -148,7 +148,7 @@ impl Allocators {
         }
         self.needs_advice &= best == Points::None;
         // Go's runtime ends the program if it finds a return probe's address on a stack.
-        let may_probe = self.names_processes && !files.iter().any(|(_, file)| is_go(file));
+        let may_probe = self.names_processes && !files.iter().any(|(_, file)| file.is_go());
         for (mapping, file) in files {
             let is_executable = executable == Some(mapping.module.id);
             // An executable's own allocator comes before a preloaded library.
@@ -172,7 +172,7 @@ impl Allocators {
         if let Some(known) = self.by_module.get(&module.id) {
             return Ok(known.points);
         }
-        let table = is_go(file).then(|| GoTable::of(file)).flatten();
+        let table = file.is_go().then(|| GoTable::of(file)).flatten();
         let go = table.and_then(|table| GoProgram::of(file, &table)).map(Arc::new);
         let of_command = self.of_command.as_ref().filter(|(key, ..)| *key == key_of(file));
         let points = of_command.map(|(_, points, _)| *points);
@@ -183,7 +183,7 @@ impl Allocators {
         sources.links = links.transpose()?.unwrap_or_default();
         sources.points =
             points.unwrap_or(if sources.links.is_empty() { Points::None } else { Points::Own });
-        ensure!(!is_go(file) || sources.go.is_some(), "we do not know its version of Go");
+        ensure!(!file.is_go() || sources.go.is_some(), "we do not know its version of Go");
         Ok(sources.points)
     }
 
@@ -210,10 +210,6 @@ impl Allocators {
         let of_command = self.of_command.into_iter().flat_map(|(.., links)| links);
         self.by_module.into_values().flat_map(|sources| sources.links).chain(of_command).collect()
     }
-}
-
-fn is_go(file: &Binary) -> bool {
-    [".gopclntab", ".go.buildinfo"].iter().any(|name| file.has_section(name))
 }
 
 fn probe_allocator(

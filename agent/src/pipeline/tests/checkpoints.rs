@@ -33,6 +33,14 @@ fn a_stack_that_is_cut_in_a_checkpoint_is_still_repaired_from_a_later_one() {
 }
 
 #[test]
+fn a_copy_that_ends_in_go_gets_no_callers_from_another_goroutine() {
+    let go = Program::new("old").marked_as_go();
+    let mut stream = running(&go, |_| {});
+    let window = stream.send(go.sample(PID, 10)).send(without_stack(&go, 11)).close_at(20).stats;
+    assert_eq!((window.taken, window.repaired, window.whole), (2, 0, 1));
+}
+
+#[test]
 fn a_new_rule_repeats_no_sample_and_keeps_its_process_out_of_the_next_checkpoint() {
     let (old, new) = programs();
     let mut stream = running(&old, |_| {});

@@ -53,6 +53,11 @@ impl Program {
         Self { name, fixture: Fixture::new(&source.concat(), script) }
     }
 
+    pub fn marked_as_go(self) -> Self {
+        self.fixture.shell("objcopy --add-section .go.buildinfo=source app");
+        self
+    }
+
     pub fn address(&self, symbol: &str) -> u64 {
         self.fixture.address_of(&symbol.replace("NAME", self.name))
     }

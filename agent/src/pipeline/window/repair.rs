@@ -91,8 +91,9 @@ impl StackRepairer {
             end = End::Truncated(Truncation::MaxDepth);
         }
         let is_repairable = matches!(end, End::Truncated(why) if why.is_repairable());
+        let last = frames.last().copied().filter(|_| is_enabled && is_repairable);
         let (last, mut unmerged) =
-            (frames.last().copied().filter(|_| is_enabled && is_repairable), None);
+            (last.filter(|last| !may_lead_to_goroutine(last, end, &space)), None);
         match chain {
             Some(chain) if last.is_some() => unmerged = Some(self.hold(frames, chain)),
             chain => {
@@ -196,4 +197,11 @@ impl StackRepairer {
             if let End::Truncated(why) = end { Outcome::Truncated(why) } else { Outcome::Repaired },
         )
     }
+}
+
+/// Go's copies end where a thread's own stack leads to a goroutine's. The frame there is the same
+/// for every goroutine, so the thread's other stacks do not tell its caller.
+fn may_lead_to_goroutine(last: &Frame, end: End, space: &AddressSpace) -> bool {
+    let binary = || space.mappings.find(last.address)?.module.binary();
+    end != End::Truncated(Truncation::MaxDepth) && binary().is_some_and(|binary| binary.is_go())
 }
