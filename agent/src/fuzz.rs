@@ -8,8 +8,8 @@ use std::{fs, io};
 
 use crate::binary::{Binary, DebugFiles, ElfAddress, GoLines, Root};
 use crate::format::{self, folded, perf, pprof, xray};
-use crate::pipeline::read_perf_data;
-use crate::process::{MapVersion, PerfMapFile, PerfMaps};
+use crate::pipeline::{fuzz_go_heap, read_perf_data};
+use crate::process::{JitDump, JitDumpIndex, MapVersion, PerfMapFile, PerfMaps};
 use crate::profile::{Location, LocationId, Mapping, Profile};
 use crate::repair::repair;
 use crate::runtime::{self, v8_fuzz};
@@ -27,7 +27,10 @@ fn target(name: &str) -> Target {
         "xray" => |input| xray::read(input, None).map(|(profile, _)| exercise(profile)).is_ok(),
         "perf-data" => perf_data,
         "perf-script" => |input| perf::script::read(input).map(exercise).is_ok(),
-        "perf-map" => perf_map,
+        "perf-map" => |input| generated_names(input, Vec::new()),
+        "jitdump" => jit_dump,
+        "probes" => |input| elf(input).is_some_and(probe_points),
+        "go-heap" => |input| elf(input).is_some_and(|file| fuzz_go_heap(file, input)),
         "pclntab" => |input| elf(input).is_some_and(|file| go_names(&file) & frame_rules(file)),
         "dwarf" => |input| elf(input).is_some_and(names),
         "spool" => spool,
@@ -88,7 +91,23 @@ fn perf_data(input: &[u8]) -> bool {
     replayed.map(|replayed| exercise(replayed.profile)).is_ok()
 }
 
-fn perf_map(input: &[u8]) -> bool {
+fn jit_dump(input: &[u8]) -> bool {
+    let mut file = tempfile::tempfile().expect("a file can be made");
+    file.write_all(input).expect("the dump is written");
+    let dump = Arc::new(JitDump::new(file.into(), 0));
+    let mut index = JitDumpIndex::default();
+    for address in [0, 0x1000, 0x1010, u64::MAX] {
+        index.unwind_record(&dump, u64::MAX, address);
+    }
+    generated_names(b"", vec![(dump, u64::MAX)])
+}
+
+fn probe_points(binary: Binary) -> bool {
+    let symbols = binary.symbols_named(&["malloc", "free"], |name| name.ends_with(b"alloc"));
+    !symbols.is_empty() & !binary.usdt_points().is_empty() & crate::trace::fuzz(&binary)
+}
+
+fn generated_names(input: &[u8], dumps: Vec<(Arc<JitDump>, u64)>) -> bool {
     thread_local! {
         static FOLDER: tempfile::TempDir = tempfile::tempdir().expect("a folder can be made");
         static SYMBOLIZER: RefCell<Symbolizer> =
@@ -100,8 +119,7 @@ fn perf_map(input: &[u8]) -> bool {
         Root::at(folder.path())
     });
     let own = PerfMapFile { root: root.expect("the map is written").into(), pid: 1, user: None };
-    let maps =
-        PerfMaps { inherited: vec![(own.clone(), MapVersion::default())], own, dumps: Vec::new() };
+    let maps = PerfMaps { inherited: vec![(own.clone(), MapVersion::default())], own, dumps };
     let addresses = [0, 1, 0x1000, 0x1010, 0x101f, 1 << 47, u64::MAX].into_iter().zip(0..);
     let version = MapVersion { perhaps_written: input.len() as u64 / 2, ..MapVersion::default() };
     let batch = addresses.map(|(address, id)| (LocationId(id), address, version)).collect();
@@ -163,6 +181,15 @@ fn targets_tell_real_input_from_noise() {
     heap[5] = 1 << 17;
     (heap[61], heap[3], heap[100], heap[119], heap[200]) =
         (4096, 4096 + 800, 2, 4096 + 1600, 6 << 32);
+    let probes = include_str!("../../tests/fuzz/probes.c");
+    let probes = crate::binary::Fixture::from_c(probes, "-shared -fPIC").bytes();
+    // A header, and the load of `f` at 0x1000.
+    let dump: [u64; 13] = [0x4a69_5444, 40, 0, 0, 1, 64 << 32, 0, 0, 0, 0x1000, 32, 1, b'f'.into()];
+    let mut go = crate::binary::Fixture::like_go(&[]).bytes();
+    go.resize(go.len().next_multiple_of(8), 0);
+    let head = go.len() as u32;
+    go[9..13].copy_from_slice(&head.to_le_bytes());
+    go.extend_from_slice(bytemuck::cast_slice(&[0u64, 0, 1, 0, 64, 1, 0x1000]));
     for (name, input) in [
         ("pprof", &profile[..]),
         ("folded", text),
@@ -170,6 +197,9 @@ fn targets_tell_real_input_from_noise() {
         ("perf-data", &perf::tests::tiny_recording()),
         ("perf-script", b"app 1 2.5: 9 cycles:\n\t10 main (/app)\n"),
         ("perf-map", b"1000 20 f\n"),
+        ("jitdump", bytemuck::bytes_of(&dump)),
+        ("probes", &probes),
+        ("go-heap", &go),
         ("spool", &profile),
         ("source-map", br#"{"sources":["a.ts"],"mappings":"AAAA"}"#),
         ("v8-tables", &[2, 4, 2, 4, 2, 4]),

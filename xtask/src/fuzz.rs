@@ -28,7 +28,10 @@ const TARGETS: &[(&str, Seed)] = &[
         text(corpus, "a b 1/2 [003] 4.5: 6 cycles:P:\n\t1a f+0x1 (/a)\n\n  c 7 8.9: e:f: x=1\n")
     }),
     ("perf-map", |corpus| text(corpus, "1000 20 JS:*f a.js:1\n0x1010 0x8 void A.b()\n")),
+    ("jitdump", jit_dump),
     ("pclntab", pclntab),
+    ("go-heap", go_heap),
+    ("probes", |corpus| libraries(corpus, "probes.c")),
     ("spool", spool),
     ("source-map", |corpus| {
         text(
@@ -40,7 +43,7 @@ const TARGETS: &[(&str, Seed)] = &[
     ("cfi", cfi),
     ("dwarf", dwarf),
     ("jvm", |corpus| text(corpus, &("\x78".repeat(64) + &"\x78\x01\x01\0\x01\0\0\0".repeat(504)))),
-    ("interpreter", interpreter),
+    ("interpreter", |corpus| libraries(corpus, "interpreters.c")),
     ("interpreter-heap", interpreter_heap),
 ];
 
@@ -168,6 +171,31 @@ fn pclntab(corpus: &Path) -> Result<()> {
     Ok(())
 }
 
+/// A header, an unwind record, a load and a move.
+fn jit_dump(corpus: &Path) -> Result<()> {
+    let words: [&[u64]; 4] = [
+        &[0x4a69_5444, 40, 0, 0, 0],
+        &[48 << 32 | 4, 1, 8, 0, 8, 0],
+        &[64 << 32, 2, 0, 0, 0x1000, 32, 1, b'f'.into()],
+        &[64 << 32 | 1, 3, 0, 0, 0x1000, 0x1010, 32, 1],
+    ];
+    let bytes = words.concat().into_iter().flat_map(u64::to_le_bytes);
+    Ok(fs::write(corpus.join("seed"), Vec::from_iter(bytes))?)
+}
+
+/// A program, and after it a bucket that leads to itself. The padding of ELF's header points to that.
+fn go_heap(corpus: &Path) -> Result<()> {
+    pclntab(corpus)?;
+    let mut bytes = fs::read(corpus.join("seed"))?;
+    let (head, entry) =
+        (bytes.len().next_multiple_of(8), u64::from_le_bytes(bytes[24..32].try_into()?));
+    bytes.resize(head, 0);
+    bytes[9..13].copy_from_slice(&(head as u32).to_le_bytes());
+    bytes
+        .extend([0, head as u64, 1, 0, 64, 2, entry + 1, entry + 5].map(u64::to_le_bytes).concat());
+    Ok(fs::write(corpus.join("seed"), bytes)?)
+}
+
 fn cfi(corpus: &Path) -> Result<()> {
     for (name, flags) in [
         ("eh-frame", ["-s", "-Wl,--eh-frame-hdr"]),
@@ -194,9 +222,9 @@ fn dwarf(corpus: &Path) -> Result<()> {
     Ok(())
 }
 
-fn interpreter(corpus: &Path) -> Result<()> {
+fn libraries(corpus: &Path, source: &str) -> Result<()> {
     for (name, flag) in [("dynamic", "-s"), ("static-tls", "-ftls-model=initial-exec")] {
-        let source = Workload::new(root().join("tests/fuzz/interpreters.c"));
+        let source = Workload::new(root().join("tests/fuzz").join(source));
         let small = ["-g0", "-shared", "-fPIC", "-nostdlib", "-Wl,-z,noseparate-code,-z,norelro"];
         fs::copy(source.flags(small).flags([flag]).build(), corpus.join(name))?;
     }

@@ -31,6 +31,8 @@ pub use filter::{Filter, Rule};
 pub use handle::Pipeline;
 pub use options::{Options, Overhead, Target, Tuning};
 pub use perf_data::{Replayed, read_perf_data};
+#[cfg(any(test, fuzzing))]
+pub use probes::fuzz::go_heap as fuzz_go_heap;
 pub use sampling_thread::trial;
 pub use stats::SampleStats;
 pub use targets::open_cgroups;

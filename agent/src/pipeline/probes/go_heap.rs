@@ -163,7 +163,7 @@ impl GoHeap {
 
     /// Those that there is no time for wait for the next call. Those that there is no room for
     /// are left out for good, and so are all from a damaged one on. None if any waits, or is damaged.
-    fn add_new_buckets(
+    pub(super) fn add_new_buckets(
         &mut self,
         head: u64,
         memory: &mut impl Memory,
@@ -227,7 +227,7 @@ fn word_or_zero(address: u64, memory: &mut impl Memory) -> Option<u64> {
 }
 
 /// A bucket's allocations and frees: as of the last collection, and since.
-fn counts(address: u64, memory: &mut impl Memory) -> Option<[[u64; 2]; 2]> {
+pub(super) fn counts(address: u64, memory: &mut impl Memory) -> Option<[[u64; 2]; 2]> {
     let mut sums = [[0u64; 2]; 2];
     for cycle in 0..4 {
         for (at, sum) in (0..).zip(&mut sums[usize::from(cycle > 0)]) {

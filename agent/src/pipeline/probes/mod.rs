@@ -1,6 +1,8 @@
 //! Keeps probes on the targets as they start and load libraries.
 
 mod allocators;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod go_heap;
 mod go_heaps;
 mod go_program;
