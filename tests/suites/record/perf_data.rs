@@ -37,7 +37,8 @@ impl Folder {
     }
 }
 
-const RECORD: &str = "perf record -q -e cpu-clock -F 500";
+/// The buffer holds all records, even if perf gets no CPU meanwhile.
+const RECORD: &str = "perf record -q -m 16M -e cpu-clock -F 500";
 
 fn in_worker() -> Truth {
     Truth::thread().then(["work", "burn"])
