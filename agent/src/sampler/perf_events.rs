@@ -35,7 +35,9 @@ pub struct PerfEvents {
 struct CpuEvent {
     event: OwnedFd,
     buffer: Shared,
+    /// As of `checked_at`.
     running_nanos: u64,
+    checked_at: u64,
 }
 
 impl PerfEvents {
@@ -158,13 +160,20 @@ impl CpuEvent {
             }
             checked(ioctls::ENABLE(event.as_raw_fd(), 0))?;
         }
-        Ok(Self { event, buffer, running_nanos: 0 })
+        Ok(Self { event, buffer, running_nanos: 0, checked_at: now() })
     }
 
     fn is_still_running(&mut self) -> bool {
+        let (running, time) = (self.read_running_nanos(), now());
+        let gained = running.saturating_sub(std::mem::replace(&mut self.running_nanos, running));
+        let elapsed = time - std::mem::replace(&mut self.checked_at, time);
+        // A read interrupts the event's CPU, so only one that has fallen behind gets a second.
+        gained > elapsed - elapsed / 64 || self.read_running_nanos() > running
+    }
+
+    fn read_running_nanos(&self) -> u64 {
         let mut values = [0u64; 2];
-        let is_read = rustix::io::read(&self.event, bytemuck::bytes_of_mut(&mut values)).is_ok();
-        is_read && std::mem::replace(&mut self.running_nanos, values[1]) < values[1]
+        rustix::io::read(&self.event, bytemuck::bytes_of_mut(&mut values)).map_or(0, |_| values[1])
     }
 }
 

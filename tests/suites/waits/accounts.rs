@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rootward_tests::{Record, Recording, Workload, in_guest, scratch};
+use rootward_tests::{Record, Recording, TOO_FEW_TAKEN, Workload, in_guest, scratch};
 
 use crate::assert_near;
 
@@ -33,9 +33,17 @@ fn cpu_time_waits_and_delay_add_up_to_a_lifetime() {
     for (tid, [lifetime, on_cpu, _]) in threads {
         let parts = ["cpu", "off_cpu", "sched_delay"].map(|column| total(&recording, column, &tid));
         assert!(parts.iter().all(|&nanos| nanos > 0), "{parts:?}");
+        assert_near((on_cpu * 1e9) as i64 + parts[1] + parts[2], lifetime, 3.0, &recording);
         // A guest takes too few samples to give CPU time within 3%.
-        let cpu = if in_guest() { (on_cpu * 1e9) as i64 } else { parts[0] };
-        assert_near(cpu + parts[1] + parts[2], lifetime, 3.0, &recording);
+        if !in_guest() {
+            // The kernel counts a hypervisor's pause as CPU time, and no timer fires in it.
+            let missing = on_cpu - parts[0] as f64 / 1e9;
+            assert!(
+                missing < 0.02 * lifetime,
+                "{missing} s of {on_cpu} are missing{TOO_FEW_TAKEN}"
+            );
+            assert_near(parts.iter().sum(), lifetime, 3.0, &recording);
+        }
     }
 }
 
