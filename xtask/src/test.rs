@@ -142,6 +142,8 @@ fn run_suite(shell: &Shell, executable: &Path, flags: &[&str], names: &[String])
 
 /// The tests that failed in a suite's output, if there are any and each only got too few samples.
 pub fn starved_tests(printed: &str) -> Option<Vec<&str>> {
+    // With `--show-output`, the tests that passed come first.
+    let printed = printed.split_once("\nfailures:\n").map_or(printed, |(_, failures)| failures);
     let failures = printed.split("\n---- ").filter_map(|part| part.split_once(" stdout ----\n"));
     let starved: Option<Vec<_>> =
         failures.map(|(name, why)| why.contains(TOO_FEW_TAKEN).then_some(name)).collect();

@@ -122,7 +122,7 @@ fn image_of(selection: &[(&str, &[&str])]) -> Result<Image> {
         prepare.quiet().ignore_status().ignore_stdout().ignore_stderr().run()?;
         image.program(executable, format!("/suites/{suite}"))?;
         // The suite `guest` prints figures that are worth reading.
-        let show = if suite == SUITE { "--nocapture" } else { "" };
+        let show = if suite == SUITE { "--show-output" } else { "" };
         writeln!(
             runs,
             "echo {SUITE_STARTS}{suite}\n\
@@ -178,8 +178,10 @@ mod tests {
     #[test]
     fn only_tests_that_got_too_few_samples_are_tried_again() {
         let passed = format!("{SUITE_STARTS}waits\ntest result: ok\n");
+        let shown = "\nsuccesses:\n\n---- c stdout ----\nfigures\n";
         let failed = |why: &str| {
-            let report = format!("\n---- a::b stdout ----\n{why}\ntest result: FAILED");
+            let report =
+                format!("{shown}\nfailures:\n\n---- a::b stdout ----\n{why}\ntest result: FAILED");
             format!("{SUITE_STARTS}record\n{report}\n{SUITE_FAILED}\n")
         };
         let starved = passed.clone() + &failed(TOO_FEW_TAKEN);
