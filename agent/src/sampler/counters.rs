@@ -1,4 +1,4 @@
-//! Reading what the kernel programs could not send.
+//! Reading what the kernel programs count, and do not send.
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
@@ -14,6 +14,7 @@ pub struct Counters {
     lost_by_thread: HashMap<MapData, u64, LostWords>,
     lost_by_kind: PerCpuArray<MapData, LostWords>,
     counters: PerCpuArray<MapData, u64>,
+    ticks: PerCpuArray<MapData, [u64; 2]>,
     /// The per-CPU maps only ever count up. This much of them has been taken.
     taken_by_kind: [LostWords; Kind::ALL.len()],
     taken: [u64; counter::COUNT as usize],
@@ -26,6 +27,7 @@ impl Counters {
             lost_by_thread: take("LOST_BY_THREAD")?.try_into()?,
             lost_by_kind: take("LOST_BY_KIND")?.try_into()?,
             counters: take("COUNTERS")?.try_into()?,
+            ticks: take("TICKS")?.try_into()?,
             taken_by_kind: Default::default(),
             taken: Default::default(),
         })
@@ -49,6 +51,11 @@ impl Counters {
         }
         all.retain(|entry| entry.lost.samples > 0);
         Ok(all)
+    }
+
+    /// By CPU, when its timer last ran the program.
+    pub fn last_ticks(&self) -> Result<Vec<u64>> {
+        Ok(self.ticks.get(&0, 0)?.iter().map(|&[due_at, _]| due_at).collect())
     }
 
     pub fn uprobe_hits(&self) -> Result<u64> {

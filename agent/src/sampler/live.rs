@@ -162,7 +162,7 @@ impl Kernel for LiveKernel {
     }
 
     fn follow_hotplug(&mut self) -> Result<bool> {
-        let has_new_cpu = self.perf_events.follow_hotplug()?;
+        let has_new_cpu = self.perf_events.follow_hotplug(&self.counters.last_ticks()?)?;
         if has_new_cpu {
             self.probes.cpu_counters.iter_mut().try_for_each(|counter| counter.open())?;
         }

@@ -13,13 +13,15 @@ use rootward_ebpf::PAGE_BYTES;
 use super::preflight::UnsupportedHost;
 use super::shared::Shared;
 use super::side_band;
-use crate::clock::now;
+use crate::clock::{MILLISECOND, now};
 use crate::process::Change;
 
 const HEAD: usize = std::mem::offset_of!(perf::perf_event_mmap_page, data_head) / 8;
 const TAIL: usize = std::mem::offset_of!(perf::perf_event_mmap_page, data_tail) / 8;
 /// That of a mapping with the longest path.
 const LONGEST_REPORT_BYTES: u64 = libc::PATH_MAX as u64 + 128;
+/// Between perf's clock and ours, from one check to the next.
+const MAX_CLOCK_SKEW_NANOS: u64 = 15 * MILLISECOND;
 
 pub fn online_cpus() -> u32 {
     aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32)
@@ -43,14 +45,19 @@ struct CpuEvent {
 impl PerfEvents {
     pub fn start(timer: Option<(OwnedFd, u64)>) -> Result<Self> {
         let mut events = Self { by_cpu: BTreeMap::new(), timer, scratch: Vec::new() };
-        events.follow_hotplug()?;
+        events.follow_hotplug(&[])?;
         Ok(events)
     }
 
     /// Opens an event on each online CPU that has none, and returns whether there was one.
-    pub fn follow_hotplug(&mut self) -> Result<bool> {
-        // An event stops for good when its CPU goes offline, however briefly.
-        self.by_cpu.retain(|_, cpu| cpu.is_still_running());
+    pub fn follow_hotplug(&mut self, last_ticks: &[u64]) -> Result<bool> {
+        // An event stops for good when its CPU goes offline, however briefly. Asking it interrupts
+        // that CPU, so a recent tick will do.
+        let recently =
+            self.timer.as_ref().map_or(u64::MAX, |(_, period)| now().saturating_sub(2 * period));
+        self.by_cpu.retain(|&cpu, event| {
+            last_ticks.get(cpu as usize) > Some(&recently) || event.is_still_running()
+        });
         let online = aya::util::online_cpus()
             .map_err(|(path, error)| anyhow!(error).context(format!("cannot read {path}")))?;
         let pages = (512 / online.len().max(1)).next_power_of_two().clamp(16, 64);
@@ -167,8 +174,8 @@ impl CpuEvent {
         let (running, time) = (self.read_running_nanos(), now());
         let gained = running.saturating_sub(std::mem::replace(&mut self.running_nanos, running));
         let elapsed = time - std::mem::replace(&mut self.checked_at, time);
-        // A read interrupts the event's CPU, so only one that has fallen behind gets a second.
-        gained > elapsed - elapsed / 64 || self.read_running_nanos() > running
+        // Only one that has fallen behind is asked twice.
+        gained > elapsed.saturating_sub(MAX_CLOCK_SKEW_NANOS) || self.read_running_nanos() > running
     }
 
     fn read_running_nanos(&self) -> u64 {
