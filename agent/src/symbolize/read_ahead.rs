@@ -1,8 +1,9 @@
 //! One new address in a compressed debug file costs inflating most of it. Later samples mostly fall
 //! in the same functions, so a service names all of their instructions while it is there.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use iced_x86::FlowControl;
 
+use crate::arch::CodeSource;
 use crate::binary::{Binary, ElfAddress};
 use crate::unwind_info::FunctionBounds;
 
@@ -10,17 +11,14 @@ const MAX_FUNCTION_BYTES: u64 = 16 << 10;
 const MAX_ADDED: usize = 8192;
 
 /// `addresses`, and those that a frame in one of their functions can have. Sorted, and each once.
-pub fn with_neighbours(binary: &Binary, addresses: &[u64]) -> Vec<u64> {
+pub fn with_neighbours(mut binary: &Binary, addresses: &[u64]) -> Vec<u64> {
     let (bounds, mut all, mut done_until) = (FunctionBounds::of(binary), addresses.to_vec(), 0);
     for &address in addresses {
         let is_wanted = address >= done_until && all.len() < addresses.len() + MAX_ADDED;
         let Some(function) = is_wanted.then(|| bounds.around(ElfAddress(address))).flatten() else {
             continue;
         };
-        let length = function.end.saturating_sub(function.start).min(MAX_FUNCTION_BYTES);
-        let mut buffer = vec![0; length as usize];
-        let code = binary.read(ElfAddress(function.start), &mut buffer);
-        for instruction in Decoder::with_ip(64, code, function.start, DecoderOptions::NONE) {
+        for instruction in binary.instructions(&function, MAX_FUNCTION_BYTES) {
             let is_call =
                 matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall);
             all.push(instruction.ip());
