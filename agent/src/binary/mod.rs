@@ -25,7 +25,7 @@ mod tests;
 
 pub use debug_files::DebugFiles;
 pub use elf::{Binary, BuildId, ElfAddress, FileOffset, Segment};
-pub use file_id::{FileId, version_of};
+pub use file_id::{FileId, build_id_hash, version_of};
 #[cfg(test)]
 pub use fixture::Fixture;
 pub use go_lines::GoLines;

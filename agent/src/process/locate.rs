@@ -8,7 +8,7 @@ use rustix::fs::{self, Mode, OFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 use super::change::MappedFile;
-use crate::binary::{Root, reopen_regular};
+use crate::binary::{Root, build_id_hash, reopen_regular};
 
 /// Changes whenever a file's contents do. Device numbers come from `fstat`, since the kernel's
 /// records give one number to all subvolumes of btrfs and to all layers of overlayfs.
@@ -29,6 +29,8 @@ enum Origin {
     Layer {
         changed: (i64, u64),
         owner: u32,
+        /// Files that are written to two file systems within one tick can be alike in all else.
+        build_id: [u8; 16],
     },
 }
 
@@ -38,10 +40,11 @@ impl Version {
         let is_in_layer =
             status.st_ctime_nsec != 0 && fs::major(status.st_dev) == 0 && is_in_overlay(located);
         let changed = (status.st_ctime, status.st_ctime_nsec);
+        let build_id = is_in_layer.then(|| build_id_hash(&reopen_regular(located).ok()?)).flatten();
         Self {
-            origin: match is_in_layer {
-                true => Origin::Layer { changed, owner: status.st_uid },
-                false => Origin::Device(status.st_dev),
+            origin: match build_id {
+                Some(build_id) => Origin::Layer { changed, owner: status.st_uid, build_id },
+                None => Origin::Device(status.st_dev),
             },
             inode: status.st_ino,
             size: status.st_size,
@@ -62,11 +65,11 @@ fn is_in_overlay(located: &OwnedFd) -> bool {
 pub fn mapped_file(mapped: &MappedFile, tid: u32, root: &Root) -> Option<(OwnedFd, Version)> {
     let check = |located: OwnedFd| {
         let status = fs::fstat(&located).ok()?;
-        let version = Version::of(&located, &status);
         // overlayfs may put the number of the layer in the high bits.
         let is_same = |inode: u64| inode as u32 == mapped.inode as u32;
         (is_same(status.st_ino) || inode_under_overlay(&located).is_some_and(is_same))
-            .then_some((located, version))
+            .then(|| Version::of(&located, &status))
+            .map(|version| (located, version))
     };
     let through = |link: String| fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
     // The path is as seen from outside a chroot if we read it from /proc, so try its tails too.

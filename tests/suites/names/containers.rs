@@ -59,22 +59,31 @@ fn a_symlink_is_followed_inside_the_root_and_never_out_of_it() {
 
 #[test]
 fn two_overlays_with_different_files_at_one_path() {
-    let shipped = Shipped::new(&layers());
-    let mut script = String::new();
-    for name in ["first", "second"] {
-        let program =
-            layers().flags(["-static", "-Wl,--build-id=none", &format!("-Dinner={name}")]);
-        // On file systems of their own, the two even get one inode number.
-        let mount = format!(
-            "mount -t tmpfs none {name}; cd {name}; mkdir -p lower/old upper work root; cp {} lower/app; \
-             mount -t overlay none -o lowerdir=lower,upperdir=upper,workdir=work root;",
-            program.build().display()
+    for ids in [["none", "none"], ["0x0123456789", "0x9876543210"]] {
+        let shipped = Shipped::new(&layers());
+        let (mut prepare, mut start) = (String::new(), String::new());
+        // On file systems of their own, the two get one inode number.
+        for (name, id) in ["first", "other"].into_iter().zip(ids) {
+            let flags = ["-static", &format!("-Wl,--build-id={id}"), &format!("-Dinner={name}")];
+            prepare += &format!(
+                "mkdir {name}; mount -t tmpfs none {name}
+                 (cd {name}; mkdir -p lower/old upper work root; cp {} lower/app)\n",
+                layers().flags(flags).build().display()
+            );
+            let mount = "mount -t overlay none -o lowerdir=lower,upperdir=upper,workdir=work root;";
+            start += &format!("(cd {name}; {}) & ", contained("root", mount));
+        }
+        // They have one size too, and get the same times once both are touched within a tick.
+        let script = format!(
+            "{prepare} until [ $(stat -c %i,%s,%.9Y,%.9Z */lower/app | uniq | wc -l) = 1 ]; do
+                 sleep 0.02; touch */lower/app; touch */lower/app
+             done; {start} wait"
         );
-        script += &format!("mkdir {name}; {} & ", contained("root", &mount));
+        let arguments = ["--mount", "sh", "-c", &shipped.script(&script)];
+        let truth = |name| Truth::main().then(["entry", "outer", "middle", name, "burn"]);
+        let recording = record().command("unshare", &arguments).run();
+        recording.assert_each_exact(&[&truth("first"), &truth("other")], SECONDS);
     }
-    let recording = record_script(record(), &shipped, &(script + "wait"));
-    let truth = |name| Truth::main().then(["entry", "outer", "middle", name, "burn"]);
-    recording.assert_each_exact(&[&truth("first"), &truth("second")], SECONDS);
 }
 
 #[test]
