@@ -149,11 +149,11 @@ impl Agent {
         Metrics { series: series.collect(), text }
     }
 
-    /// Waits until [`Metrics::get`] gives at least `least`.
+    /// Waits until [`Metrics::get`] gives at least `least`. Some metrics only appear with their first count.
     #[track_caller]
     pub fn wait_for(&self, selector: &str, least: u64) {
         wait_until(&format!("{selector} to reach {least}"), || {
-            self.metrics().get(selector) >= least
+            self.metrics().sum(selector).is_some_and(|sum| sum as u64 >= least)
         });
     }
 
@@ -199,16 +199,20 @@ impl Metrics {
     /// The sum of the series that a selector such as `name{reason="disk"}` matches.
     #[track_caller]
     pub fn exact(&self, selector: &str) -> f64 {
+        self.sum(selector).unwrap_or_else(|| panic!("no {selector} in\n{}", self.text))
+    }
+
+    /// None if there is no metric of that name.
+    fn sum(&self, selector: &str) -> Option<f64> {
         fn parts(series: &str) -> (&str, &str) {
             series.trim_end_matches('}').split_once('{').unwrap_or((series, ""))
         }
         let (name, wanted) = parts(selector);
-        assert!(self.text.contains(&format!("# TYPE {name} ")), "no {name} in\n{}", self.text);
         let matches = self.series.iter().filter(|(series, _)| {
             let (its_name, labels) = parts(series);
             its_name == name && wanted.split(',').all(|label| labels.contains(label))
         });
-        matches.map(|(_, value)| value).sum()
+        self.text.contains(&format!("# TYPE {name} ")).then(|| matches.map(|(_, it)| it).sum())
     }
 
     #[track_caller]

@@ -7,10 +7,8 @@
 #include "burn.h"
 
 #define MODE(name) (strcmp(argv[1], name) == 0)
-/* Repeats a statement for so much of this thread's CPU time. */
-#define FOR_SECONDS(seconds, rounds)                                            \
-    for (double end = thread_seconds() + (seconds); thread_seconds() < end;) \
-        for (int round = 0; round < (rounds); round++)
+/* As REPEAT_FOR, for a statement that may take long. */
+#define FOR_SECONDS(seconds) for (double end = thread_seconds() + (seconds); thread_seconds() < end;)
 
 static inline void announce(const char *text) {
     puts(text);

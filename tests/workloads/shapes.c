@@ -62,7 +62,7 @@ int main(int argc, char **argv) {
     void (*function)(void (*)(void), const char *) = (void *)copy_of(code, argv[1]);
     if (strcmp(argv[2], "rewritten") == 0 || strcmp(argv[2], "moved") == 0) {
         mprotect(code, 4096, rights | PROT_EXEC);
-        FOR_SECONDS(atof(argv[3]) / 2, 1) calls_copy((void *)function);
+        FOR_SECONDS(atof(argv[3]) / 2) calls_copy((void *)function);
         /* A sample is read a moment after it is taken. */
         usleep(300000);
         if (argv[2][0] == 'r') {
@@ -71,10 +71,10 @@ int main(int argc, char **argv) {
             char *far = mremap(code, 4096, 4096, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)0x10000000);
             function = (void *)copy_of(far, argv[1]);
         }
-        FOR_SECONDS(atof(argv[3]), 1) calls_copy((void *)function);
+        FOR_SECONDS(atof(argv[3])) calls_copy((void *)function);
         return 0;
     }
-    FOR_SECONDS(atof(argv[3]), 1) function(payload, _start + 1);
+    FOR_SECONDS(atof(argv[3])) function(payload, _start + 1);
     if (!is_dump) return 0;
     usleep(300000);
     log_code(names, (char *)function, "compiled_afterwards", 100);

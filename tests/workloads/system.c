@@ -12,12 +12,12 @@ int toascii(int);
 
 NOINLINE void in_syscall(double seconds) {
     int zeroes = open("/dev/zero", O_RDONLY);
-    FOR_SECONDS(seconds, 10) if (read(zeroes, buffer, sizeof buffer) < 0) abort();
+    REPEAT_FOR(seconds) if (read(zeroes, buffer, sizeof buffer) < 0) abort();
 }
 
 NOINLINE void in_fault(double seconds) {
     volatile char *pages = mmap(NULL, 1 << 20, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    FOR_SECONDS(seconds, 1) {
+    REPEAT_FOR(seconds) {
         for (int offset = 0; offset < 1 << 20; offset += 4096) pages[offset] = 1;
         madvise((void *)pages, 1 << 20, MADV_DONTNEED);
     }
@@ -25,15 +25,15 @@ NOINLINE void in_fault(double seconds) {
 
 NOINLINE void in_vdso(double seconds) {
     struct timespec now;
-    FOR_SECONDS(seconds, 10000) clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    REPEAT_FOR(seconds) for (int i = 0; i < 10000; i++) clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
 }
 
 NOINLINE void in_stub(double seconds) {
-    FOR_SECONDS(seconds, 2000) if (toascii(round) < 0) abort();
+    REPEAT_FOR(seconds) for (int i = 0; i < 2000; i++) if (toascii(i) < 0) abort();
 }
 
 NOINLINE void in_vfork(double seconds) {
-    FOR_SECONDS(seconds, 1) {
+    REPEAT_FOR(seconds) {
         if (vfork() == 0) _exit(0);
         wait(NULL);
     }

@@ -21,7 +21,7 @@ APART void right(int depth, Leaf *leaf) { descend(depth, leaf); KEEP_FRAME(); }
 
 int main(int argc, char **argv) {
     if (argc != 3) return 2;
-    FOR_SECONDS(atof(argv[2]), 1) {
+    FOR_SECONDS(atof(argv[2])) {
         left(2, shallow_leaf);
         left(40, deep_leaf);
         if (MODE("two")) right(40, right_leaf);
