@@ -42,7 +42,7 @@ pub use paths::{
 };
 pub use pod::Pod;
 pub use profile::{Frame, Profile, Sample};
-pub use record::{Record, Recorder, Recording, TOO_FEW_TAKEN};
+pub use record::{Record, Recorder, Recording, TOO_FEW_TAKEN, cause_of_shortfall};
 pub use running::Running;
 pub use timed::{Thread, TimedProfile};
 pub use truth::Truth;

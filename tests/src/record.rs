@@ -22,6 +22,8 @@ const LEAST_SHARE: f64 = 0.97;
 /// An emulated timer skips beats whenever the host is busy.
 const LEAST_SHARE_IN_GUEST: f64 = 0.3;
 
+const LEAST_SHARE_TO_RETRY: f64 = 0.05;
+
 const PROFILE: &str = "profile.pb.gz";
 const SUMMARY: &str = "summary.json";
 
@@ -250,9 +252,14 @@ fn all_reach(exact_and_due: &[(i64, f64)], share: f64) -> bool {
     exact_and_due.iter().all(|&(exact, due)| exact > 0 && exact as f64 >= share * due)
 }
 
+/// For the message of a test that `found` too little, or too much.
+pub fn cause_of_shortfall(found: f64, due: f64) -> &'static str {
+    if (LEAST_SHARE_TO_RETRY * due..due).contains(&found) { TOO_FEW_TAKEN } else { "" }
+}
+
 /// A machine whose host is busy costs samples, but not nearly all.
 fn is_worth_another_try(exact_and_due: &[(i64, f64)]) -> bool {
-    all_reach(exact_and_due, 0.05)
+    all_reach(exact_and_due, LEAST_SHARE_TO_RETRY)
 }
 
 #[cfg(test)]

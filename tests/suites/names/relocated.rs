@@ -51,9 +51,9 @@ fn a_library_inside_an_archive_or_after_a_program() {
 
 #[test]
 fn a_perf_map_names_what_a_mapped_file_does_not() {
-    let app = Shipped::new(&layers().flags(["-static", "-no-pie"]));
+    let app = Shipped::new(&layers().with_source("writes_map.c").flags(["-static", "-no-pie"]));
     app.shell("nm -S app | awk '$3 ~ /[Tt]/ { print $1, $2, \"mapped_\" $4 }' > map; strip -N outer -g app");
-    let start = format!("mkdir tmp; cp map tmp/perf-1.map; exec chroot . /app {SECONDS}");
+    let start = format!("mkdir tmp; exec chroot . /app {SECONDS}");
     let script = format!("exec unshare --pid --fork sh -ec '{start}'");
     let recording = record_script(record(), &app, &script);
     let truth = Truth::main().then(["entry", "mapped_outer", "burn"]);

@@ -37,8 +37,9 @@ impl Folder {
     }
 }
 
-/// The buffer holds all records, even if perf gets no CPU meanwhile.
-const RECORD: &str = "perf record -q -m 16M -e cpu-clock -F 500";
+/// The buffer holds all records, even if perf gets no CPU meanwhile. The file leaves out the BPF
+/// programs of other tests.
+const RECORD: &str = "perf record -q --no-bpf-event -m 16M -e cpu-clock -F 500";
 
 fn in_worker() -> Truth {
     Truth::thread().then(["work", "burn"])

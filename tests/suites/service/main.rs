@@ -14,7 +14,7 @@ mod windows;
 use std::path::PathBuf;
 use std::process::Command;
 
-use rootward_tests::{CommandExt, Deployment, Profile, Running, Workload};
+use rootward_tests::{CommandExt, Deployment, Profile, Running, Workload, cause_of_shortfall};
 
 /// Windows so short that a test sees many, each with samples.
 const BRISK: &str = "frequency = 499\ninterval = '200ms'\n";
@@ -37,7 +37,8 @@ fn stripped_pulse(deployment: &Deployment) -> PathBuf {
 
 #[track_caller]
 fn assert_near(found: i64, due: f64, share: f64) {
-    assert!((found as f64 - due).abs() <= due * share, "{found}, where {due} are due");
+    let cause = cause_of_shortfall(found as f64, due);
+    assert!((found as f64 - due).abs() <= due * share, "{found}, where {due} are due{cause}");
 }
 
 /// The CPU samples of the whole history that `keep` accepts.
