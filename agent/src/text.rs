@@ -1,6 +1,7 @@
 //! Text for people: names made harmless, and quantities in handy units.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use crate::profile::contract::THOUSANDTHS;
@@ -19,6 +20,19 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         if is_harmful(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     Cow::Owned(safe)
+}
+
+/// What a server has said. It may quote our request back, and may send anything at all.
+pub fn for_log(message: &str, secrets: &[String]) -> String {
+    const MOST_CHARS: usize = 400;
+    // Hiding every `1` of a message would hide nothing worth having.
+    let mut secrets = Vec::from_iter(secrets.iter().filter(|secret| secret.len() > 3));
+    // One secret may hold another.
+    secrets.sort_by_key(|secret| Reverse(secret.len()));
+    let message =
+        secrets.into_iter().fold(message.to_owned(), |it, secret| it.replace(secret, "[hidden]"));
+    let spaced = |letter: char| if letter.is_control() { ' ' } else { letter };
+    printable(&String::from_iter(message.chars().take(MOST_CHARS).map(spaced))).into()
 }
 
 /// A value with three digits or so, such as `1.25 s`, `48.0 MiB` or `312`.
@@ -92,6 +106,13 @@ mod tests {
     fn escapes_terminal_controls_and_keeps_other_text() {
         assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}"), r"a\u{1b}[2J\n\u{9b}\u{202e}");
         assert_eq!(printable("<Vec<é> as \"T\">::名前"), "<Vec<é> as \"T\">::名前");
+    }
+
+    #[test]
+    fn a_secret_is_hidden_whole_also_if_it_is_long_or_holds_another() {
+        let token = "prod_".to_owned() + &"9f".repeat(500);
+        let message = format!("no prod for\nBearer {token}!");
+        assert_eq!(for_log(&message, &["prod".into(), token]), "no [hidden] for Bearer [hidden]!");
     }
 
     #[test]

@@ -110,7 +110,8 @@ fn answer(mut stream: TcpStream, (store, changed): &(Mutex<Store>, Condvar)) -> 
     };
     write!(stream, "HTTP/1.1 {status} \r\nconnection: close\r\n\r\n")?;
     if status != 200 {
-        return Ok(());
+        // As a gateway may, it quotes the request.
+        return write!(stream, "{}", serde_json::json!({ "message": head.join(" ") }));
     } else if !query.contains_key("watch") {
         store.requests.push("list".into());
         return write!(stream, "{}", store.list());

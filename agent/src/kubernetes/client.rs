@@ -78,7 +78,7 @@ impl Client {
     }
 
     /// The file is read each time, since the kubelet replaces it.
-    fn token(&self) -> Result<Option<String>> {
+    pub(super) fn token(&self) -> Result<Option<String>> {
         self.token_file.as_ref().map(|path| text_file::read_secret(path, SECRET_BYTES)).transpose()
     }
 

@@ -77,7 +77,9 @@ struct Terminated {
 impl Pod {
     /// The one in its cgroup's name.
     pub fn uid(&self) -> &str {
-        self.metadata.annotations.mirror.as_ref().unwrap_or(&self.metadata.uid)
+        // Any author can write this annotation. A static pod's is a hash, and no other pod's UID.
+        let is_hash = |uid: &&String| uid.bytes().all(|byte| byte.is_ascii_hexdigit());
+        self.metadata.annotations.mirror.as_ref().filter(is_hash).unwrap_or(&self.metadata.uid)
     }
 
     /// The id and the name of each container, and of the one that it ran as before a restart.
@@ -142,7 +144,7 @@ impl fmt::Display for Status {
             403 => ": the agent needs the right to list and watch pods",
             _ => "",
         };
-        write!(out, "status {}{advice} ({:.400})", self.code, self.message)
+        write!(out, "status {}{advice} ({})", self.code, self.message)
     }
 }
 
@@ -176,9 +178,12 @@ mod tests {
     }
 
     #[test]
-    fn a_static_pod_has_the_id_of_its_cgroup() {
-        let metadata = json!({ "uid": "a", "annotations": { "kubernetes.io/config.mirror": "b" } });
-        let pod: Pod = serde_json::from_value(json!({ "metadata": metadata })).unwrap();
-        assert_eq!(pod.uid(), "b");
+    fn a_static_pod_has_the_id_of_its_cgroup_and_no_pod_takes_an_ordinary_ones() {
+        for (mirror, uid) in [("b", "b"), ("0b1c2d3e-4f50-6172-8394-a5b6c7d8e9f0", "a")] {
+            let metadata =
+                json!({ "uid": "a", "annotations": { "kubernetes.io/config.mirror": mirror } });
+            let pod: Pod = serde_json::from_value(json!({ "metadata": metadata })).unwrap();
+            assert_eq!(pod.uid(), uid);
+        }
     }
 }

@@ -11,7 +11,7 @@ use super::client::Client;
 use super::directory::PodDirectory;
 use super::pod::{Metadata, Pod, Status};
 use crate::limits::kubernetes::{LIST_BYTES, LIST_TIMEOUT, OBJECT_BYTES, PAUSES, WATCH_SECONDS};
-use crate::text::printable;
+use crate::text::for_log;
 
 #[derive(Deserialize)]
 struct List {
@@ -137,7 +137,7 @@ impl Watch {
             tracing::warn!(
                 "cannot watch pods at {}, so new ones have no names; sampling goes on: {}",
                 self.client.server(),
-                printable(&format!("{cause:#}"))
+                for_log(&format!("{cause:#}"), self.client.token().unwrap_or_default().as_slice())
             );
         }
     }

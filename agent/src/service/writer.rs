@@ -82,10 +82,12 @@ impl Writer {
     pub fn run(mut self, leftovers: Vec<Journal>, jobs: mpsc::Receiver<Job>) {
         // Nothing is sent before this: a window that had left its spool would be spooled again.
         for journal in leftovers {
+            self.pending.note_progress();
             if let Err(cause) = self.recover(&journal) {
                 tracing::warn!("cannot recover a window: {cause:#}");
             }
         }
+        self.pending.note_idle();
         self.configure_shipper();
         for job in jobs {
             match job {
@@ -125,7 +127,7 @@ impl Writer {
         // Once only, since reading this DWARF may be what has the agent killed.
         if journal.stored_as.is_none() {
             self.journals.seal(journal.window, profile.time_nanos)?;
-            self.symbolizer.improve(&mut profile, &|_, _| {});
+            self.symbolizer.improve(&mut profile, &|_, _| self.pending.note_progress());
             profile = profile.select(0..profile.samples.len());
         }
         self.store(journal.window, &profile, journal.stored_as.is_some())?;
@@ -223,7 +225,7 @@ impl Writer {
         let sealed = self.journals.seal(number, profile.time_nanos);
         let bytes = pprof::encode_gzipped(profile);
         let file = (!profile.samples.is_empty())
-            .then(|| SpoolFile::new(&bytes, &self.config.labeling.pushed_names()));
+            .then(|| SpoolFile::new(&bytes, &self.config.labeling.pushed_names(profile)));
         let retried = is_retry.then_some(profile.time_nanos);
         let staged = file.map(|file| self.shipper.stage(&file, retried)).unwrap_or_default();
 

@@ -15,10 +15,8 @@ use rustls::ClientConfig;
 use super::destination::{Destination, Header, name_destinations};
 use super::protocol::{Failure, FailureClass, Response};
 use crate::limits::shipping::{RESPONSE_BYTES, SECRET_BYTES};
+use crate::text::for_log;
 use crate::{text_file, tls};
-
-/// Of a collector's explanation, in the log.
-const MESSAGE_CHARS: usize = 400;
 
 pub struct Client {
     pub destination: Destination,
@@ -117,7 +115,7 @@ impl Client {
             }
         };
         outcome
-            .map_err(|failure| Failure { message: for_log(failure.message, &secrets), ..failure })
+            .map_err(|failure| Failure { message: for_log(&failure.message, &secrets), ..failure })
     }
 
     async fn exchange(&self, request: Request) -> reqwest::Result<Response> {
@@ -174,13 +172,4 @@ fn connections(destination: &Destination, tls: &ClientConfig) -> reqwest::Result
         }
     }
     builder.build()
-}
-
-/// A server may quote our request back, and may send anything at all.
-fn for_log(message: String, secrets: &[String]) -> String {
-    // Hiding every `1` of a message would hide nothing worth having.
-    let secrets = secrets.iter().filter(|secret| secret.len() > 3);
-    let message = secrets.fold(message, |message, secret| message.replace(secret, "[hidden]"));
-    let printable = |letter: char| if letter.is_control() { ' ' } else { letter };
-    message.chars().take(MESSAGE_CHARS).map(printable).collect()
 }

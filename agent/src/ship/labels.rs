@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::kubernetes::PodDirectory;
 use crate::limits::shipping::{LABEL_BYTES, PUSHED_LABELS, USER_LABELS};
 use crate::profile::label::{
-    self, BUILD_ID, CONTAINER_ID, EXE, HOST, PROCESS, SERVICE_NAME, SYSTEMD_UNIT, Source,
+    self, BUILD_ID, CONTAINER_ID, EXE, HOST, PPID, PROCESS, SERVICE_NAME, SYSTEMD_UNIT, Source,
 };
 use crate::profile::{Label, LabelsId, Profile};
 
@@ -125,9 +125,17 @@ impl Labeling {
         self
     }
 
-    /// The names of the labels that may leave the host.
-    pub fn pushed_names(&self) -> Vec<String> {
-        let fixed = self.fixed.keys().map(|name| name.0.as_str());
+    /// The names of the labels of `profile` that may leave the host.
+    pub fn pushed_names(&self, profile: &Profile) -> Vec<String> {
+        // If a label is empty, or newer than the profile, the sampler's value may still be there.
+        let is_stamped = |name: &str, value: &str| {
+            let has_value = |labels| profile.label_values(labels, name).eq([value]);
+            label::sampled().all(|spec| spec.key != name)
+                || profile.samples.iter().all(|sample| has_value(sample.labels))
+        };
+        let fixed = self.fixed.iter().map(|(name, value)| (name.0.as_str(), value.0.as_str()));
+        let fixed = fixed.filter(|(name, value)| !value.is_empty() && is_stamped(name, value));
+        let fixed = fixed.map(|(name, _)| name);
         self.pushed.iter().map(String::as_str).chain(fixed).map(str::to_owned).collect()
     }
 
@@ -204,9 +212,10 @@ fn text_of(profile: &Profile, labels: LabelsId, key: &str) -> String {
 fn process_of(profile: &Profile, labels: LabelsId) -> String {
     let mut process = text_of(profile, labels, PROCESS);
     // Kernel threads have no executable, and names without end, such as `kworker/3:1-events`.
-    if let Some(slash @ 1..) =
-        process.find('/').filter(|_| profile.label(labels, BUILD_ID).is_none())
-    {
+    // An operator's label may be called `exe`, so the parent, kthreadd, tells them too.
+    let has = |key| profile.label(labels, key).is_some();
+    let is_kernels = || !has(BUILD_ID) && (!has(EXE) || text_of(profile, labels, PPID) == "2");
+    if let Some(slash @ 1..) = process.find('/').filter(|_| is_kernels()) {
         process.truncate(slash);
     }
     process
@@ -274,22 +283,54 @@ mod tests {
         }
     }
 
+    fn labelled(labels: &[(&str, &str)]) -> Profile {
+        let mut profile = crate::format::folded::read(b"main 1").unwrap();
+        relabel(&mut profile, |profile, _| {
+            labels.iter().map(|(key, text)| profile.text_label(key, text)).collect()
+        });
+        profile
+    }
+
+    fn fixing(keys: &[&str], value: &str) -> Labeling {
+        let fixed = keys.iter().map(|&key| (LabelName(key.into()), LabelValue(value.into())));
+        Labeling::new(fixed.collect(), None).unwrap()
+    }
+
+    /// The labels that are pushed by `labeling`, of a sample that `earlier` has stamped.
+    fn pushed(earlier: &Labeling, labeling: &Labeling, is_otlp: bool) -> String {
+        let mut profile =
+            labelled(&[(PROCESS, "MainThread"), (EXE, "node"), (label::COMMAND, "secret")]);
+        earlier.stamp(&mut profile);
+        let names = labeling.pushed_names(&profile);
+        keep_only(&mut profile, &names, is_otlp);
+        let text =
+            |it: &Label| format!("{}={}", &profile.strings[it.key], &profile.strings[it.text]);
+        let labels = profile.labels[profile.samples[0].labels].iter().map(text);
+        labels.filter(|it| !it.ends_with("=MainThread")).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn an_empty_or_a_new_label_does_not_push_the_value_that_it_replaces() {
+        let [empty, set] = ["", "mine"].map(|value| fixing(&["exe", "command"], value));
+        assert_eq!(pushed(&empty, &empty, false), "");
+        assert_eq!(pushed(&fixing(&[], ""), &set, false), "");
+    }
+
+    #[test]
+    fn only_a_kernel_thread_loses_the_end_of_its_name() {
+        let name = |labels: &[_]| {
+            let profile = labelled(labels);
+            process_of(&profile, profile.samples[0].labels)
+        };
+        assert_eq!(name(&[(PROCESS, "kworker/3:1")]), "kworker");
+        assert_eq!(name(&[(PROCESS, "kworker/3:1"), (EXE, "mine"), (PPID, "2")]), "kworker");
+        assert_eq!(name(&[(PROCESS, "io/worker"), (EXE, "app"), (PPID, "1")]), "io/worker");
+    }
+
     #[test]
     fn an_operators_label_takes_the_place_of_a_new_one_of_ours() {
         let sent = |fixed: &[&str], is_otlp| {
-            let fixed = fixed.iter().map(|&key| (LabelName(key.into()), LabelValue("mine".into())));
-            let labeling = Labeling::new(fixed.collect(), None).unwrap();
-            let mut profile = crate::format::folded::read(b"main 1").unwrap();
-            relabel(&mut profile, |profile, _| {
-                let ours = [(PROCESS, "MainThread"), (EXE, "node"), (label::COMMAND, "secret")];
-                ours.map(|(key, text)| profile.text_label(key, text)).to_vec()
-            });
-            labeling.stamp(&mut profile);
-            keep_only(&mut profile, &labeling.pushed_names(), is_otlp);
-            let text =
-                |it: &Label| format!("{}={}", &profile.strings[it.key], &profile.strings[it.text]);
-            let labels = profile.labels[profile.samples[0].labels].iter().map(text);
-            labels.filter(|it| !it.ends_with("=MainThread")).collect::<Vec<_>>().join(" ")
+            pushed(&fixing(fixed, "mine"), &fixing(fixed, "mine"), is_otlp)
         };
         assert_eq!(sent(&[], false), "exe=node");
         assert_eq!(sent(&[], true), "process.executable.name=node");

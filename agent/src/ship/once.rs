@@ -57,7 +57,8 @@ fn send_to_all(
     let start = |client: &Arc<Client>| {
         let mut profile = profile.clone();
         labeling.stamp(&mut profile);
-        let requests = client.destination.kind.requests(profile, &labeling.pushed_names());
+        let names = labeling.pushed_names(&profile);
+        let requests = client.destination.kind.requests(profile, &names);
         let delivery = Delivery::new(requests, &[]);
         runtime.spawn(send(client.clone(), delivery, timeout, pauses))
     };

@@ -120,7 +120,7 @@ fn sampling_goes_on_while_the_server_is_away_and_what_was_missed_is_made_up_for(
     assert_eq!(server.requests().iter().filter(|it| *it == "list").count(), 1);
 
     // A reload takes a new token, and forgets no name meanwhile.
-    deployment.write("token", "expired");
+    deployment.write("token", "expired-secret");
     assert!(agent.reload());
     agent.process.wait_for_output("status 401: check the token");
     deployment.write("token", ApiServer::TOKEN);
@@ -130,7 +130,9 @@ fn sampling_goes_on_while_the_server_is_away_and_what_was_missed_is_made_up_for(
     let _load = later.run();
     later.wait_for_workload(&deployment, "later");
     assert_eq!(old.names(&deployment, &["workload"]).len(), 1);
-    assert_eq!(agent.stop().stderr.matches("cannot watch pods").count(), 2);
+    let log = agent.stop().stderr;
+    assert_eq!(log.matches("cannot watch pods").count(), 2);
+    assert!(log.contains("Bearer [hidden]") && !log.contains("expired-secret"), "{log}");
 }
 
 #[test]
