@@ -236,15 +236,16 @@ impl Agent<'_> {
         Ok(())
     }
 
-    /// Unless it `is_forced` or a capture waits for it, a window runs on while the writer is behind.
+    /// Unless it `is_forced` or a capture ends with it, a window runs on while the writer is behind.
     fn cut(&mut self, is_forced: bool) -> Result<()> {
         let now = Instant::now();
         let is_over = now >= self.schedule.window_end() || self.parts >= WINDOW_PARTS;
+        let is_awaited = is_forced || self.schedule.ends_a_capture(now);
         let captures = self.schedule.end_window(now);
         if !is_over {
             return self.cut_part(captures);
         }
-        if self.pending.closed_windows() >= WINDOWS_WAITING && captures.is_empty() && !is_forced {
+        if self.pending.closed_windows() >= WINDOWS_WAITING && !is_awaited {
             // At a short interval no checkpoint is ever due.
             return if self.config.stores_windows() { self.checkpoint() } else { Ok(()) };
         }

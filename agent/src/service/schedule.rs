@@ -37,6 +37,10 @@ impl Schedule {
         self.last_saved = now;
     }
 
+    pub fn ends_a_capture(&self, now: Instant) -> bool {
+        self.captures.iter().any(|(end, capture)| *end <= now && !capture.is_closed())
+    }
+
     /// Notes that the open window, or a part of it, ends now, and says who wants to see it.
     pub fn end_window(&mut self, now: Instant) -> Vec<CaptureSender> {
         if now >= self.next_tick {
@@ -100,9 +104,9 @@ mod tests {
         schedule.add_capture(start + 13 * SECOND, capture);
         let cuts = [(); 3].map(|()| {
             let now = schedule.deadline();
-            ((now - start).as_secs(), schedule.end_window(now).len())
+            ((now - start).as_secs(), schedule.ends_a_capture(now), schedule.end_window(now).len())
         });
-        assert_eq!(cuts, [(10, 1), (13, 1), (20, 0)]);
+        assert_eq!(cuts, [(10, false, 1), (13, true, 1), (20, false, 0)]);
     }
 
     #[test]

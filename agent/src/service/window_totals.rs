@@ -86,7 +86,7 @@ impl WindowTotals {
         gzip::with_field(gzipped, FIELD_ID, &self.encode_to_vec())
     }
 
-    /// None if the file has none, as those of the first release do not.
+    /// None if the file has none, which the format allows.
     pub fn stored_in(path: &Path) -> Option<Self> {
         Self::decode(&gzip::read_field(path, FIELD_ID)?[..]).ok()
     }
