@@ -21,7 +21,17 @@ __attribute__((noinline)) void load(int n) {
 }
 }
 
+namespace {
+struct Value {
+    INLINED void get() & { WORK(15); }
+    INLINED void get() && { WORK(17); }
+    INLINED void poll() const volatile { WORK(19); }
+};
+}
+
 int main(int count, char **words) {
+    Value value;
+    value.get(), Value().get(), value.poll();
     Reader reader;
     reader.run(count, words[0]);
     Writer().run(reader);

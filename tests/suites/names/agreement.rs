@@ -66,6 +66,9 @@ fn addr2line_agrees_on_rust() {
 fn inlined_functions_without_a_linkage_name_are_qualified() {
     let expected = [
         "(anonymous namespace)::Reader::run(unsigned long, char const*) const",
+        "(anonymous namespace)::Value::get() &",
+        "(anonymous namespace)::Value::get() &&",
+        "(anonymous namespace)::Value::poll() const volatile",
         "(anonymous namespace)::Writer::run((anonymous namespace)::Reader&)",
         "app::load(int)::{lambda at 19:7}::operator()() const",
         "app::load(int)::{lambda at 20:7}::operator()() const",

@@ -214,15 +214,22 @@ impl<'d> Writer<'_, '_, 'd> {
                 _ => self.type_of(parameter, true, depth),
             }?;
         }
-        let is_const = hidden.first().and_then(|this| self.points_to_const(this)) == Some(true);
-        self.push(Piece::Fixed(if is_const { ") const" } else { ")" }))
+        let of_object = hidden.first().map_or_else(Vec::new, |this| self.tags_behind(this));
+        let endings = [
+            (true, ")"),
+            (of_object.contains(&dw::DW_TAG_const_type), " const"),
+            (of_object.contains(&dw::DW_TAG_volatile_type), " volatile"),
+            (function.has_attr(dw::DW_AT_reference), " &"),
+            (function.has_attr(dw::DW_AT_rvalue_reference), " &&"),
+        ];
+        endings.into_iter().filter(|it| it.0).try_for_each(|it| self.push(Piece::Fixed(it.1)))
     }
 
-    fn points_to_const(&self, this: &Entry<'d>) -> Option<bool> {
+    /// Those of the type that `this` points to, which start with its qualifiers.
+    fn tags_behind(&self, this: &Entry<'d>) -> Vec<gimli::DwTag> {
         let type_of = |entry: &Entry<'d>| self.follow(entry.attr_value(dw::DW_AT_type)?);
-        let types = std::iter::successors(type_of(this), type_of);
-        let pointer = types.take(3).find(|it| it.tag == dw::DW_TAG_pointer_type)?;
-        Some(type_of(&pointer)?.tag == dw::DW_TAG_const_type)
+        let tags = std::iter::successors(type_of(this), type_of).take(5).map(|it| it.tag);
+        tags.skip_while(|&tag| tag != dw::DW_TAG_pointer_type).collect()
     }
 
     /// A parameter's own `const` is no part of its function's signature, so `is_outermost` drops it.
