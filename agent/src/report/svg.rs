@@ -92,6 +92,9 @@ fn subtitle(profile: &Profile, column: usize, costs: [f64; 2], lost: [f64; 2]) -
     let [base, new] = costs.map(|cost| quantity(cost, unit));
     let [lost_before, lost_after] = [0, 1].map(|side| describe_lost(lost[side], costs[side], unit));
     let phrases = match costs[0] > 0.0 {
+        true if !profile.has_base() => {
+            vec![Some(format!("{new} added, {base} removed")), lost_after]
+        }
         true => vec![
             Some(format!("{base} before, {new} after. Red grew, blue shrank")),
             lost_before.map(|lost| lost + " before"),

@@ -66,6 +66,11 @@ impl Profile {
     }
 
     pub fn is_difference(&self) -> bool {
-        self.has_comment(DIFFERENCE) || self.has_label(BASE_LABEL)
+        self.has_comment(DIFFERENCE) || self.has_base()
+    }
+
+    /// A difference without one holds only changes, and not what was there before.
+    pub fn has_base(&self) -> bool {
+        self.has_label(BASE_LABEL)
     }
 }

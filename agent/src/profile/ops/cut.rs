@@ -38,10 +38,7 @@ impl Profile {
     }
 
     fn narrow_to(&mut self, range: Range<i64>) {
-        // The duration of a merge is that of its parts, which may overlap or leave gaps.
-        let (start, length) = (self.time_nanos, self.end_nanos().saturating_sub(self.time_nanos));
-        let duration = Timed { row: 0, start, length, amount: self.duration_nanos };
-        (self.time_nanos, self.duration_nanos) = (range.start, duration.amount_in(&range));
+        (self.time_nanos, self.duration_nanos) = (range.start, self.duration_in(&range));
         self.remove_comments(END);
         if self.end_nanos() != range.end {
             self.add_comment(&format!("{END}{}", range.end));

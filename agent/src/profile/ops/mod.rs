@@ -16,6 +16,7 @@ mod merge;
 mod origin;
 mod past_levels;
 mod paths;
+mod pauses;
 mod prune;
 mod served;
 mod snapshot_origin;

@@ -1,5 +1,7 @@
 //! Adding profiles together, value by value.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 use foldhash::{HashMap, HashSet};
 
@@ -22,6 +24,8 @@ pub(super) struct Sum {
     times_added: usize,
     runs: u32,
     end_nanos: i64,
+    /// Of the parts that have a date.
+    spans: Vec<Range<i64>>,
 }
 
 /// Finds a sample in the sum. Most stacks have only one, which takes no hashing.
@@ -56,6 +60,9 @@ impl Sum {
         self.add_samples(source);
         self.runs = self.runs.saturating_add(source.runs());
         self.end_nanos = self.end_nanos.max(source.end_nanos());
+        if source.time_nanos != 0 {
+            self.spans.extend(source.recorded_spans());
+        }
         Ok(())
     }
 
@@ -129,7 +136,8 @@ impl Sum {
         sum.comments.retain(|&text| seen.insert(text));
         sum.remove_comments(MERGED_RUNS);
         sum.remove_comments(END);
-        if sum.time_nanos != 0 && sum.end_nanos().abs_diff(self.end_nanos) > END_TOLERANCE_NANOS {
+        let is_elsewhere = sum.end_nanos().abs_diff(self.end_nanos) > END_TOLERANCE_NANOS;
+        if sum.set_pauses(self.spans) || sum.time_nanos != 0 && is_elsewhere {
             sum.add_comment(&format!("{END}{}", self.end_nanos));
         }
         if self.runs > 1 && sum.has_comment(COMMAND_RUN) {

@@ -30,8 +30,10 @@ pub struct Data {
     title: String,
     start_seconds: f64,
     span_nanos: i64,
+    recorded_nanos: Vec<[i64; 2]>,
     duration_nanos: i64,
     is_difference: bool,
+    has_base: bool,
     pub has_source: bool,
     first_type: usize,
     names: Vec<String>,
@@ -94,8 +96,12 @@ pub fn of(profile: &Profile, options: &Options, numbers: &mut Numbers) -> Result
         title: text(&options.title),
         start_seconds: profile.time_nanos as f64 / 1e9,
         span_nanos: profile.end_nanos().saturating_sub(profile.time_nanos),
+        recorded_nanos: (profile.recorded_spans().into_iter())
+            .map(|span| [span.start, span.end].map(|time| time.saturating_sub(profile.time_nanos)))
+            .collect(),
         duration_nanos: profile.duration_nanos,
         is_difference: profile.is_difference(),
+        has_base: profile.has_base(),
         has_source: listings.values().any(has_text),
         first_type: column,
         names: frames.names().map(text).collect(),

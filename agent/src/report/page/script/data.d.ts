@@ -20,8 +20,11 @@ interface Samples {
   startSeconds: number;
   /** From the start to the end, gaps included. */
   spanNanos: number;
+  /** The parts of that span which are no pause, from the start. */
+  recordedNanos: [from: number, to: number][];
   durationNanos: number;
   isDifference: boolean;
+  hasBase: boolean;
   hasSource: boolean;
   types: SampleType[];
   firstType: number;

@@ -44,15 +44,17 @@ export function queryOf(profile) {
 /** @param {CallNode} root */
 export function summaryOf({ selection, weight, base, repaired, truncated }) {
   const { profile, query, unit, isDifference, lost } = selection;
-  const { types, durationNanos, notes } = profile.data;
+  const { types, durationNanos, notes, hasBase } = profile.data;
   const { name, isGauge } = types[query.type];
   const isCut = query.range !== null && profile.hasTimes(query.type);
   const nanos = isCut
     ? Math.round(1e6 * (profile.times?.secondsIn(query.range) ?? 0)) * 1e3
     : durationNanos;
   let text = `${name}: `;
-  if (isDifference) text += `${quantity(base, unit)} before, ${quantity(weight, unit)} after`;
-  else text += weight > 0 ? quantity(weight, unit) : "no samples";
+  const [before, after] = [base, weight].map((cost) => quantity(cost, unit));
+  if (isDifference && (query.base || hasBase)) text += `${before} before, ${after} after`;
+  else if (isDifference) text += `${after} added, ${before} removed`;
+  else text += weight > 0 ? after : "no samples";
   if (nanos > 0) text += ` ${isGauge ? "at the end of" : "in"} ${quantity(nanos, "nanoseconds")}`;
   if (query.range && !isCut) text += ", taken whole since it has no times";
   if (repaired > 0) text += `, ${percent(repaired, weight)} repaired`;

@@ -36,12 +36,16 @@ export class Times {
   }
 
   /**
-   * How much of a range lies in the profile.
+   * How much of a range lies in the profile, and in no pause between its parts.
    * @param {Span | null} range
    */
   secondsIn(range) {
-    const [from, to] = range ?? this.span;
-    return Math.max(0, Math.min(to, this.span[1]) - Math.max(from, this.span[0]));
+    const [from, to] = (range ?? this.span).map((time) => this.nanos(time));
+    let nanos = 0;
+    for (const [start, end] of this.#data.recordedNanos) {
+      nanos += Math.max(0, Math.min(to, end) - Math.max(from, start));
+    }
+    return nanos / 1e9;
   }
 
   /** @param {number} type */
