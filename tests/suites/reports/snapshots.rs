@@ -176,4 +176,9 @@ fn in_windows_of_the_agent_a_level_is_that_of_the_last_and_the_rest_adds_up() {
             (&203.0.into(), &1.0.into())
         );
     }
+    // Process 8 has exited, although no window that is selected follows its last at once.
+    window(4, &[("7", 1)]);
+    window(5, &[("7", 1), ("9", 20)]);
+    let selected = json("report", &[history.path()], &["--type=inuse_objects", "--where=pid!=7"]);
+    assert_eq!(selected["total"], 20);
 }

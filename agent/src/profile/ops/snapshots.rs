@@ -39,6 +39,8 @@ pub struct Snapshots {
     latest: BTreeMap<(String, String), Vec<Snapshot>>,
     /// The hosts and starts of the agent's windows that have snapshots.
     windows: BTreeSet<(String, i64)>,
+    /// Each run of windows without snapshots, as a selection leaves them: its start, by its end.
+    empty_runs: BTreeMap<i64, i64>,
     past: PastLevels,
     /// How many gave way to a later one.
     pub superseded: u64,
@@ -57,12 +59,24 @@ impl Snapshots {
         let parts = by_process(profile).into_iter();
         let parts: Vec<_> =
             parts.map(|(origin, rows)| Snapshot::new(profile, origin, rows)).collect();
-        let with_levels = parts.iter().filter(|part| !part.profile.samples.is_empty());
-        self.windows
-            .extend(with_levels.filter_map(|it| Some((it.host.clone()?, profile.time_nanos))));
+        self.note_window(profile, &parts);
         parts.into_iter().try_for_each(|part| self.offer(part))?;
         self.drop_outlived();
         Ok(())
+    }
+
+    /// One with snapshots also stands for the empty ones just before it.
+    fn note_window(&mut self, profile: &Profile, parts: &[Snapshot]) {
+        let start = profile.time_nanos;
+        let seam = start.saturating_sub(SEAM_NANOS)..=start.saturating_add(SEAM_NANOS);
+        let run_start = self.empty_runs.range(seam).next().map_or(start, |(_, &start)| start);
+        let mut with_levels = parts.iter().filter(|it| !it.profile.samples.is_empty()).peekable();
+        if with_levels.peek().is_none() && profile.has_comment(AGENT_WINDOW) {
+            self.empty_runs.insert(profile.end_nanos(), run_start);
+        }
+        for host in with_levels.filter_map(|part| part.host.as_ref()) {
+            self.windows.extend([start, run_start].map(|start| (host.clone(), start)));
+        }
     }
 
     /// A window has all that its agent's processes hold. So one that the next window lacks has exited,
