@@ -79,7 +79,13 @@ pub fn decode(bytes: &[u8]) -> Result<Profile> {
         !xray::is_log(&bytes),
         "it is an XRay log; `rootward convert LOG --binary PROGRAM` reads those"
     );
-    if is_text(&bytes) { folded::read(&bytes) } else { pprof::decode_plain(&bytes) }
+    if !is_text(&bytes) {
+        return pprof::decode_plain(&bytes);
+    }
+    // perf's text gets here only in UTF-16, which cannot be read as a stream.
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let text = text.as_bytes();
+    if perf::script::is_script(text) { perf::script::read(text) } else { folded::read(text) }
 }
 
 /// pprof opens with field numbers and lengths, some of which are bytes below a tab.

@@ -32,6 +32,11 @@ static HEADINGS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         .map(|pattern| Regex::new(&pattern).expect("the pattern is a constant"))
 });
 
+/// perf sets an address flush right in 16 columns.
+static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?:  [0-9a-f]+| [0-9a-f]{16}) ").expect("the pattern is a constant")
+});
+
 pub fn is_script(start: &[u8]) -> bool {
     let (text, _) = encoding_rs::UTF_8.decode_with_bom_removal(start);
     let mut lines =
@@ -93,7 +98,10 @@ struct Reader {
     /// To spare parsing a line again.
     by_line: HashMap<String, LocationId>,
     mappings: HashMap<String, MappingId>,
+    /// The latest name of each main thread.
     process_names: HashMap<i64, String>,
+    /// For the samples before those: the main thread's first name, or else any thread's.
+    first_names: HashMap<i64, String>,
     heading: Option<Heading>,
     stack: Vec<LocationId>,
 }
@@ -101,7 +109,7 @@ struct Reader {
 impl Reader {
     fn take(&mut self, line: &str) -> Result<()> {
         if line.is_empty() {
-            return self.end_sample();
+            return Ok(());
         }
         let find = || HEADINGS.iter().find_map(|pattern| pattern.captures(line));
         if let Some(fields) = (!line.starts_with(['\t', '#'])).then(find).flatten() {
@@ -139,15 +147,14 @@ impl Reader {
             "there are more events than the limit of {MAX_PERF_EVENTS}"
         );
 
-        // The first name that is seen stands for the process until its main thread is.
         let (name, pid, tid) = (field("name").unwrap_or_default(), number("pid"), number("tid"));
-        let process = pid.map_or(name, |id| {
-            let known = self.process_names.entry(id).or_insert_with(|| name.to_owned());
-            if pid == tid {
-                name.clone_into(known);
+        if let Some(id) = pid {
+            let first = self.first_names.entry(id).or_insert_with(|| name.to_owned());
+            if pid == tid && self.process_names.insert(id, name.to_owned()).is_none() {
+                name.clone_into(first);
             }
-            known
-        });
+        }
+        let process = pid.map_or(name, |id| self.process_names.get(&id).map_or("", String::as_str));
         let mut labels = Vec::new();
         for (key, text) in [(label::PROCESS, process), (label::THREAD, name)] {
             labels.extend((!text.is_empty()).then(|| self.profile.text_label(key, text)));
@@ -155,14 +162,14 @@ impl Reader {
         for (key, id) in [(label::PID, pid), (label::TID, tid)] {
             labels.extend(id.filter(|&id| id > 0).map(|id| self.profile.number_label(key, id)));
         }
-        // A tracepoint's fields may come first.
-        let leaf = rest.rsplit("  ").next().filter(|_| rest.ends_with(')'));
+        // A tracepoint's fields, a period or a data address may come first.
+        let leaf = ADDRESS.find_iter(rest).last().map_or(rest, |address| &rest[address.start()..]);
         self.heading = Some(Heading {
             labels: self.profile.labels.intern(&labels),
             event,
             time: field("time").and_then(nanoseconds),
             period: number("period").unwrap_or(1),
-            leaf: self.frame(rest).or_else(|| self.frame(leaf?)),
+            leaf: self.frame(leaf),
         });
         Ok(())
     }
@@ -230,7 +237,7 @@ impl Reader {
     }
 
     fn finish(self) -> Result<Profile> {
-        let Self { mut profile, events, lacks_times, rows, .. } = self;
+        let Self { mut profile, events, lacks_times, rows, first_names, .. } = self;
         ensure!(!rows.is_empty(), "the profile is empty: it has no samples");
         let type_of = |(event, has_periods): &(String, bool)| match sample_type(event) {
             (name, _) if name == CPU.0 && !has_periods => ("cpu_clock".into(), SAMPLES.1),
@@ -246,6 +253,7 @@ impl Reader {
         profile.default_sample_type = profile.sample_types[1 + main].name;
         profile.values = vec![0; rows.len() * profile.sample_types.len()];
         profile.samples = rows.into_iter().collect();
+        name_early_samples(&mut profile, &first_names);
 
         let starts = || events.values().flatten().map(|timed| timed.start);
         let (first, last) = (starts().min().unwrap_or(0), starts().max().unwrap_or(0));
@@ -264,6 +272,20 @@ impl Reader {
             profile.times.clear();
         }
         Ok(profile)
+    }
+}
+
+/// Those that came before any of their process's main thread have no `process` yet.
+fn name_early_samples(profile: &mut Profile, names: &HashMap<i64, String>) {
+    for row in 0..profile.samples.len() {
+        let labels = profile.samples[row].labels;
+        let name = profile.label(labels, label::PID).and_then(|pid| names.get(&pid.number));
+        let is_unnamed = profile.label(labels, label::PROCESS).is_none();
+        if let Some(name) = name.filter(|name| is_unnamed && !name.is_empty()) {
+            let named =
+                [&[profile.text_label(label::PROCESS, name)], &profile.labels[labels]].concat();
+            profile.samples[row].labels = profile.labels.intern(&named);
+        }
     }
 }
 

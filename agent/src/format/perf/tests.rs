@@ -116,14 +116,34 @@ fn the_text_is_read_with_any_choice_of_fields_and_as_editors_save_it() {
     ] {
         let text = format!("{heading}\n{frames}").repeat(2);
         let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
-        for text in [text.replace('\n', "\r"), text, saved] {
+        for text in [text.replace('\n', "\r"), text.replace('\n', "\n\n"), text, saved] {
             assert_eq!(fold(&text, "cycles"), "main;[libx.so];f(void (*)(int)) 18\n", "{text}");
         }
     }
     let flat = "      app  42  6.163294:     250000 cpu-clock:ppp:  ffff823c erase+0x1c ([kernel.kallsyms])\n";
     assert_eq!(fold(flat, "cpu"), "erase 250000\n");
+    for before in ["     250000     ", " cpu-clock:      7f00 data+0x8 (/a)     "] {
+        let flat = format!("      app  42  6.163294:{before} 55de075c5a9e erase+0x1c (/bin/app)\n");
+        assert_eq!(fold(&flat, "samples"), "erase 1\n", "{flat}");
+    }
     let trace =
         "app 42 [001] 6.7: sched:sched_switch: prev_comm=app ==> next_pid=7\n\tff10 wait (/a)\n";
     assert_eq!(fold(trace, "sched_sched_switch"), "wait 1\n");
     assert!(!script::is_script(b"main;worker 2 std::run: 5\nmain 3\n"));
+}
+
+#[test]
+fn the_text_names_a_process_after_its_main_thread_from_the_start() {
+    let threads = ["worker 10/11", "app 10/10", "worker 10/11", "next 10/10", "alone 20/21"];
+    let text = threads.map(|thread| format!("{thread} 1.5: 9 cycles:\n\tff10 f (/a)\n")).concat();
+    let profile = script::read(text.as_bytes()).unwrap();
+    let names = profile.samples.iter().flat_map(|it| profile.label_values(it.labels, "process"));
+    assert_eq!(Vec::from_iter(names), ["app", "app", "app", "next", "alone"]);
+}
+
+#[test]
+fn the_text_may_be_saved_as_utf_16() {
+    let text = "\u{feff}app 42 1.5: 9 cycles:\r\n\tff10 f (/a)\r\n";
+    let bytes = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    assert_eq!(crate::format::decode(&bytes).unwrap().total(1), 9);
 }
