@@ -111,3 +111,40 @@ fn a_sum_says_which_sample_types_only_some_of_its_parts_have() {
     assert_eq!(note, "rootward: only 3 of 4 profiles have the sample type \"cpu\"\n");
     assert_eq!(json("report", &[&sum], &["--type=samples"])["total"], 310);
 }
+
+#[test]
+fn a_folder_gives_each_run_once_and_nothing_of_its_subfolders() {
+    let folder = scratch();
+    fs::create_dir(folder.path().join("history")).unwrap();
+    for (name, count) in [("perf.data", 1), ("out.perf", 1), ("history/old.folded", 50)] {
+        fs::write(folder.path().join(name), format!("main {count}\n")).unwrap();
+    }
+    assert_eq!(json("report", &[folder.path()], &[])["total"], 1);
+}
+
+#[test]
+fn a_picture_among_windows_leaves_them_a_history() {
+    let state = state_folder();
+    let copy = state.path().join("copy");
+    fs::rename(state.path().join("history"), &copy).unwrap();
+    fs::write(copy.join("flame.svg"), "").unwrap();
+    assert_eq!(json("report", &[&copy], &["--type=samples", "--range=1m..2m"])["total"], 102);
+}
+
+#[test]
+fn a_files_name_cannot_steer_the_terminal() {
+    let folder = scratch();
+    let file = folder.path().join("a\x1b[31m.folded");
+    fs::write(&file, "main 1\n").unwrap();
+    let notes = run("report", &[&file], &["--range=1s.."]).succeeds().stderr;
+    assert!(notes.contains("[31m") && !notes.contains('\x1b'), "{notes}");
+}
+
+#[test]
+fn changes_without_a_base_are_not_drawn_as_before_and_after() {
+    let folder = scratch();
+    let [changes, picture] = ["changes.folded", "flame.svg"].map(|it| folder.path().join(it));
+    fs::write(&changes, "main;grew 3\nmain;shrank -1\n").unwrap();
+    run("convert", &[&changes], &["-o", picture.to_str().unwrap()]).succeeds();
+    assert!(fs::read_to_string(picture).unwrap().contains("samples: 3 added, 1 removed"));
+}

@@ -25,7 +25,7 @@ pub fn name_of(input: &Path) -> String {
     match url::parse(input) {
         Some(address) => address.map_or("the URL".into(), |address| url::shown(&address)),
         None if is_standard_input(input) => "standard input".into(),
-        None => input.display().to_string(),
+        None => printable(&input.to_string_lossy()).into(),
     }
 }
 
@@ -81,7 +81,7 @@ fn read(
         let symbols = symbols.cloned().unwrap_or_else(usual);
         let replayed = reader.and_then(|reader| read_perf_data(reader, written, symbols));
         let Replayed { profile, notes } = replayed.context("as perf.data")?;
-        notes.iter().for_each(|note| eprintln!("rootward: {}: {note}", printable(&name_of(input))));
+        notes.iter().for_each(|note| eprintln!("rootward: {}: {note}", name_of(input)));
         Ok(profile)
     } else if perf::script::is_script(&start) {
         perf::script::read(BufReader::with_capacity(START_BYTES as usize, gzip::stream(bytes)?))

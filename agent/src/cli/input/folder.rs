@@ -7,11 +7,12 @@ use anyhow::{Context, Result, ensure};
 
 use crate::text::printable;
 
-/// Of these kinds, a folder gives the first that it has: one run may be saved in both.
-const KINDS: [&[&str]; 3] = [
+/// Of these kinds, a folder gives the first that it has: one run may be saved in several.
+const KINDS: [&[&str]; 4] = [
     &[".pb.gz", ".pb", ".pprof", ".pprof.gz", ".prof"],
     &[".folded", ".folded.gz", ".collapsed"],
-    &[".data", ".data.gz", ".perf", ".perf.gz"],
+    &[".data", ".data.gz"],
+    &[".perf", ".perf.gz"],
 ];
 
 pub struct Listing {
@@ -20,17 +21,11 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn of(input: &Path) -> Result<Self> {
-        if !input.is_dir() {
-            return Ok(Self { files: vec![input.to_owned()] });
+    pub fn of(folder: &Path) -> Result<Self> {
+        if !folder.is_dir() {
+            return Ok(Self { files: vec![folder.to_owned()] });
         }
-        let history = input.join("history");
-        let folder = if history.is_dir() { &history } else { input };
         let all = files_in(folder).with_context(|| format!("cannot read {}", folder.display()))?;
-        let is_of = |kind: &[&str], path: &Path| {
-            let name = path.to_string_lossy().to_ascii_lowercase();
-            kind.iter().any(|extension| name.ends_with(extension))
-        };
         let kind = KINDS.into_iter().find(|kind| all.iter().any(|path| is_of(kind, path)));
         let (files, others): (Vec<_>, Vec<_>) =
             all.into_iter().partition(|path| is_of(kind.unwrap_or_default(), path));
@@ -46,6 +41,16 @@ impl Listing {
         }
         Ok(Self { files })
     }
+}
+
+fn is_of(kind: &[&str], path: &Path) -> bool {
+    let name = path.to_string_lossy().to_ascii_lowercase();
+    kind.iter().any(|extension| name.ends_with(extension))
+}
+
+/// Whether a folder would give it along with the agent's windows.
+pub fn is_pprof(path: &Path) -> bool {
+    is_of(KINDS[0], path)
 }
 
 fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {

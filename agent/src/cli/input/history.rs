@@ -7,10 +7,12 @@ use std::{fs, io};
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 
+use super::folder::is_pprof;
 use crate::format;
 use crate::limits::service::SHORTEST_GAP;
 use crate::profile::Profile;
 use crate::service::{Status, unstored_windows};
+use crate::text::printable;
 
 pub struct History {
     folder: PathBuf,
@@ -34,7 +36,7 @@ impl History {
             let name = entry.file_name().to_string_lossy().into_owned();
             match window_start(&name) {
                 Some(start) => files.push((start, entry.path())),
-                None => has_others |= !name.starts_with('.'),
+                None => has_others |= !name.starts_with('.') && is_pprof(name.as_ref()),
             }
         }
         files.sort();
@@ -145,6 +147,6 @@ fn window_start(name: &str) -> Option<Timestamp> {
 pub fn report_skipped(error: &anyhow::Error) {
     let cause = error.downcast_ref::<io::Error>();
     if cause.is_none_or(|cause| cause.kind() != io::ErrorKind::NotFound) {
-        eprintln!("rootward: skipping a window: {error:#}");
+        eprintln!("rootward: skipping a window: {}", printable(&format!("{error:#}")));
     }
 }
