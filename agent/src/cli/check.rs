@@ -58,6 +58,7 @@ fn try_events(args: &Args, events: &[Event]) -> Result<String> {
         ..Options::new(Target::Processes(Vec::new()), 19)
     })?;
     let mut text = String::from(match has_bpf_loop {
+        _ if events != [Event::Cpu] => "the kernel takes the programs",
         true => "the kernel walks stacks itself, and reads interpreters' frames",
         false => {
             "every stack is copied, since this kernel has no bpf_loop. Interpreters get native \
