@@ -94,3 +94,7 @@ pub const MAX_DOWNLOAD_FOLDER_BYTES: u64 = 4 << 30;
 
 /// The functions of a Go program among which those of its runtime are looked for. They come first.
 pub const MAX_GO_RUNTIME_FUNCTIONS: usize = 8192;
+
+/// What a service names ahead in a compressed debug file: enough for the C library's hot functions.
+pub const READ_AHEAD_ADDRESSES: usize = 8192;
+pub const READ_AHEAD_FUNCTION_BYTES: u64 = 16 << 10;

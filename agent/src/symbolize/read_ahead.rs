@@ -5,20 +5,18 @@ use iced_x86::FlowControl;
 
 use crate::arch::CodeSource;
 use crate::binary::{Binary, ElfAddress};
+use crate::limits::binaries::{READ_AHEAD_ADDRESSES, READ_AHEAD_FUNCTION_BYTES};
 use crate::unwind_info::FunctionBounds;
-
-const MAX_FUNCTION_BYTES: u64 = 16 << 10;
-const MAX_ADDED: usize = 8192;
 
 /// `addresses`, and those that a frame in one of their functions can have. Sorted, and each once.
 pub fn with_neighbours(mut binary: &Binary, addresses: &[u64]) -> Vec<u64> {
     let (bounds, mut all, mut done_until) = (FunctionBounds::of(binary), addresses.to_vec(), 0);
     for &address in addresses {
-        let is_wanted = address >= done_until && all.len() < addresses.len() + MAX_ADDED;
+        let is_wanted = address >= done_until && all.len() < addresses.len() + READ_AHEAD_ADDRESSES;
         let Some(function) = is_wanted.then(|| bounds.around(ElfAddress(address))).flatten() else {
             continue;
         };
-        for instruction in binary.instructions(&function, MAX_FUNCTION_BYTES) {
+        for instruction in binary.instructions(&function, READ_AHEAD_FUNCTION_BYTES) {
             let is_call =
                 matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall);
             all.push(instruction.ip());
