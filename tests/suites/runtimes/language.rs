@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rootward_tests::{
-    CommandExt, Frame, Record, Recording, Sample, interpreters, repository, rootward, scratch,
+    CommandExt, Frame, Record, Recording, Sample, cause_of_shortfall, interpreters, repository,
+    rootward, scratch,
 };
 
 use crate::oracle::{Oracle, describe};
@@ -151,7 +152,8 @@ impl Language {
                 && (is_under(it, "busy") || oracle.frames(it).is_empty())
         });
         eprintln!("{} {flags:?}: {whole} whole, {others} not", interpreter.display());
-        assert!(whole > 19 * others, "{whole} whole, {others} not: {}", what());
+        let cause = cause_of_shortfall(whole as f64, 0.951 * (whole + others) as f64);
+        assert!(whole > 19 * others, "{whole} whole, {others} not{cause}: {}", what());
     }
 
     /// `stacks` and `annotate` take these frames too.
