@@ -13,6 +13,7 @@ pub mod cut;
 mod guest;
 mod image;
 mod matrix;
+mod measurement;
 mod paths;
 mod pod;
 mod profile;
@@ -37,12 +38,13 @@ pub use matrix::{
     GO_ROOTS_VARIABLE, MATRIX_VARIABLE, interpreters, interpreters_variable,
     java_with_virtual_threads, variants,
 };
+pub use measurement::{NEAR_MISS, check_measurement};
 pub use paths::{
     BINARY_VARIABLE, WORKLOADS_VARIABLE, data, repository, rootward, rootward_path, scratch,
 };
 pub use pod::Pod;
 pub use profile::{Frame, Profile, Sample};
-pub use record::{Record, Recorder, Recording, TOO_FEW_TAKEN, cause_of_shortfall};
+pub use record::{Record, Recorder, Recording};
 pub use running::Running;
 pub use timed::{Thread, TimedProfile};
 pub use truth::Truth;

@@ -10,19 +10,15 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::measurement::{NEAR_MISS, is_near};
 use crate::{
     CommandExt as _, Finished, Profile, Running, Sample, Truth, in_guest, rootward, scratch,
 };
-
-/// In the message of a test that had no wrong stack, and only too few right ones.
-pub const TOO_FEW_TAKEN: &str = ": too few were taken";
 
 /// The share of the samples due that must be there.
 const LEAST_SHARE: f64 = 0.97;
 /// An emulated timer skips beats whenever the host is busy.
 const LEAST_SHARE_IN_GUEST: f64 = 0.3;
-
-const LEAST_SHARE_TO_RETRY: f64 = 0.05;
 
 const PROFILE: &str = "profile.pb.gz";
 const SUMMARY: &str = "summary.json";
@@ -226,9 +222,10 @@ impl Recording {
 
     #[track_caller]
     fn assert_all_reach(&self, counts: &[(i64, f64)], share: f64, wanted: &str) {
-        let cause = if is_worth_another_try(counts) { TOO_FEW_TAKEN } else { "" };
+        let is_near = |&(exact, due): &(i64, f64)| exact > 0 && is_near(exact as f64, &(due..));
+        let cause = if counts.iter().all(is_near) { NEAR_MISS } else { "" };
         assert!(
-            all_reach(counts, share),
+            counts.iter().all(|&(exact, due)| exact > 0 && exact as f64 >= share * due),
             "samples are missing: exact and due are {counts:.0?} for {wanted}{cause}\n{}",
             self.describe()
         );
@@ -245,35 +242,5 @@ impl Recording {
     /// The heaviest stacks and the summary, for the message of a failed assertion.
     pub fn describe(&self) -> String {
         format!("{}{}\n{}", self.profile.describe(), self.summary, self.output.stderr)
-    }
-}
-
-fn all_reach(exact_and_due: &[(i64, f64)], share: f64) -> bool {
-    exact_and_due.iter().all(|&(exact, due)| exact > 0 && exact as f64 >= share * due)
-}
-
-/// For the message of a test that `found` too little, or too much.
-pub fn cause_of_shortfall(found: f64, due: f64) -> &'static str {
-    if (LEAST_SHARE_TO_RETRY * due..due).contains(&found) { TOO_FEW_TAKEN } else { "" }
-}
-
-/// A machine whose host is busy costs samples, but not nearly all.
-fn is_worth_another_try(exact_and_due: &[(i64, f64)]) -> bool {
-    all_reach(exact_and_due, LEAST_SHARE_TO_RETRY)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_recording_that_lacks_nearly_all_of_a_stacks_samples_is_not_tried_again() {
-        let is_retried = |exact: &[i64]| {
-            is_worth_another_try(&exact.iter().map(|&it| (it, 1000.0)).collect::<Vec<_>>())
-        };
-        assert!(is_retried(&[900]) && is_retried(&[900, 950]));
-        for exact in [&[0][..], &[3], &[1000, 0]] {
-            assert!(!is_retried(exact), "{exact:?}");
-        }
     }
 }

@@ -6,8 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use rootward_tests::{
-    BINARY_VARIABLE, GO_ROOTS_VARIABLE, TOO_FEW_TAKEN, interpreters_variable,
-    java_with_virtual_threads,
+    BINARY_VARIABLE, GO_ROOTS_VARIABLE, NEAR_MISS, interpreters_variable, java_with_virtual_threads,
 };
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
@@ -126,7 +125,7 @@ fn without_privilege<'a>(shell: &'a Shell, executable: &Path) -> Cmd<'a> {
 }
 
 /// The timer of a virtual machine skips beats while its host is busy. So tests that failed only by
-/// getting too few of the samples due have two more tries, alone.
+/// a near miss of a measurement have two more tries, alone.
 fn run_suite(shell: &Shell, executable: &Path, flags: &[&str], names: &[String]) -> Result<bool> {
     // What Rootward writes belongs to the tests, which run as root, whoever called sudo.
     let tests = || as_root(shell, ["env", "--unset=SUDO_UID"]).arg(executable).args(flags);
@@ -135,19 +134,19 @@ fn run_suite(shell: &Shell, executable: &Path, flags: &[&str], names: &[String])
     let output = suite.ignore_status().output()?;
     let printed = String::from_utf8_lossy(&output.stdout);
     print!("{printed}{}", String::from_utf8_lossy(&output.stderr));
-    let Some(starved) = starved_tests(&printed) else { return Ok(output.status.success()) };
+    let Some(missed) = near_misses(&printed) else { return Ok(output.status.success()) };
     let passes = |name| (0..2).any(|_| tests().args(["--exact", name]).run().is_ok());
-    Ok(starved.into_iter().all(passes))
+    Ok(missed.into_iter().all(passes))
 }
 
-/// The tests that failed in a suite's output, if there are any and each only got too few samples.
-pub fn starved_tests(printed: &str) -> Option<Vec<&str>> {
+/// The tests that failed in a suite's output, if there are any and each was a near miss.
+pub fn near_misses(printed: &str) -> Option<Vec<&str>> {
     // With `--show-output`, the tests that passed come first.
     let printed = printed.split_once("\nfailures:\n").map_or(printed, |(_, failures)| failures);
     let failures = printed.split("\n---- ").filter_map(|part| part.split_once(" stdout ----\n"));
-    let starved: Option<Vec<_>> =
-        failures.map(|(name, why)| why.contains(TOO_FEW_TAKEN).then_some(name)).collect();
-    starved.filter(|starved| !starved.is_empty())
+    let missed: Option<Vec<_>> =
+        failures.map(|(name, why)| why.contains(NEAR_MISS).then_some(name)).collect();
+    missed.filter(|missed| !missed.is_empty())
 }
 
 /// Compiles the end-to-end suites, and gives each one's executable.

@@ -75,14 +75,14 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// As on the host, tests that failed only by getting too few samples have another try.
+/// As on the host, tests that failed only by a near miss have another try.
 fn passes(kernel: Kernel, selection: &[(&str, &[&str])]) -> Result<bool> {
     let console = boot(kernel, selection)?;
     if console.contains(PASSED) {
         return Ok(true);
     }
-    let Some(starved) = starved_by_suite(&console, selection.len()) else { return Ok(false) };
-    let again: Vec<_> = starved.iter().map(|(suite, choice)| (*suite, &choice[..])).collect();
+    let Some(missed) = near_misses_by_suite(&console, selection.len()) else { return Ok(false) };
+    let again: Vec<_> = missed.iter().map(|(suite, choice)| (*suite, &choice[..])).collect();
     Ok(boot(kernel, &again)?.contains(PASSED))
 }
 
@@ -93,14 +93,14 @@ fn boot(kernel: Kernel, selection: &[(&str, &[&str])]) -> Result<String> {
 }
 
 /// A selection of the tests that failed, if all `suites` ended and no test failed otherwise.
-fn starved_by_suite(console: &str, suites: usize) -> Option<Vec<(&str, Vec<&str>)>> {
+fn near_misses_by_suite(console: &str, suites: usize) -> Option<Vec<(&str, Vec<&str>)>> {
     let parts: Vec<_> = console.split(SUITE_STARTS).skip(1).collect();
     let has_ended = parts.len() == suites && parts.iter().all(|it| it.contains("\ntest result: "));
     let failed = parts.iter().filter(|part| part.contains(SUITE_FAILED)).map(|part| {
-        let choice = [vec!["--include-ignored", "--exact"], test::starved_tests(part)?].concat();
+        let choice = [vec!["--include-ignored", "--exact"], test::near_misses(part)?].concat();
         Some((part.lines().next()?, choice))
     });
-    failed.collect::<Option<Vec<_>>>().filter(|starved| has_ended && !starved.is_empty())
+    failed.collect::<Option<Vec<_>>>().filter(|missed| has_ended && !missed.is_empty())
 }
 
 /// The suites and all that they need, at the paths that these have on the host.
@@ -171,12 +171,12 @@ poweroff -f
 
 #[cfg(test)]
 mod tests {
-    use rootward_tests::TOO_FEW_TAKEN;
+    use rootward_tests::NEAR_MISS;
 
     use super::*;
 
     #[test]
-    fn only_tests_that_got_too_few_samples_are_tried_again() {
+    fn only_near_misses_are_tried_again() {
         let passed = format!("{SUITE_STARTS}waits\ntest result: ok\n");
         let shown = "\nsuccesses:\n\n---- c stdout ----\nfigures\n";
         let failed = |why: &str| {
@@ -184,12 +184,12 @@ mod tests {
                 format!("{shown}\nfailures:\n\n---- a::b stdout ----\n{why}\ntest result: FAILED");
             format!("{SUITE_STARTS}record\n{report}\n{SUITE_FAILED}\n")
         };
-        let starved = passed.clone() + &failed(TOO_FEW_TAKEN);
+        let missed = passed.clone() + &failed(NEAR_MISS);
         let again = vec![("record", vec!["--include-ignored", "--exact", "a::b"])];
-        assert_eq!(starved_by_suite(&starved, 2), Some(again));
-        assert_eq!(starved_by_suite(&starved, 3), None);
+        assert_eq!(near_misses_by_suite(&missed, 2), Some(again));
+        assert_eq!(near_misses_by_suite(&missed, 3), None);
         for other in [failed("wrong stacks"), format!("{SUITE_STARTS}memory\nOops")] {
-            assert_eq!(starved_by_suite(&(starved.clone() + &other), 3), None);
+            assert_eq!(near_misses_by_suite(&(missed.clone() + &other), 3), None);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use rootward_tests::{CommandExt, Record, Truth, Workload, require_guest, rootward};
+use rootward_tests::{CommandExt, Record, Truth, Workload, assert_within, require_guest, rootward};
 
 fn deep(depth: usize) -> Truth {
     Truth::main().times("descend", depth).then(["burn"])
@@ -108,7 +108,7 @@ fn time_in_which_the_kernel_throttles_the_timer_still_counts() {
     let _slow = Setting::new("/proc/sys/kernel/perf_event_max_sample_rate", "250");
     let recording = Record::at(997).command(program, &["5", "2"]).run();
     let share = recording.profile.count(|it| deep(5).matches(it)) as f64 / recording.due(2.0);
-    assert!((0.8..1.2).contains(&share), "{share} of the time\n{}", recording.describe());
+    assert_within!(share, 0.8..1.2, "the share of the time\n{}", recording.describe());
 }
 
 #[test]
@@ -120,9 +120,6 @@ fn an_interrupt_on_an_idle_cpu_is_sampled_and_idling_is_not() {
     let recording = recorder.stop();
     let idle = recording.profile.count(|sample| sample.label("process") == "swapper");
     let rooted = recording.profile.count(|sample| sample.names().first() == Some(&"[interrupt]"));
-    assert!(
-        rooted > 0 && rooted == idle && idle < recording.counted("taken") / 2,
-        "{}",
-        recording.describe()
-    );
+    assert_eq!(rooted, idle, "{}", recording.describe());
+    assert_within!(idle, 1.0..recording.counted("taken") as f64 / 2.0, "{}", recording.describe());
 }

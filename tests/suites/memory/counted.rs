@@ -1,6 +1,8 @@
 //! Counters, tracepoints, uprobes and USDT points.
 
-use rootward_tests::{CommandExt, Record, Truth, Workload, in_guest, rootward, scratch};
+use rootward_tests::{
+    CommandExt, Record, Truth, Workload, assert_within, in_guest, rootward, scratch,
+};
 
 #[test]
 fn four_kinds_at_once_each_get_their_count_and_stack() {
@@ -20,7 +22,7 @@ fn four_kinds_at_once_each_get_their_count_and_stack() {
         ("request", "serve"),
     ] {
         let count = recording.profile.sum(sample_type, |it| it.has(function) && it.has("main"));
-        assert!((940..=1060).contains(&count), "{count} of {sample_type}\n{}", recording.output);
+        assert_within!(count, 940.0..=1060.0, "{sample_type}\n{}", recording.output);
     }
     let truth = Truth::main().then(["serve"]);
     let exact = recording.profile.sum("serve", |sample| truth.matches(sample));

@@ -9,7 +9,7 @@ mod service;
 use std::path::Path;
 use std::process::Command;
 
-use rootward_tests::{CommandExt, Profile, Recording, Running, Sample};
+use rootward_tests::{CommandExt, Profile, Recording, Running, Sample, assert_within};
 
 const MIB: f64 = (1 << 20) as f64;
 
@@ -24,9 +24,10 @@ fn mib(profile: &Profile, sample_type: &str, function: &str) -> f64 {
 #[track_caller]
 fn assert_mib(recording: &Recording, sample_type: &str, function: &str, expected: f64, slack: f64) {
     let found = mib(&recording.profile, sample_type, function);
-    assert!(
-        (found - expected).abs() <= slack,
-        "{function} has {found} MiB of {sample_type}, not {expected}\n{:#?}\n{}",
+    assert_within!(
+        found,
+        expected - slack..=expected + slack,
+        "MiB of {sample_type} under {function}\n{:#?}\n{}",
         recording.profile.folded(sample_type),
         recording.output.stderr
     );

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use rootward_tests::{Record, Truth, Workload};
+use rootward_tests::{Record, Truth, Workload, assert_within};
 
 use crate::{assert_kept_as_named, assert_mib, mib, run_round, serve};
 
@@ -42,7 +42,7 @@ fn host_past_its_budget_it_detaches_keeps_what_it_saw_and_says_what_to_do() {
     let said = &recording.output.stderr;
     assert!(said.contains("were detached") && said.contains("rootward preload-path"), "{said}");
     let seen = mib(&recording.profile, "inuse_space", "leak");
-    assert!(seen > 0.0 && seen < 60.0, "{seen} MiB of 122");
+    assert_within!(seen, f64::MIN_POSITIVE..60.0, "MiB of 122");
     // One block may have been in use at the moment at which they went.
     assert_mib(&recording, "inuse_space", "parse", 0.0, 0.02);
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use rootward_tests::{CommandExt, Record, Sample, Truth, Workload};
+use rootward_tests::{CommandExt, Record, Sample, Truth, Workload, assert_within};
 
 use crate::{MIB, assert_kept_as_named, assert_mib};
 
@@ -57,5 +57,5 @@ fn host_both_events_find_what_a_program_keeps_amid_churn() {
     assert_mib(&recording, "inuse_space", "churn", 0.0, 0.0);
     assert_mib(&recording, "alloc_space", "churn", 356.0, 40.0);
     let objects = recording.profile.sum("inuse_objects", |sample| sample.has("keep_small"));
-    assert!((objects - (120 << 10)).abs() < 9 << 10, "{objects}");
+    assert_within!(objects >> 10, 111.0..129.0, "Ki objects");
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use rootward_tests::{
-    CommandExt, Deployment, Profile, Workload, require_guest, rootward, wait_until,
+    CommandExt, Deployment, Profile, Workload, assert_within, require_guest, rootward, wait_until,
 };
 
 use crate::{mib, preloaded, run_round, serve};
@@ -47,7 +47,7 @@ fn host_each_window_has_the_level_and_the_history_shows_what_grew() {
             (&grown, gauge, 32.0),
         ] {
             let found = mib(profile, sample_type, function);
-            assert!((found - expected).abs() < 8.0, "{found} MiB of {sample_type}, not {expected}");
+            assert_within!(found, expected - 8.0..expected + 8.0, "MiB of {sample_type}");
         }
     }
 }
@@ -75,8 +75,12 @@ fn host_a_process_that_has_exited_does_not_add_to_its_successor() {
         merge.args(words).succeeds();
         mib(&Profile::read(deployment.path("out.pb.gz")), "resident", "serve")
     };
-    let found = [merged(&[]), merged(&["--where", &format!("pid={first_pid}")])];
-    assert!((found[0] - 16.0).abs() < 3.0 && (found[1] - 48.0).abs() < 3.0, "{found:?}");
+    assert_within!(merged(&[]), 13.0..19.0, "MiB of all");
+    assert_within!(
+        merged(&["--where", &format!("pid={first_pid}")]),
+        45.0..51.0,
+        "MiB of the first"
+    );
 }
 
 #[test]
@@ -103,7 +107,7 @@ fn the_last_profile_of_a_process_that_is_killed_for_lack_of_memory_is_kept() {
     );
     assert!(agent.log().contains(path.to_str().unwrap()));
     let leaked = mib(&Profile::read(path), "resident", "serve");
-    assert!((40.0..49.0).contains(&leaked), "{leaked} MiB");
+    assert_within!(leaked, 40.0..49.0, "MiB");
     let report = rootward().arg("report").arg(path).succeeds();
     assert!(
         format!("{report}").contains(&format!("killed {killed} for lack of memory")),

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rootward_tests::{CommandExt, Profile, rootward};
+use rootward_tests::{CommandExt, Profile, assert_within, rootward};
 
 use crate::shipped::{Shipped, assert_nameless, build_id, layers, with_inlined_frames};
 
@@ -42,7 +42,7 @@ fn a_profile_from_a_stripped_host_is_named_by_build_id() {
         let (all, truth) = (recording.profile.count(|_| true), with_inlined_frames());
         assert_eq!(named.count(|_| true), all);
         let exact = named.count(|sample| truth.matches(sample));
-        assert!(exact * 100 >= all * 97, "{flags:?}\n{}", named.describe());
+        assert_within!(exact, 0.97 * all as f64.., "{flags:?}\n{}", named.describe());
     }
 }
 

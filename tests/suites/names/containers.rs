@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
-use rootward_tests::{Cgroup, CommandExt, Record, Recording, Truth, Workload};
+use rootward_tests::{Cgroup, CommandExt, Record, Recording, Truth, Workload, assert_within};
 
 use crate::shipped::{SECONDS, Shipped, assert_nameless, layers, record, run, with_inlined_frames};
 
@@ -96,7 +96,7 @@ fn a_program_that_was_replaced_before_we_attached() {
     let (all, truth) = (recording.profile.count(|_| true), with_inlined_frames());
     let exact = recording.profile.count(|sample| sample.is_whole() && truth.matches(sample));
     recording.assert_never_wrong(&[&truth]);
-    assert!(all > 20 && exact * 100 >= all * 97, "{}", recording.describe());
+    assert_within!(exact, 0.97 * all.max(20) as f64.., "{}", recording.describe());
 }
 
 #[test]

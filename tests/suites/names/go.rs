@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use rootward_tests::{
-    CommandExt, GO_ROOTS_VARIABLE, Recording, Truth, Workload, repository, scratch,
+    CommandExt, GO_ROOTS_VARIABLE, Recording, Truth, Workload, assert_within, repository, scratch,
 };
 
 use crate::shipped::{SECONDS, record};
@@ -32,7 +32,7 @@ fn assert_across_stacks(mode: &str, truth: &Truth) {
     let exact = recording.profile.count(|sample| truth.matches(sample));
     let whole = recording.profile.count(|sample| truth.matches(sample) && sample.is_whole());
     recording.assert_share_of_due(exact, 0.97, SECONDS);
-    assert!(whole * 2 > exact, "{}", recording.describe());
+    assert_within!(whole, 0.5 * exact as f64.., "{}", recording.describe());
 }
 
 fn main_goroutine() -> Truth {
@@ -81,11 +81,11 @@ fn work_on_the_system_stack_goes_on_into_the_goroutine() {
     let recording = record().command(pure().build(), &["garbage", "1"]).run();
     let profile = &recording.profile;
     let whole = profile.count(|sample| sample.is_whole());
-    assert!(whole * 100 >= profile.count(|_| true) * 99, "{}", recording.describe());
+    assert_within!(whole, 0.99 * profile.count(|_| true) as f64.., "{}", recording.describe());
     let truth = main_goroutine().then(["main.garbage"]);
     let switched =
         profile.count(|sample| sample.has("runtime.systemstack") && truth.matches(sample));
-    assert!(switched > 10, "{}", recording.describe());
+    assert_within!(switched, 11.0.., "{}", recording.describe());
 }
 
 #[test]

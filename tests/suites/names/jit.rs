@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use rootward_tests::{
-    CommandExt as _, Record, Recording, Sample, Truth, Workload, repository, scratch,
+    CommandExt as _, Record, Recording, Sample, Truth, Workload, assert_within, repository, scratch,
 };
 
 use crate::containers::{contained, image, record_script};
@@ -64,7 +64,7 @@ fn a_map_that_another_user_planted_is_not_read() {
 fn assert_named(recording: &Recording, name: &str, seconds: f64) {
     let truth = Truth::main().then([name, "burn"]);
     let named = recording.profile.count(|it| truth.matches(it));
-    assert!((named as f64) < 1.2 * recording.due(seconds), "{name}\n{}", recording.describe());
+    assert_within!(named, ..1.2 * recording.due(seconds), "{name}\n{}", recording.describe());
     recording.assert_share_of_due(named, 0.8, seconds);
 }
 
@@ -151,10 +151,7 @@ fn a_jvm_without_frame_pointers_has_each_method_under_its_caller() {
             recording.profile.count(|it| is_inner(it) && it.is_whole() && is_true(it) == wanted)
         };
         let all = recording.profile.count(is_inner);
-        assert!(
-            all > 20 && count(false) == 0 && count(true) * 100 >= all * 95,
-            "{}",
-            recording.describe()
-        );
+        assert_eq!(count(false), 0, "{}", recording.describe());
+        assert_within!(count(true), 0.95 * all.max(21) as f64.., "{}", recording.describe());
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use rootward_tests::{CommandExt, Deployment, Profile, Workload, rootward, scratch};
+use rootward_tests::{CommandExt, Deployment, Profile, Workload, assert_within, rootward, scratch};
 
 use crate::stand_in::Collector;
 use crate::{BRISK, KINDS, all_kinds, assert_all_arrived, drain, pulse};
@@ -130,10 +130,11 @@ fn waits_and_delays_go_through_every_kind() {
 fn a_profile_past_the_receivers_limits_is_split_and_adds_up() {
     let (file, collector) = record(&["-F", "9999"], "maze.c", &["2.5"]);
     let expected = file.folded("samples");
-    assert!(expected.len() > 16_000, "only {} stacks", expected.len());
+
     for kind in KINDS {
         assert!(collector.folded(kind, "samples") == expected, "{kind}");
     }
+    assert_within!(expected.len(), 16_001.0.., "stacks");
 }
 
 #[test]

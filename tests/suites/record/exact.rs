@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use rootward_tests::{Record, Truth, Workload, in_guest};
+use rootward_tests::{Record, Truth, Workload, assert_within, in_guest};
 
 use crate::deep;
 
@@ -20,7 +20,7 @@ fn host_split_shows_each_share_and_the_inlined_frame() {
     recording.assert_never_wrong(&truths.each_ref());
     for (truth, percent) in truths.iter().zip([50.0, 30.0, 20.0]) {
         let found = recording.profile.count(|sample| truth.matches(sample)) as f64 / all * 100.0;
-        assert!((found - percent).abs() <= 3.0, "{truth:?}: {found}\n{}", recording.describe());
+        assert_within!(found, percent - 3.0..=percent + 3.0, "{truth:?}\n{}", recording.describe());
     }
     let frames = recording.profile.samples.iter().flat_map(|sample| &sample.frames);
     let fifth = frames.into_iter().find(|frame| frame.name == "fifth").unwrap();
@@ -38,7 +38,8 @@ fn the_kernel_walks_900_frames() {
     let recording = Record::new().command(program, &["900", "2"]).run();
     recording.assert_exact(&deep(900), 2.0);
     let (walked, taken) = (recording.counted("finished_in_kernel"), recording.counted("taken"));
-    assert!(walked * 10 >= taken * if in_guest() { 3 } else { 9 }, "{}", recording.describe());
+    let least = if in_guest() { 0.3 } else { 0.9 };
+    assert_within!(walked, least * taken as f64.., "{}", recording.describe());
 }
 
 #[test]
@@ -125,7 +126,7 @@ fn many_threads_each_under_its_name() {
     assert!(names.iter().all(|name| name.starts_with("worker-")), "{threads:?}");
     assert!(names.len() == threads.len() && tids.len() == threads.len(), "{threads:?}");
     // The samples that a guest must take are the share of a quarter of the threads at least.
-    assert!(threads.len() >= if in_guest() { 10 } else { 40 }, "{threads:?}");
+    assert_within!(threads.len(), if in_guest() { 10.0.. } else { 40.0.. }, "{threads:?}");
 }
 
 #[test]

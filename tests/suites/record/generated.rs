@@ -1,6 +1,6 @@
 //! Generated code of every shape gets its true callers or none, wherever it lies.
 
-use rootward_tests::{Record, Recording, Sample, Truth, Workload, in_guest};
+use rootward_tests::{Record, Recording, Sample, Truth, Workload, assert_within, in_guest};
 
 /// Generated code must be read while its process lives, and an emulated agent is slow to get there.
 fn seconds() -> f64 {
@@ -38,13 +38,10 @@ fn true_share(recording: &Recording, calls: &[&str]) -> f64 {
 #[track_caller]
 fn assert_whole(home: &str, calls: &[&str]) {
     let recording = record(calls[0], home);
-    assert!(true_share(&recording, calls) > 0.95, "{}", recording.describe());
+    assert_within!(true_share(&recording, calls), 0.95.., "{}", recording.describe());
     let in_kernel = recording.counted("finished_in_kernel");
-    assert!(
-        in_kernel > recording.counted("taken") / if in_guest() { 10 } else { 2 },
-        "{}",
-        recording.describe()
-    );
+    let least = recording.counted("taken") as f64 * if in_guest() { 0.1 } else { 0.5 };
+    assert_within!(in_kernel, least.., "{}", recording.describe());
 }
 
 #[test]

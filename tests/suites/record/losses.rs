@@ -4,7 +4,9 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use rootward_tests::{CommandExt as _, Record, Recorder, Sample, Workload, in_guest};
+use rootward_tests::{
+    CommandExt as _, Record, Recorder, Sample, Workload, assert_within, in_guest,
+};
 
 fn is_lost(sample: &Sample) -> bool {
     sample.label("stack") == "lost"
@@ -36,7 +38,7 @@ fn what_a_full_ring_loses_keeps_its_time_and_its_process() {
     assert_eq!(profile.count(|_| true), recording.counted("taken"));
     let share = profile.count(|_| true) as f64 / recording.due(3.0);
     let (least, most) = if in_guest() { (0.3, 1.3) } else { (0.95, 1.1) };
-    assert!(share < most, "{share} of the time\n{described}");
+    assert_within!(share, ..most, "the share of the time\n{described}");
     recording.assert_share_of_due(profile.count(|_| true), least, 3.0);
     assert!(recording.output.stderr.contains("ring buffer full"), "{}", recording.output);
 }
@@ -54,6 +56,6 @@ fn host_lost_waits_keep_their_time() {
     let all: i64 =
         ["cpu", "off_cpu", "sched_delay"].iter().map(|it| profile.sum(it, |_| true)).sum();
     let share = all as f64 / profile.raw.duration_nanos as f64;
-    assert!(profile.sum("off_cpu", is_lost) > all / 8, "{}", recording.describe());
-    assert!((0.9..1.1).contains(&share), "{share} of the time\n{}", recording.describe());
+    assert_within!(profile.sum("off_cpu", is_lost), all as f64 / 8.0.., "{}", recording.describe());
+    assert_within!(share, 0.9..1.1, "the share of the time\n{}", recording.describe());
 }

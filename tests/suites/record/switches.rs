@@ -1,6 +1,6 @@
 //! Stacks that go on in other memory, as coroutines', segmented stacks' and effect handlers' do.
 
-use rootward_tests::{Record, Recording, Truth, Workload};
+use rootward_tests::{Record, Recording, Truth, Workload, assert_within};
 
 const SECONDS: f64 = 0.5;
 
@@ -18,7 +18,7 @@ fn assert_crossed(recording: &Recording, truth: &Truth) {
         recording.profile.count(|it| it.has("burn")),
         recording.profile.count(|it| truth.matches(it)),
     );
-    assert_eq!(exact, all, "{}", recording.describe());
+    assert_within!(exact, all as f64..=all as f64, "{}", recording.describe());
     recording.assert_share_of_due(exact, 0.3, SECONDS);
 }
 

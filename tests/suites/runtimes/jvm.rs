@@ -6,8 +6,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use rootward_tests::{
-    CommandExt, Record, Recording, Sample, Workload, interpreters, java_with_virtual_threads,
-    repository, rootward, scratch, variants,
+    CommandExt, Record, Recording, Sample, Workload, assert_within, interpreters,
+    java_with_virtual_threads, repository, rootward, scratch, variants,
 };
 
 use crate::oracle::{Oracle, describe};
@@ -99,7 +99,7 @@ fn no_frame_is_made_up_between_a_call_and_its_method() {
             let what = format!("JDK {version} {flag}: {right} right");
             eprintln!("{what}, {}", recording.summary["truncated"]);
             assert!(wrong.is_empty(), "{what}, and {wrong:#?}");
-            assert!(right > 100, "{what}\n{}", recording.describe());
+            assert_within!(right, 101.0.., "{what}\n{}", recording.describe());
         }
     }
 }
@@ -169,7 +169,7 @@ fn no_frame_is_stale_while_classes_are_unloaded_and_code_is_deoptimized() {
             );
             eprintln!("{what}, {}", recording.summary["truncated"]);
             assert!(wrong.is_empty(), "{what}, and {wrong:#?}\nof {truths:#?}");
-            assert!(right > 50, "{what}\n{}", recording.describe());
+            assert_within!(right, 51.0.., "{what}\n{}", recording.describe());
         }
     }
 }
@@ -182,11 +182,8 @@ fn an_intrinsic_lies_under_its_method_and_the_vms_threads_stay_native() {
         let is_in_stub = |it: &Sample| it.has("updateBytesCRC32");
         let placed =
             profile.count(|it| is_in_stub(it) && it.is_whole() && it.has("Scenes.checksum"));
-        assert!(
-            placed > 50 && placed * 100 >= profile.count(is_in_stub) * 95,
-            "{}",
-            recording.describe()
-        );
+        let least = 0.95 * profile.count(is_in_stub).max(54) as f64;
+        assert_within!(placed, least.., "{}", recording.describe());
         let compiles = |it: &Sample| it.has("CompileBroker::compiler_thread_loop()");
         assert!(profile.count(|it| it.is_whole() && compiles(it)) > 0, "{}", recording.describe());
     }
@@ -213,7 +210,8 @@ fn a_virtual_thread_is_whole_or_says_that_its_callers_are_on_the_heap() {
         };
         let counts = [count(is_mounted), count(is_frozen), count(skips_callers)];
         eprintln!("JDK {version}: {counts:?} mounted, frozen and wrong");
-        assert!(matches!(counts, [(20..), (20..), 0]), "{counts:?}\n{}", recording.describe());
+        assert_eq!(counts[2], 0, "{}", recording.describe());
+        assert_within!(counts[0].min(counts[1]), 20.0.., "{counts:?}\n{}", recording.describe());
     }
 }
 

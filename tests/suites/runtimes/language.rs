@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rootward_tests::{
-    CommandExt, Frame, Record, Recording, Sample, cause_of_shortfall, interpreters, repository,
+    CommandExt, Frame, Record, Recording, Sample, assert_within, interpreters, repository,
     rootward, scratch,
 };
 
@@ -152,8 +152,7 @@ impl Language {
                 && (is_under(it, "busy") || oracle.frames(it).is_empty())
         });
         eprintln!("{} {flags:?}: {whole} whole, {others} not", interpreter.display());
-        let cause = cause_of_shortfall(whole as f64, 0.951 * (whole + others) as f64);
-        assert!(whole > 19 * others, "{whole} whole, {others} not{cause}: {}", what());
+        assert_within!(whole as f64 / (whole + others) as f64, 0.95.., "{}", what());
     }
 
     /// `stacks` and `annotate` take these frames too.

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rootward_tests::{
-    CommandExt, Record, Recording, Sample, Workload, interpreters, repository, rootward, scratch,
+    CommandExt, Record, Recording, Sample, Workload, assert_within, interpreters, repository,
+    rootward, scratch,
 };
 
 use crate::oracle::{Oracle, describe};
@@ -156,7 +157,8 @@ fn short_calls_are_finished_in_the_kernel_and_skip_no_caller() {
             "{} calls: {right} right, {whole:.3} whole, {in_kernel:.3} in the kernel",
             node.display()
         );
-        assert!(right > 50 && in_kernel > 0.6, "{in_kernel}\n{}", recording.describe());
+        assert_within!(right, 51.0.., "{}", recording.describe());
+        assert_within!(in_kernel, 0.6.., "{}", recording.describe());
     }
 }
 
@@ -245,7 +247,7 @@ fn waits_and_stacks_show_where_a_process_is_blocked() {
             record(&node, Record::new().args(["--events", "cpu,wait"]), &[], &["hung", "0.5"]);
         let is_there =
             |it: &Sample| it.is_whole() && describe(&oracle().frames(it)).ends_with(&place);
-        assert!(waits.profile.sum("off_cpu", is_there) > 400_000_000, "{}", waits.describe());
+        assert_within!(waits.profile.sum("off_cpu", is_there), 4e8.., "{}", waits.describe());
 
         let target = Command::new(&node).args([&workload("scenes.js"), "hung", "60"]).start();
         target.wait_for_output("hanging");

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use rootward_tests::{Record, Recording, Sample, Workload};
+use rootward_tests::{Record, Recording, Sample, Workload, assert_within};
 
 use crate::oracle::describe;
 use crate::python::oracle;
@@ -36,7 +36,7 @@ fn a_sound_chain_is_read_on_and_off_the_cpu() {
     let waiting =
         Record::new().args(["--events", "wait"]).command(&program, &["sleeping", "2"]).run();
     let is_true = |it: &Sample| it.is_whole() && describe(&oracle().frames(it)) == TRUE_FRAMES;
-    assert!(waiting.profile.sum("off_cpu", is_true) > 1_000_000_000, "{}", waiting.describe());
+    assert_within!(waiting.profile.sum("off_cpu", is_true), 1e9.., "{}", waiting.describe());
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn host_a_library_is_found_under_musl() {
     let is_true = |it: &Sample| it.is_whole() && describe(&oracle().frames(it)) == TRUE_FRAMES;
     let (read, all) =
         (recording.profile.count(is_true), recording.profile.count(|it| it.has("burn")));
-    assert!(read > 0 && read * 10 >= all * 9, "{}", recording.describe());
+    assert_within!(read as f64 / all as f64, 0.9.., "{}", recording.describe());
 }
 
 #[test]

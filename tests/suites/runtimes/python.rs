@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use rootward_tests::{
-    CommandExt, Record, Recording, Sample, Workload, interpreters, repository, rootward,
+    CommandExt, Record, Recording, Sample, Workload, assert_within, interpreters, repository,
+    rootward,
 };
 
 use crate::oracle::Oracle;
@@ -188,16 +189,11 @@ fn a_wait_for_the_gil_is_told_from_other_locks() {
                 |it: &Sample| it.labels.get("wait").is_some_and(|it| (it == "gil") == is_gil);
             recording.profile.sum("off_cpu", |it| is_in(it) && is_such(it)) as f64 / 1e9
         };
-        assert!(
-            seconds("burn", true) > 0.3 && seconds("burn", false) < 0.05,
-            "{}",
-            recording.describe()
-        );
-        assert!(
-            seconds("join", false) > 0.5 && seconds("join", true) < 0.2,
-            "{}",
-            recording.describe()
-        );
+        let described = recording.describe();
+        assert_within!(seconds("burn", false), ..0.05, "{described}");
+        assert_within!(seconds("join", true), ..0.2, "{described}");
+        assert_within!(seconds("burn", true), 0.3.., "{described}");
+        assert_within!(seconds("join", false), 0.5.., "{described}");
     }
 }
 
@@ -244,5 +240,5 @@ fn diff_names_the_function_that_grew() {
         let function = result["functions"].as_array().unwrap().iter().find(|it| it["name"] == name);
         function.map_or(0.0, |it| it["total"]["change_percent"].as_f64().unwrap())
     };
-    assert!(change("grows") > 50.0 && change("grows") > 2.0 * change("steady"), "{printed}");
+    assert_within!(change("grows"), (2.0 * change("steady")).max(50.0).., "{printed}");
 }

@@ -14,7 +14,7 @@ mod windows;
 use std::path::PathBuf;
 use std::process::Command;
 
-use rootward_tests::{CommandExt, Deployment, Profile, Running, Workload, cause_of_shortfall};
+use rootward_tests::{CommandExt, Deployment, Profile, Running, Workload, assert_within};
 
 /// Windows so short that a test sees many, each with samples.
 const BRISK: &str = "frequency = 499\ninterval = '200ms'\n";
@@ -37,8 +37,7 @@ fn stripped_pulse(deployment: &Deployment) -> PathBuf {
 
 #[track_caller]
 fn assert_near(found: i64, due: f64, share: f64) {
-    let cause = cause_of_shortfall(found as f64, due);
-    assert!((found as f64 - due).abs() <= due * share, "{found}, where {due} are due{cause}");
+    assert_within!(found, due * (1.0 - share)..=due * (1.0 + share), "{due} are due");
 }
 
 /// The CPU samples of the whole history that `keep` accepts.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rootward_tests::{Record, Recording, TOO_FEW_TAKEN, Workload, in_guest, scratch};
+use rootward_tests::{Record, Recording, Workload, assert_within, in_guest, scratch};
 
 use crate::assert_near;
 
@@ -29,7 +29,7 @@ fn cpu_time_waits_and_delay_add_up_to_a_lifetime() {
     let (recording, threads) = crowd("mixed");
     let sampled: i64 = threads.iter().map(|(tid, _)| total(&recording, "cpu", tid)).sum();
     let share = sampled as f64 / 1e9 / threads.iter().map(|(_, times)| times[1]).sum::<f64>();
-    assert!((0.3..1.3).contains(&share), "{share} of the CPU time\n{}", recording.describe());
+    assert_within!(share, 0.3..1.3, "the share of the CPU time\n{}", recording.describe());
     for (tid, [lifetime, on_cpu, _]) in threads {
         let parts = ["cpu", "off_cpu", "sched_delay"].map(|column| total(&recording, column, &tid));
         assert!(parts.iter().all(|&nanos| nanos > 0), "{parts:?}");
@@ -37,11 +37,7 @@ fn cpu_time_waits_and_delay_add_up_to_a_lifetime() {
         // A guest takes too few samples to give CPU time within 3%.
         if !in_guest() {
             // The kernel counts a hypervisor's pause as CPU time, and no timer fires in it.
-            let missing = on_cpu - parts[0] as f64 / 1e9;
-            assert!(
-                missing < 0.02 * lifetime,
-                "{missing} s of {on_cpu} are missing{TOO_FEW_TAKEN}"
-            );
+            assert_within!(parts[0] as f64 / 1e9, on_cpu - 0.02 * lifetime.., "CPU seconds");
             assert_near(parts.iter().sum(), lifetime, 3.0, &recording);
         }
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rootward_tests::{CommandExt, data, repository, rootward, scratch, wait_until};
+use rootward_tests::{CommandExt, assert_within, data, repository, rootward, scratch, wait_until};
 use serde_json::Value;
 
 use crate::timeline::{record_stall, report};
@@ -100,7 +100,7 @@ fn host_both_viewers_show_a_stall_with_our_totals() {
     let firefox =
         Firefox::load(&convert(&input, at("a.firefox.json.gz"), &["--where=thread=server"]));
     let shown = firefox.total("look_up") * recording.profile.raw.period;
-    assert!((shown - wall).abs() < wall / 20, "{shown}, not {wall}");
+    assert_within!(shown as f64 / wall as f64, 0.95..1.05, "{shown} for {wall}");
     let markers = firefox.command(&["thread", "markers", "--search", "reload"]).succeeds().stdout;
     assert!(markers.contains("Wait lock"), "{markers}");
 }

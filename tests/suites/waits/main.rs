@@ -8,17 +8,12 @@ mod stacks;
 mod timeline;
 mod top;
 
-use rootward_tests::{Recording, cause_of_shortfall, in_guest};
+use rootward_tests::{Recording, assert_within, in_guest};
 
 /// Asserts that `nanos` is within `percent` of `seconds`. An emulated CPU takes its time to wake.
 #[track_caller]
 fn assert_near(nanos: i64, seconds: f64, percent: f64, recording: &Recording) {
     let slack = seconds * percent / 100.0 + if in_guest() { 0.05 } else { 0.0 };
     let found = nanos as f64 / 1e9;
-    assert!(
-        (found - seconds).abs() <= slack,
-        "{found} s, not {seconds}{}\n{}",
-        cause_of_shortfall(found, seconds),
-        recording.describe()
-    );
+    assert_within!(found, seconds - slack..=seconds + slack, "seconds\n{}", recording.describe());
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use rootward_tests::{
-    CommandExt, Deployment, Record, Recording, Workload, in_guest, rootward, wait_until,
+    CommandExt, Deployment, Record, Recording, Workload, assert_within, in_guest, rootward,
+    wait_until,
 };
 use serde_json::Value;
 
@@ -52,7 +53,7 @@ fn selecting_a_stall_gives_the_waiter_and_the_holder_of_the_lock() {
     let recording = record_stall("10");
     let (path, [start, end]) = (recording.path(), stall_in(&recording.output.stdout));
     let whole = stalled(&path, &[]);
-    assert!((100_000_000..end - start + 100_000_000).contains(&whole), "{whole}");
+    assert_within!(whole, 1e8..(end - start) as f64 + 1e8, "the stall");
 
     // The chart points to it, in words that select it.
     let flags = ["--type=off_cpu", "--where=thread!=stall"];
@@ -138,7 +139,7 @@ fn host_a_stall_is_found_in_the_journal_of_a_killed_agent_and_then_in_its_histor
     };
     let middle = (start + end) / 2;
     let in_journal = waited(middle, middle + 50_000_000);
-    assert!((49_000_000..=50_000_000).contains(&in_journal), "{in_journal}");
+    assert_within!(in_journal, 49e6..=50e6, "the wait");
     deployment.start().stop();
     assert_eq!(waited(middle, middle + 50_000_000), in_journal);
     let chart = report(&deployment.state(), &["--timeline", "--by=process", "--focus=reload"]);
