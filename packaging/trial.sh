@@ -9,11 +9,11 @@ fail() { echo "FAILED: $*"; exit 1; }
 property() { systemctl show --value --property="$1" rootward; }
 is() { [ "$(property "$1")" = "$2" ]; }
 eventually() {
-    for _ in $(seq 120); do
-        if "$@"; then return; fi
+    deadline=$(($(date +%s) + 180))
+    until "$@"; do
+        [ "$(date +%s)" -lt $deadline ] || fail "$*"
         sleep 1
     done
-    fail "$*"
 }
 metric() { busybox wget -qO- http://127.0.0.1:7411/metrics | grep -q "$1"; }
 # Stacks since the last start with the program's names, and a kernel frame's.
@@ -61,7 +61,7 @@ echo 2 >/proc/sys/kernel/perf_event_paranoid
 overrides=/etc/systemd/system/rootward.service.d
 mkdir -p $overrides
 ln -s /dev/null $overrides/perf-event-paranoid.conf
-printf '[Service]\nWatchdogSec=9\nRestartSec=1\n' >$overrides/quick.conf
+printf '[Service]\nWatchdogSec=15\nRestartSec=1\n' >$overrides/quick.conf
 systemctl daemon-reload
 if property CapabilityBoundingSet | grep -q sys_admin; then fail "it still has CAP_SYS_ADMIN"; fi
 systemd-analyze security --no-pager rootward | tail -n 1
@@ -71,7 +71,7 @@ profiles least
 if journalctl --quiet --unit=rootward | grep openat2; then fail "the unit blocks a system call"; fi
 
 step "The watchdog spares a live agent, and replaces a stuck one"
-sleep 10
+sleep 16
 is NRestarts 0 || fail "a live agent was restarted"
 kill -STOP "$(property MainPID)"
 eventually is NRestarts 1

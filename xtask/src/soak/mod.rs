@@ -182,14 +182,18 @@ fn watch(agent: &Agent, sink: &Sink, duration: Duration) -> Vec<Metrics> {
     (1..=STEPS).map(scrape).collect()
 }
 
-/// The last third of the run may need a tenth more than the middle one.
+/// The last third of the run may need a tenth more than the middle one. Medians are compared, since
+/// a peak only shows that the agent once fell behind.
 fn level_off(scrapes: &[Metrics]) -> Result<()> {
     let mut growing = Vec::new();
     for (name, slack) in LEVELS {
-        let peak = |third: &[Metrics]| third.iter().map(|it| it.get(name)).max().unwrap_or(0);
-        let peaks: Vec<_> = scrapes.chunks(STEPS as usize / 3).map(peak).collect();
-        println!("{name}: at most {peaks:?} in the thirds of the run");
-        growing.extend((peaks[2] > peaks[1] + peaks[1] / 10 + slack).then_some(name));
+        let median = |third: &[Metrics]| {
+            let mut levels: Vec<_> = third.iter().map(|it| it.get(name)).collect();
+            *levels.select_nth_unstable(third.len() / 2).1
+        };
+        let levels: Vec<_> = scrapes.chunks(STEPS as usize / 3).map(median).collect();
+        println!("{name}: {levels:?} in the thirds of the run");
+        growing.extend((levels[2] > levels[1] + levels[1] / 10 + slack).then_some(name));
     }
     ensure!(growing.is_empty(), "these did not level off: {}", growing.join(", "));
     Ok(())
