@@ -102,7 +102,7 @@ fn linker() -> Result<PathBuf> {
         let search_path = format!("/usr/lib/llvm-{LLVM}/bin:{}", shell.var("PATH")?);
         // It is a thin driver over LLVM, so optimizing it gains nothing and takes a minute.
         let install =
-            cmd!(shell, "cargo install bpf-linker@{LINKER} --debug --no-default-features");
+            cmd!(shell, "cargo install --locked bpf-linker@{LINKER} --debug --no-default-features");
         let install = install.args(["--features", &format!("llvm-{LLVM}"), "--root"]).arg(folder);
         Ok(install.env("PATH", search_path).env_remove("CARGO_TARGET_DIR").run()?)
     })?;
