@@ -37,6 +37,24 @@ pageTest(
   },
 );
 
+pageTest(
+  "a gauge has its stacks at any time, and in a base within the new time",
+  `${VIEW}#type=inuse_space&time=${NOON}..${NOON + 60}&range=${NOON}..${NOON + 25}`,
+  async (tab) => {
+    await tab.waitForText("#function-rows", /cache/);
+    assert.match((await tab.rows("#function-rows"))[0], /^3.00 MiB\|.*cache$/);
+    await tab.click("#compare");
+    await tab.page.evaluate(
+      (time) => {
+        location.hash = location.hash.replace(/time=[\d.]+/, time);
+      },
+      `time=${NOON}..${NOON + 60}`,
+    );
+    await tab.waitForText("#summary", /^inuse_space: 3.00 MiB before, 6.00 MiB after/);
+    assert.match((await tab.rows("#function-rows"))[0], /^3.00 MiB\|6.00 MiB\|.*cache$/);
+  },
+);
+
 pageTest("new windows are followed", VIEW, async (tab) => {
   await tab.waitForText("#summary", /^cpu: 6.00 s/);
   const name = "20260304T121000.000Z.pb.gz";

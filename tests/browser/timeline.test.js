@@ -70,6 +70,7 @@ pageTest("a wait is split at the edge, so parts add up to the whole", "stall.htm
   for (const [range, summary] of [
     ["..6.1", "off_cpu: 100 ms in 6.10 s"],
     [" 6100 MS .. ", "off_cpu: 200 ms in 3.90 s"],
+    ["6s 100ms..0m7s", "off_cpu: 200 ms in 900 ms"],
     ["7s..1m", "off_cpu: no samples in 3.00 s"],
     ["3s..2s", "off_cpu: no samples in 3.00 s"],
   ]) {
@@ -147,4 +148,9 @@ pageTest("the timeline zooms, and takes keys", "stall.html", async (tab) => {
 pageTest("a program that hardly ran opens on its waits", "asleep.html", async (tab) => {
   assert.equal(await tab.text("#summary"), "off_cpu: 3.60 s in 3.70 s");
   assert.ok((await tab.texts("#type option")).includes("cpu · 10.0 ms"));
+});
+
+pageTest("waits whose stacks look alike are listed as one", "asleep.html", async (tab) => {
+  await tab.press("w");
+  assert.deepEqual(await tab.texts(".waiter"), ["3.60 s idle in park, worker 11\npark:20\nmain:1"]);
 });

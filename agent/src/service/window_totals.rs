@@ -13,7 +13,7 @@ use crate::ship::service_of;
 /// Stored files have this id of the header's field, and the tags below: none may change.
 const FIELD_ID: [u8; 2] = *b"Rw";
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct WindowTotals {
     #[prost(int64, tag = 1)]
     pub duration_nanos: i64,
@@ -36,7 +36,7 @@ pub struct TotalType {
 }
 
 /// Of all processes of one name in one service.
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct ProcessTotals {
     #[prost(string, tag = 1)]
     pub service: String,

@@ -128,7 +128,8 @@ fn write_timed(folder: &Path) {
 
     let mut asleep = TimedProfile::create(folder.join("asleep.pb.gz"), 1_800_000_000, 3_700_000);
     asleep.tick((worker, "main@1"), 20_000);
-    asleep.wait((worker, "main@1;park@20"), IDLE, 50_000..3_650_000, None);
+    asleep.wait((worker, "main@1;park@20"), IDLE, 50_000..1_000_000, None);
+    asleep.wait((worker, "main@1+park@20"), IDLE, 1_000_000..3_650_000, None);
     convert(folder, &asleep.finish(), &["-o", "asleep.html"]);
 }
 

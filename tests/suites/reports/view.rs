@@ -5,20 +5,23 @@ use std::io::{Read as _, Write as _};
 use std::net::TcpStream;
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use flate2::read::GzDecoder;
 use rootward_tests::{CommandExt as _, Running, Thread, TimedProfile, data, scratch};
 use serde_json::{Value, json};
 
-use crate::run;
+use crate::{list, run};
 
 const NOON: i64 = 1_772_625_600;
 
-/// In each of its 10 s, `db` has one sample, and `web` has `rate`.
+/// In each of its 10 s, `db` has one sample, and `web` has `rate`. Its cache grows by 1 MiB a window.
 pub fn write_window(folder: &Path, number: i64, rate: i64) {
     let name = format!("20260304T12{:02}{}0.000Z.pb.gz", number / 6, number % 6);
     fs::create_dir_all(folder).unwrap();
     let mut window = TimedProfile::create(folder.join(name), NOON + 10 * number, 10_000_000);
     let [web, db] = [("web", 10), ("db", 20)].map(|it| Thread { process: it, thread: it });
     let stack = if rate > 1 { "main;spike" } else { "main;serve" };
+    window.allocate((web, "main;cache"), 0, (number + 1) << 20);
     for second in 0..10 {
         window.tick((db, "main;query"), second * 1_000_000 + 500_000);
         (0..rate).for_each(|at| window.tick((web, stack), second * 1_000_000 + (at + 1) * 10_000));
@@ -120,6 +123,29 @@ fn the_chart_follows_windows_as_they_come_and_go() {
     assert_eq!(late.chart("by=process&columns=1")["peaks"], json!([3.0]));
     let narrowed = View::of(state.path(), &["--type=samples", "--where=process=db"]);
     assert_eq!(narrowed.chart("by=process&columns=1")["peaks"], json!([1.0]));
+}
+
+#[test]
+fn the_chart_keeps_to_the_selected_time() {
+    let state = scratch();
+    [0, 50].into_iter().for_each(|at| write_window(&state.path().join("history"), at, 1));
+    let chart = |flags| View::of(state.path(), flags).chart("by=process&columns=1");
+    let recent = chart(&["--since=2026-03-04T12:08:00Z", "--until=2026-03-04T12:08:25Z"]);
+    assert_eq!(recent["whole"], json!([NOON as f64 + 480.0, NOON as f64 + 505.0]));
+    assert_eq!(chart(&["--since=2026-03-04T13:00:00Z"])["peaks"], json!([]));
+}
+
+#[test]
+fn a_base_of_another_length_is_scaled_for_every_sum() {
+    let state = scratch();
+    write_history(state.path());
+    let query = format!("profile?time={NOON}..{}&base={}..{}", NOON + 10, NOON + 100, NOON + 140);
+    let answer = View::of(state.path(), &["--type=wall"]).get(&query).1;
+    let packed: Value = serde_json::from_str(&answer).unwrap();
+    let gzipped = BASE64_STANDARD.decode(packed["samples"].as_str().unwrap()).unwrap();
+    let data: Value = serde_json::from_reader(GzDecoder::new(&gzipped[..])).unwrap();
+    let factor = |name: &str| &list(&data["types"]).iter().find(|it| it["name"] == name).unwrap()["baseFactor"];
+    assert_eq!(["cpu", "wall", "inuse_space"].map(factor), [0.25, 0.25, 1.0]);
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! What outlasts `kill -9`.
 
 use std::fs;
+use std::process::Command;
 
-use rootward_tests::{Agent, CommandExt, Deployment, Workload, wait_until};
+use rootward_tests::{Agent, CommandExt, Deployment, Workload, rootward, wait_until};
 
 use crate::gaps::{end, gaps, now, report};
 use crate::{assert_near, count};
@@ -21,6 +22,20 @@ fn kill_after_a_checkpoint(deployment: &Deployment, agent: Agent) {
     agent.process.wait();
 }
 
+#[track_caller]
+fn assert_charted(deployment: &Deployment, time: i64) {
+    let view = rootward().arg("view").arg(deployment.state()).start();
+    view.wait_for_output("Ctrl-C");
+    let url = format!("{}chart?by=process&columns=1", view.stdout().trim());
+    let chart = Command::new("curl").args(["-sf", "--noproxy", "*", &url]).succeeds().stdout;
+    let chart: serde_json::Value = serde_json::from_str(&chart).unwrap();
+    let [from, to] = [0, 1].map(|end| chart["whole"][end].as_f64().unwrap() * 1e9);
+    assert!(
+        (from..to).contains(&(time as f64)) && chart["series"][0]["name"] == "split",
+        "{chart}"
+    );
+}
+
 #[test]
 fn a_long_window_is_read_after_a_kill_and_stored_once_by_the_next_agent() {
     let deployment =
@@ -36,6 +51,7 @@ fn a_long_window_is_read_after_a_kill_and_stored_once_by_the_next_agent() {
     assert_near(in_main, 499.0, 0.2);
     assert!(matches!(gaps(&before)[..], [[from, _]] if from > worked_until), "{before}");
 
+    assert_charted(&deployment, worked_until);
     for runs in [1, 2] {
         deployment.start().stop();
         assert_eq!(

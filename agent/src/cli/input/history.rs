@@ -61,6 +61,16 @@ impl History {
         first..until.map_or(self.files.len(), count_before).max(first)
     }
 
+    /// A running agent stores the windows of its journal itself.
+    pub fn is_abandoned(&self) -> bool {
+        matches!(self.status, Some(Status::Killed | Status::Stopped))
+    }
+
+    /// The windows that follow the stored ones.
+    pub fn unstored(&self) -> impl Iterator<Item = Result<Profile>> {
+        self.is_abandoned().then(|| unstored_windows(&self.folder)).into_iter().flatten()
+    }
+
     /// That of the first window, to the millisecond.
     pub fn start(&self) -> Option<i64> {
         self.files.first().map(|&(start, _)| nanos(start))
@@ -77,11 +87,8 @@ impl History {
         let stored =
             self.files[first..end].iter().map(|(_, path)| (&**path, format::read_file(path)));
 
-        // A running agent stores these itself.
-        let is_dead = matches!(self.status, Some(Status::Killed | Status::Stopped));
-        let unstored = (is_dead && end == self.files.len()).then(|| unstored_windows(&self.folder));
-        let windows =
-            stored.chain(unstored.into_iter().flatten().map(|window| (&*self.folder, window)));
+        let unstored = (end == self.files.len()).then(|| self.unstored()).into_iter().flatten();
+        let windows = stored.chain(unstored.map(|window| (&*self.folder, window)));
 
         let (since, until) = (since.map_or(i64::MIN, nanos), until.map_or(i64::MAX, nanos));
         let add_gap = |window: &mut Profile, from: i64, to: i64| {

@@ -121,7 +121,12 @@ impl ChartIndex {
         windows.flatten().filter(|(_, window)| window.seconds > 0.0)
     }
 
-    pub fn chart(&self, query: &ChartQuery, default_type: Option<&str>) -> Result<Chart> {
+    pub fn chart(
+        &self,
+        query: &ChartQuery,
+        default_type: Option<&str>,
+        (since, until): (Option<Timestamp>, Option<Timestamp>),
+    ) -> Result<Chart> {
         let columns = query.columns;
         ensure!((1..=CHART_COLUMNS).contains(&columns), "a chart has 1 to {CHART_COLUMNS} columns");
         let mut chart = Chart {
@@ -130,7 +135,12 @@ impl ChartIndex {
             ..Chart::default()
         };
         let Some((Span(_, end), latest)) = self.estimates().next() else { return Ok(chart) };
-        chart.whole = Span(seconds(self.windows[0].0), end);
+        let start = seconds(self.windows[0].0.max(since.unwrap_or(Timestamp::MIN)));
+        let end = end.min(seconds(until.unwrap_or(Timestamp::MAX)));
+        if start >= end {
+            return Ok(chart);
+        }
+        chart.whole = Span(start, end);
         chart.span = query.span.unwrap_or(chart.whole);
         let is_charted =
             self.choose_types(query.r#type.as_deref().or(default_type), latest, &mut chart);
@@ -257,7 +267,7 @@ mod tests {
 
     fn chart(index: &ChartIndex, sample_type: Option<&str>, columns: usize) -> Chart {
         let query = ChartQuery { by: "process".into(), columns, r#type: None, span: None };
-        index.chart(&query, sample_type).unwrap()
+        index.chart(&query, sample_type, (None, None)).unwrap()
     }
 
     #[test]

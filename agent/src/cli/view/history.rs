@@ -12,6 +12,7 @@ use crate::cli::input::{History, InputArgs, report_skipped};
 use crate::format;
 use crate::limits::reports::{VIEW_READING_TIME, VIEW_TIMES};
 use crate::profile::Profile;
+use crate::profile::contract::sample_type::WALL;
 use crate::profile::ops::{LabelFilter, Merger, timestamp};
 use crate::report::page::{Options, Packed};
 use crate::service::WindowTotals;
@@ -34,12 +35,16 @@ pub struct ProfileQuery {
     base: Option<Span>,
 }
 
+type Unstored = (Timestamp, WindowTotals);
+
 pub struct ServedHistory {
     folder: PathBuf,
     selection: InputArgs,
     sample_type: Option<String>,
     options: Options,
     index: Mutex<ChartIndex>,
+    /// The start of the last stored window when the journal was last read, and its windows.
+    journal: Mutex<Option<(Option<Timestamp>, Vec<Unstored>)>>,
     /// Held while a profile is loaded, so that only one is in memory.
     loading: Mutex<()>,
 }
@@ -59,8 +64,8 @@ impl ServedHistory {
         if let (Some(since), Some(until)) = (selection.since, selection.until) {
             ensure!(since < until, "--since ({since:.0}) is not before --until ({until:.0})");
         }
-        let (index, loading) = Default::default();
-        Ok(Self { folder, selection, sample_type, options, index, loading })
+        let (index, journal, loading) = Default::default();
+        Ok(Self { folder, selection, sample_type, options, index, journal, loading })
     }
 
     /// Reads windows that are new, but not for long: the page asks again until all are read.
@@ -70,7 +75,9 @@ impl ServedHistory {
         let deadline = Instant::now() + VIEW_READING_TIME;
         let history = History::at(&self.folder).context("the history has gone")?;
         let windows = history.between(self.selection.since, self.selection.until);
-        index.list(windows.iter().map(|&(start, _)| start));
+        let unstored = self.unstored(&history);
+        index.list(windows.iter().map(|it| it.0).chain(unstored.iter().map(|it| it.0)));
+        (windows.len()..).zip(unstored).for_each(|(at, (_, totals))| index.add(at, totals));
         for at in index.unread(query.span) {
             let totals = self.totals(&windows[at].1).inspect_err(report_skipped);
             index.add(at, totals.unwrap_or_default());
@@ -78,7 +85,24 @@ impl ServedHistory {
                 break;
             }
         }
-        index.chart(query, self.sample_type.as_deref())
+        index.chart(
+            query,
+            self.sample_type.as_deref(),
+            (self.selection.since, self.selection.until),
+        )
+    }
+
+    /// A dead agent's journal does not change, and the next agent starts by storing it.
+    fn unstored(&self, history: &History) -> Vec<Unstored> {
+        let mut journal = self.journal.lock().unwrap_or_else(PoisonError::into_inner);
+        let last_stored = history.between(None, None).last().map(|it| it.0);
+        journal.take_if(|it| it.0 != last_stored || !history.is_abandoned());
+        if journal.is_none() && history.is_abandoned() {
+            let windows = history.unstored().flat_map(|it| it.inspect_err(report_skipped));
+            let totals = windows.map(|it| (timestamp(it.time_nanos), self.selected_totals(it)));
+            *journal = Some((last_stored, totals.collect()));
+        }
+        journal.iter().flat_map(|it| it.1.clone()).collect()
     }
 
     fn totals(&self, path: &Path) -> Result<WindowTotals> {
@@ -87,9 +111,12 @@ impl ServedHistory {
         {
             return Ok(stored);
         }
-        let mut window = format::read_file(path)?;
-        LabelFilter::new(conditions).apply(&mut window);
-        Ok(WindowTotals::of(&window))
+        Ok(self.selected_totals(format::read_file(path)?))
+    }
+
+    fn selected_totals(&self, mut window: Profile) -> WindowTotals {
+        LabelFilter::new(&self.selection.conditions).apply(&mut window);
+        WindowTotals::of(&window)
     }
 
     pub fn profile(&self, query: &ProfileQuery, client: &Client) -> Result<Packed> {
@@ -100,7 +127,8 @@ impl ServedHistory {
             let base = self.load(base, client, &mut Vec::new())?;
             let factor = profile.duration_nanos as f64 / base.duration_nanos.max(1) as f64;
             let sums = base.type_names().zip(base.snapshot_columns()).filter(|it| !it.1);
-            options.base_factors = sums.map(|(name, _)| (name.into(), factor)).collect();
+            let sums = sums.map(|(name, _)| name).chain([WALL.0]);
+            options.base_factors = sums.map(|name| (name.into(), factor)).collect();
             profile = profile.compared_to(base, 1.0)?;
         }
         let asked = self.sample_type.as_deref();

@@ -4,6 +4,7 @@
 import { address, spanText } from "./address.js";
 import { palette } from "./palette.js";
 import { Profile } from "./profile.js";
+import { queryOf } from "./query.js";
 import { ROW, Surface } from "./surface.js";
 import { afterPaint, button, byId, counted, legendEntry, menuById, quantity } from "./text.js";
 import { scaled, shifted, TimeAxis, within } from "./time_axis.js";
@@ -39,6 +40,8 @@ export class HistoryView {
   /** @type {ReturnType<typeof setTimeout> | undefined} */
   #nextPoll;
   #loaded;
+  /** The last that was loaded without a base. @type {Profile | undefined} */
+  #profile;
   /** The time that is loaded, or being loaded. @type {Span | null} */
   time = null;
 
@@ -61,12 +64,33 @@ export class HistoryView {
     // A part of the latest windows would soon be a part of nothing.
     const isHeld = address.has("range") || address.has("shown") || address.has("compare");
     if (isHeld && !address.has("time")) address.amend({ time: this.time });
+    // Only the last window that is loaded has a gauge's stacks.
+    if (address.has("range") && this.#chosenType().isGauge)
+      address.amend({ time: address.span("range"), range: null, shown: null });
     menuById("by").value = chartedLabel();
     byId("follow").ariaPressed = String(!address.has("time"));
     byId("chart-out").toggleAttribute("disabled", !address.has("charted"));
     if (this.#chartQuery() !== this.#charting.query) this.#poll();
     this.#load();
     this.#draw();
+  }
+
+  #chosenType() {
+    const profile = this.#profile;
+    if (!profile?.data.types.length) return { isGauge: false, hasTimes: true };
+    const { type } = queryOf(profile);
+    return { isGauge: profile.data.types[type].isGauge, hasTimes: profile.hasTimes(type) };
+  }
+
+  /**
+   * Whether the page can cut `part` out of the profile of `time`, without the server.
+   * @param {Span} part
+   * @param {Span} time
+   */
+  #canCut(part, time) {
+    const margins = [part[0] - time[0], time[1] - part[1]];
+    const { isGauge, hasTimes } = this.#chosenType();
+    return margins.every((it) => Math.abs(it) <= 1e-6 || (it > 0 && hasTimes && !isGauge));
   }
 
   #chartQuery() {
@@ -94,6 +118,8 @@ export class HistoryView {
       const estimate = isReading ? `, estimated from ${chart.windowsRead} so far` : "";
       byId("history-note").textContent = counted(chart.windows, "window") + estimate;
       if (chart.windows === 0) this.#loaded("The history holds no window yet.");
+      else if (!isReading && chart.peaks.length === 0)
+        this.#loaded("The history holds no readable window of that time.");
       if (this.#loading.isDone) this.#load();
       this.#draw();
     } catch (error) {
@@ -111,8 +137,7 @@ export class HistoryView {
     if (!time) return;
     const query = new URLSearchParams({ time: spanText(time) });
     const base = address.has("compare") && address.span("base-range");
-    if (base && (base[0] < time[0] - 1e-6 || base[1] > time[1] + 1e-6))
-      query.set("base", spanText(base));
+    if (base && !this.#canCut(base, time)) query.set("base", spanText(base));
     if (String(query) === this.#loading.query) return;
     this.#loading.request.abort();
     const loading = { query: String(query), request: new AbortController(), isDone: false };
@@ -123,6 +148,7 @@ export class HistoryView {
       .catch((error) => String(error));
     if (loading.request.signal.aborted) return;
     loading.isDone = true;
+    if (outcome instanceof Profile && !query.has("base")) this.#profile = outcome;
     this.#loaded(outcome);
   }
 

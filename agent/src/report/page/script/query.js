@@ -103,18 +103,24 @@ const SECONDS = new Map([
   ["h", 3600],
 ]);
 
+/** @param {string} text such as `1m30s`, or a bare number */
+function seconds(text) {
+  const parts = text.trim().split(/(?<=[a-zµ])\s*(?=[\d.])/);
+  return parts.reduce((sum, part) => {
+    const [, number, unit] = /^(\d+(?:\.\d+)?|\.\d+)\s*(\D*)$/.exec(part) ?? [];
+    return sum + Number(number) * (SECONDS.get(unit) ?? Number.NaN);
+  }, 0);
+}
+
 /**
- * The reverse. Either end may be left out.
+ * The reverse of `rangeText`. Either end may be left out.
  * @param {string} text
  * @param {Span} whole
  * @returns {Span | undefined}
  */
 export function parseRange(text, whole) {
   const ends = text.toLowerCase().split("..");
-  const [from, to] = ends.map((end, at) => {
-    const [, number, unit] = /^(\d*\.?\d+)\s*(\D*)$/.exec(end.trim()) ?? [];
-    return end.trim() ? whole[0] + Number(number) * (SECONDS.get(unit) ?? Number.NaN) : whole[at];
-  });
+  const [from, to] = ends.map((end, at) => (end.trim() ? whole[0] + seconds(end) : whole[at]));
   return ends.length === 2 && from < to && from < whole[1]
     ? [from, Math.min(to, whole[1])]
     : undefined;

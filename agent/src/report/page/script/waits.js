@@ -7,7 +7,7 @@ import { identify } from "./tracks.js";
 
 /** @import { Selection } from "./selection.js" */
 /** @typedef {{stack: number, nanos: number, sets: Set<number>}} Group waits, or their wakers, of one stack */
-/** @typedef {Group & {isIdle: boolean, wakers: Map<number, Group>}} Waits */
+/** @typedef {Group & {isIdle: boolean, kind: string, wakers: Map<number, Group>}} Waits */
 
 const WAITS_AT_A_TIME = 8;
 const WAKERS_AT_A_TIME = 2;
@@ -18,10 +18,7 @@ const FRAMES_AT_A_TIME = 10;
  * @param {number} name of a function that their stacks must hold, or -1
  */
 export function waitParts(selection, name) {
-  const groups = groupWaits(selection).filter(({ stack }) => {
-    const { profile } = selection;
-    return name < 0 || profile.framesIn(null, stack).some((at) => profile.frameNames[at] === name);
-  });
+  const groups = groupWaits(selection, name);
   const parts = inBatches(groups, WAITS_AT_A_TIME, "stack", (waits) => waitPart(selection, waits));
   const note = element("p", groups.length > 0 ? "" : "No wait is selected. ");
   if (name >= 0)
@@ -32,34 +29,72 @@ export function waitParts(selection, name) {
 }
 
 /**
+ * Leaf first. The kernel's frames are the same for every lock, so they are left out.
+ * @param {Selection} selection
+ * @param {number} stack
+ */
+function shownFrames({ profile, query }, stack) {
+  const all = Array.from(profile.framesIn(query.kind, stack)).reverse();
+  const own = all.filter((frame) => profile.kindOf(frame) !== "kernel");
+  return own.length > 0 ? own : all;
+}
+
+/**
+ * Gives, for a stack, the first one that is shown with the same names and lines.
+ * @param {Selection} selection
+ * @returns {(stack: number) => number}
+ */
+function lookAlikes(selection) {
+  const { names, lineNumbers } = selection.profile.data.frames;
+  /** @type {Map<number | string, number>} */
+  const firsts = new Map();
+  return (stack) => {
+    const known = firsts.get(stack);
+    if (known !== undefined) return known;
+    const text = String(shownFrames(selection, stack).map((at) => [names[at], lineNumbers[at]]));
+    const first = firsts.get(text) ?? stack;
+    firsts.set(text, first).set(stack, first);
+    return first;
+  };
+}
+
+/**
  * Those that hold work up come first.
  * @param {Selection} selection
+ * @param {number} name as for `waitParts`
  */
-function groupWaits({ profile, query }) {
+function groupWaits(selection, name) {
+  const { profile, query } = selection;
+  const lookAlike = lookAlikes(selection);
+  const isNamed = (/** @type {number} */ frame) => profile.frameNames[frame] === name;
   const { labelSets, wakers } = profile.data;
   const values = profile.values(profile.typeNamed("off_cpu"), query.range);
   const scores = profile.scores(query.filters);
   const idleSets = labelSets.map((labels) => hasLabel(labels, "idle", "yes"));
-  /** @type {Map<number, Waits>} */
+  const kinds = labelSets.map((labels) => labelValue(labels, "wait") ?? "other");
+  /** @type {Map<string, Waits>} */
   const groups = new Map();
   for (let sample = 0; sample < values.length; sample++) {
     const stack = profile.sampleStacks[sample];
     const set = profile.sampleLabels[sample];
     if (values[sample] <= 0 || scores[set] + profile.isLost[stack] < PASSES) continue;
-    const isIdle = idleSets[set];
-    const key = 2 * stack + Number(isIdle);
+    if (name >= 0 && !profile.framesIn(null, stack).some(isNamed)) continue;
+    const [isIdle, kind] = [idleSets[set], kinds[set]];
+    const key = `${lookAlike(stack)} ${isIdle} ${kind}`;
     const waits = groups.get(key) ?? {
       stack,
       nanos: 0,
       sets: new Set(),
       isIdle,
+      kind,
       wakers: new Map(),
     };
     groups.set(key, waits);
     waits.nanos += values[sample];
     waits.sets.add(set);
     if (profile.sampleWakers[sample] < 0) continue;
-    const [wakerStack, wakerSet] = wakers[profile.sampleWakers[sample]];
+    const [exactStack, wakerSet] = wakers[profile.sampleWakers[sample]];
+    const wakerStack = lookAlike(exactStack);
     const waker = waits.wakers.get(wakerStack) ?? { stack: wakerStack, nanos: 0, sets: new Set() };
     waits.wakers.set(wakerStack, waker);
     waker.nanos += values[sample];
@@ -75,11 +110,7 @@ function groupWaits({ profile, query }) {
  * @param {Waits} waits
  */
 function waitPart(selection, waits) {
-  const { labelSets } = selection.profile.data;
-  const kinds = new Set(
-    [...waits.sets].map((set) => labelValue(labelSets[set], "wait") ?? "other"),
-  );
-  const what = `${waits.isIdle ? "idle in" : "waiting:"} ${[...kinds].join(", ")}`;
+  const what = `${waits.isIdle ? "idle in" : "waiting:"} ${waits.kind}`;
   const title = `${quantity(waits.nanos, "nanoseconds")} ${what}, ${threadsText(selection, waits)}`;
   const wakers = [...waits.wakers.values()].sort((a, b) => b.nanos - a.nanos);
   const wakerParts = inBatches(wakers, WAKERS_AT_A_TIME, "stack", (waker) => {
@@ -113,15 +144,12 @@ function threadsText({ profile }, { sets }) {
 }
 
 /**
- * Leaf first. The kernel's frames are the same for every lock, so they are left out.
  * @param {Selection} selection
  * @param {number} stack
  */
-function stackParts({ profile, query }, stack) {
-  const { names, shortNames, frames } = profile.data;
-  const all = Array.from(profile.framesIn(query.kind, stack)).reverse();
-  const own = all.filter((frame) => profile.kindOf(frame) !== "kernel");
-  return inBatches(own.length > 0 ? own : all, FRAMES_AT_A_TIME, "caller", (frame) => {
+function stackParts(selection, stack) {
+  const { names, shortNames, frames } = selection.profile.data;
+  return inBatches(shownFrames(selection, stack), FRAMES_AT_A_TIME, "caller", (frame) => {
     const [name, line] = [frames.names[frame], frames.lineNumbers[frame]];
     const link = button(shortNames[name], () =>
       address.change({ function: names[name], detail: "source" }),
