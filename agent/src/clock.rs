@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::{ClockId, clock_getres, clock_gettime};
 
 pub const MICROSECOND: u64 = 1_000;
 pub const MILLISECOND: u64 = 1_000_000;
@@ -22,4 +22,10 @@ pub fn to_date(time: u64) -> SystemTime {
 pub fn from_date(date: SystemTime) -> u64 {
     let age = date.elapsed().unwrap_or_default();
     now().saturating_sub(age.as_nanos().try_into().unwrap_or(u64::MAX))
+}
+
+/// How much earlier than a write its file's time may be. That clock is up to two ticks behind, and
+/// five more while a hypervisor holds back the CPU that advances it.
+pub fn file_time_lag() -> u64 {
+    7 * clock_getres(ClockId::RealtimeCoarse).tv_nsec as u64 + MILLISECOND
 }

@@ -9,8 +9,6 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use rustix::time::{ClockId, clock_getres};
-
 use super::jit_dump::JitDump;
 use super::system::Identity;
 use crate::binary::Root;
@@ -220,10 +218,10 @@ impl PerfMapWatch {
         let file = map.open()?;
         let status = file.metadata()?;
         let (content, modified) = (Prefix::of(&file, status.len())?, status.modified()?);
-        // A file's times come from a clock that lags by up to one tick.
-        let lag = clock_getres(ClockId::RealtimeCoarse).tv_nsec as u64 + MILLISECOND;
+        let lag = clock::file_time_lag();
+
         let precedes_process = |time| {
-            self.started.duration_since(time).is_ok_and(|age| age.as_nanos() > u128::from(2 * lag))
+            self.started.duration_since(time).is_ok_and(|age| age.as_nanos() > u128::from(lag))
         };
         if precedes_process(modified) {
             (self.stale, self.perhaps_stale) = (content, Some(content));
@@ -240,5 +238,33 @@ impl PerfMapWatch {
             self.latest = Observation { content, modified_at, complete_at };
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write as _;
+    use std::time::Duration;
+
+    use rustix::time::{ClockId, clock_getres};
+
+    use super::*;
+
+    #[test]
+    fn a_map_that_is_written_at_once_counts_though_its_time_is_some_ticks_before_the_start() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("tmp")).unwrap();
+        let root = Arc::new(Root::at(folder.path()).unwrap());
+        let started = SystemTime::now();
+        let mut map = File::create(folder.path().join("tmp/perf-1.map")).unwrap();
+        map.write_all(b"1000 8 own\n").unwrap();
+        let tick = Duration::from_nanos(clock_getres(ClockId::RealtimeCoarse).tv_nsec as u64);
+        let counts = |ticks| {
+            map.set_modified(started - ticks * tick).unwrap();
+            let mut watch = PerfMapWatch::new(started);
+            watch.activate(&root, (1, None), Vec::new());
+            watch.at(clock::now(), || None).unwrap().1.has_lines()
+        };
+        assert_eq!([0, 2, 7, 10].map(counts), [true, true, true, false]);
     }
 }

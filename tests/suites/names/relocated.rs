@@ -67,7 +67,7 @@ fn a_perf_map_that_is_older_than_the_process_names_nothing_in_a_mapped_file() {
     app.shell("strip -N outer -g app; mkdir tmp; echo 0 800000000000 dead > tmp/perf-1.map");
     // The process adds to the map before it can be looked at.
     let start = format!("echo 1 1 own >> tmp/perf-1.map; exec chroot . /app {SECONDS}");
-    let script = format!("sleep 0.1; exec unshare --pid --fork sh -ec '{start}'");
+    let script = format!("sleep 0.2; exec unshare --pid --fork sh -ec '{start}'");
     let recording = record_script(record(), &app, &script);
     assert_eq!(recording.profile.count(|it| it.has("dead")), 0, "{}", recording.describe());
     recording.assert_share_of_due(recording.profile.count(|it| it.has("burn")), 0.9, SECONDS);
