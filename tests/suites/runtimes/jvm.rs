@@ -177,7 +177,9 @@ fn no_frame_is_stale_while_classes_are_unloaded_and_code_is_deoptimized() {
 #[test]
 fn an_intrinsic_lies_under_its_method_and_the_vms_threads_stay_native() {
     for (java, _) in javas() {
-        let recording = record(&java, "Scenes intrinsic 0.5");
+        // The JVM records nothing at the call of a stub, so a method that is inlined there is lost.
+        let flag = "-XX:CompileCommand=dontinline,Scenes::checksum";
+        let recording = record(&java, &format!("{flag} Scenes intrinsic 0.5"));
         let profile = &recording.profile;
         let is_in_stub = |it: &Sample| it.has("updateBytesCRC32");
         let placed =
