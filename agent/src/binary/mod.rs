@@ -32,5 +32,5 @@ pub use go_lines::GoLines;
 pub use go_table::{GoFunction, GoTable};
 pub use probe_points::{SymbolKind, UsdtPoint};
 pub use reader::Bytes;
-pub use root::{Root, RootLocation, reopen_regular};
+pub use root::{Root, RootIdentity, RootLocation, reopen_regular};
 pub use section::Section;

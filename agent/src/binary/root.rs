@@ -32,6 +32,9 @@ pub struct RootLocation {
     pub folder: String,
 }
 
+/// The folder's mount and inode.
+pub type RootIdentity = (u64, u64);
+
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// proc, sysfs, debugfs, tracefs, securityfs, configfs, efivarfs and pstore, by `linux/magic.h`.
@@ -79,7 +82,7 @@ impl Root {
     /// None for the host's root.
     pub fn location(&self) -> Option<&RootLocation> {
         /// systemd gives the agent a mount namespace of its own, so there init's root counts too.
-        static HOSTS: LazyLock<Vec<(u64, u64)>> = LazyLock::new(|| {
+        static HOSTS: LazyLock<Vec<RootIdentity>> = LazyLock::new(|| {
             let of_init = rights::is_agent().then(|| Root::through_proc(1));
             let roots = of_init.into_iter().chain([Root::host()]);
             roots.flat_map(|root| root?.identity()).collect()
@@ -93,11 +96,16 @@ impl Root {
     }
 
     /// Equal for equal roots, as long as one of them is held.
-    pub fn identity(&self) -> io::Result<(u64, u64)> {
+    pub fn identity(&self) -> io::Result<RootIdentity> {
         let wanted = StatxFlags::MNT_ID | StatxFlags::INO;
         let status =
             fs::statx(&self.folder, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted)?;
         Ok((status.stx_mnt_id, status.stx_ino))
+    }
+
+    /// The inode of the mount namespace that is held.
+    pub fn namespace(&self) -> Option<u64> {
+        Some(fs::fstat(self.namespace.as_ref()?).ok()?.st_ino)
     }
 
     /// Finds a file without opening it. Symlinks are followed, but never out of the root.

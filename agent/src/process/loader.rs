@@ -18,7 +18,7 @@ use super::perf_map::PerfMapWatch;
 use super::state::Process;
 use super::system::System;
 use super::{locate, moved_text};
-use crate::binary::Root;
+use crate::binary::{Root, RootIdentity};
 use crate::budget::{TimeBudget, thread_time};
 use crate::limits::sampling::MAX_MAPPINGS;
 
@@ -32,7 +32,10 @@ pub struct Loader {
     pub system: Box<dyn System>,
     pub modules: Modules,
     pub host: Arc<Root>,
-    pub roots: HashMap<(u64, u64), Weak<Root>>,
+    host_identity: RootIdentity,
+    /// By namespace too: in the middle of `unshare`, a process has the new root and the old namespace,
+    /// which does not keep the root's mounts.
+    pub roots: HashMap<(RootIdentity, Option<u64>), Weak<Root>>,
     pub last_serial: u32,
     last_generation: u64,
     context_time: TimeBudget,
@@ -45,7 +48,8 @@ impl Loader {
         Ok(Self {
             system,
             modules: Modules::new(),
-            roots: HashMap::from_iter([(host.identity()?, Arc::downgrade(&host))]),
+            host_identity: host.identity()?,
+            roots: HashMap::default(),
             host,
             last_serial: 0,
             last_generation: 0,
@@ -65,7 +69,11 @@ impl Loader {
 
     pub fn root_of(&mut self, tid: u32) -> Option<Arc<Root>> {
         let root = self.system.root(tid)?;
-        let known = self.roots.entry(root.identity().ok()?).or_default();
+        let identity = root.identity().ok()?;
+        if identity == self.host_identity {
+            return Some(self.host.clone());
+        }
+        let known = self.roots.entry((identity, root.namespace())).or_default();
         let root = known.upgrade().unwrap_or_else(|| Arc::new(root));
         *known = Arc::downgrade(&root);
         Some(root)

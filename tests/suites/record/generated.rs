@@ -1,20 +1,27 @@
 //! Generated code of every shape gets its true callers or none, wherever it lies.
 
-use rootward_tests::{Record, Recording, Sample, Truth, Workload, assert_within, in_guest};
+use std::process::Command;
+
+use rootward_tests::{
+    CommandExt as _, Record, Recording, Sample, Truth, Workload, assert_within, in_guest,
+};
 
 /// Generated code must be read while its process lives, and an emulated agent is slow to get there.
 fn seconds() -> f64 {
     if in_guest() { 3.0 } else { 0.5 }
 }
 
+/// A script that puts the program in a `/tmp` of its own.
+fn install() -> String {
+    let program = Workload::new("shapes.c").with_source("shapes.S").flags(["-rdynamic"]).build();
+    let copy = "cat <&3 > /tmp/shapes; chmod +x /tmp/shapes";
+    format!("exec 3< {}; mount -t tmpfs none /tmp; {copy}", program.display())
+}
+
 /// In a mount namespace, so that its files go with it.
 fn record(function: &str, home: &str) -> Recording {
-    let program = Workload::new("shapes.c").with_source("shapes.S").flags(["-rdynamic"]).build();
-    let script = format!(
-        "exec 3< {}; mount -t tmpfs none /tmp; cat <&3 > /tmp/shapes; chmod +x /tmp/shapes; exec /tmp/shapes {function} {home} {}",
-        program.display(),
-        seconds()
-    );
+    let script = format!("{}; exec /tmp/shapes {function} {home} {}", install(), seconds());
+
     Record::new().command("unshare", &["-m", "sh", "-ec", &script]).run()
 }
 
@@ -93,6 +100,22 @@ fn host_code_in_a_file_or_in_the_programs_data_is_named_by_the_perf_map() {
     for home in ["file", "data"] {
         assert_whole(home, &["frameless", "payload", "burn"]);
     }
+}
+
+/// `chroot` stands for a process that is seen in the middle of `unshare`, with the new root and the
+/// old namespace.
+#[test]
+fn host_a_map_outlasts_its_namespace_though_the_root_was_first_seen_from_another() {
+    let script = format!("{}; echo ready; exec sleep 60", install());
+    let holder = Command::new("unshare").args(["-m", "sh", "-ec", &script]).start();
+    holder.wait_for_output("ready");
+    let (pid, seconds) = (holder.pid(), seconds());
+    let script = format!(
+        "chroot /proc/{pid}/root sleep 0.8 & sleep 0.3
+         nsenter -t {pid} -m /tmp/shapes frameless anonymous {seconds}; kill {pid}; wait; sleep 0.1"
+    );
+    let recording = Record::new().command("sh", &["-ec", &script]).run();
+    recording.assert_share_of_due(recording.profile.count(|it| it.has("frameless")), 0.9, seconds);
 }
 
 #[test]
