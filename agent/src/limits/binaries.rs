@@ -28,6 +28,11 @@ pub const MAX_HELD_UNWIND_BYTES: usize = 128 << 20;
 pub const MAX_UNWIND_OVERTIME: Duration = Duration::from_secs(5);
 pub const UNWIND_OVERTIME_SHARE: u32 = 4;
 
+/// Its time on rules for the neighbours of pages that missed, while samples wait in the ring. At 1 kHz
+/// on each CPU, their copies can fill that in an eighth of a second.
+pub const MAX_PREFETCH_TIME: Duration = Duration::from_millis(40);
+pub const PREFETCH_TIME_SHARE: u32 = 4;
+
 /// The unwind instructions that functions share. Compilers write under 64 bytes.
 pub const MAX_CIE_BYTES: usize = 256;
 

@@ -2,6 +2,7 @@
 
 use std::ops::Range as Span;
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 use rootward_ebpf::PAGE_BYTES;
@@ -13,7 +14,10 @@ use rootward_ebpf::tables::{
     BlockKey, ImageGuard, OTHER_STACK_SLOTS, OtherStack, RANGES_PER_PROCESS, Range,
 };
 
+use crate::budget::{TimeBudget, thread_time};
 use crate::clock::SECOND;
+use crate::limits::binaries::{MAX_PREFETCH_TIME, PREFETCH_TIME_SHARE};
+
 use crate::process::{Code, Mapping, Module, Process};
 use crate::sampler::UnwindTables;
 use crate::unwind::{Frame, Guess, UnwindInfoCache};
@@ -36,6 +40,8 @@ pub struct UnwindTableLoader {
     last_number: u32,
     /// The neighbours of a page that missed are loaded with it, in aligned runs of this many.
     pages_per_miss: u64,
+    prefetch_time: TimeBudget,
+
     long_rules: LongRules,
     reset_at: u64,
     /// By slot.
@@ -52,6 +58,7 @@ impl UnwindTableLoader {
             numbers,
             last_number,
             pages_per_miss,
+            prefetch_time: TimeBudget::refilling(MAX_PREFETCH_TIME, PREFETCH_TIME_SHARE),
             long_rules,
             reset_at,
             other_stack_read_at,
@@ -280,8 +287,10 @@ impl UnwindTableLoader {
             return;
         }
         let Some(index) = cache.of(module) else { return };
-        let first = page - page % self.pages_per_miss;
-        let (start, end) = (first * PAGE_BYTES, (first + self.pages_per_miss) * PAGE_BYTES);
+        let (now, began) = (Instant::now(), thread_time());
+        let count = if self.prefetch_time.is_exhausted(now) { 1 } else { self.pages_per_miss };
+        let first = page - page % count;
+        let (start, end) = (first * PAGE_BYTES, (first + count) * PAGE_BYTES);
         // By offset in the file.
         let mut rules = vec![(start, Rule::MISS)];
         for segment in binary.code() {
@@ -301,14 +310,15 @@ impl UnwindTableLoader {
         }
         self.tables.extra.write_long_rules(self.long_rules.all());
         // The page that missed comes last, so that even the smallest pool keeps it.
-        for page in
-            (first..first + self.pages_per_miss).filter(|&other| other != page).chain([page])
-        {
+        for page in (first..first + count).filter(|&other| other != page).chain([page]) {
             if let Some(key) =
                 BlockKey::new(number, page).filter(|&key| !self.tables.rules.has(key, revision))
             {
                 self.tables.rules.insert(key, revision, &rules_of_page(&rules, page * PAGE_BYTES));
             }
+        }
+        if count > 1 {
+            self.prefetch_time.charge(thread_time() - began, now);
         }
     }
 }
@@ -328,4 +338,29 @@ fn rules_of_page(rules: &[(u64, Rule)], start: u64) -> Vec<(u16, Rule)> {
     let end = rules.partition_point(|&(at, _)| at < start + PAGE_BYTES).max(first + 1);
     let by_start = rules[first..end].chunk_by(|a, b| a.0 == b.0).map(|same| same[same.len() - 1]);
     by_start.map(|(at, rule)| (at.saturating_sub(start) as u16, rule)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use rootward_ebpf::tables::TableSizes;
+
+    use super::*;
+    use crate::binary::Fixture;
+
+    #[test]
+    fn a_page_is_loaded_without_its_neighbours_once_they_have_taken_too_long() {
+        let fixture = Fixture::from_assembly("f: .cfi_startproc; nop; hlt; .cfi_endproc");
+        let module = Module { id: 1, path: "f".into(), code: Code::Elf(fixture.open()) };
+        let sizes = TableSizes { process_slots: 64, ranges: 64, block_slots: 1024, rows: 4096 };
+        let mut loader = UnwindTableLoader::new(UnwindTables::in_memory(64, sizes).0, 997);
+        let mut cache = UnwindInfoCache::new(&[]).unwrap();
+        loader.prefetch_time = TimeBudget::new(Duration::ZERO);
+        let blocks = [1, 33].map(|page| {
+            loader.load_rules(&module, page, &mut cache);
+            loader.blocks()
+        });
+        assert_eq!(blocks, [32, 33]);
+    }
 }
