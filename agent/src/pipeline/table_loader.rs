@@ -17,7 +17,6 @@ use rootward_ebpf::tables::{
 use crate::budget::{TimeBudget, thread_time};
 use crate::clock::SECOND;
 use crate::limits::binaries::{MAX_PREFETCH_TIME, PREFETCH_TIME_SHARE};
-
 use crate::process::{Code, Mapping, Module, Process};
 use crate::sampler::UnwindTables;
 use crate::unwind::{Frame, Guess, UnwindInfoCache};
@@ -41,7 +40,6 @@ pub struct UnwindTableLoader {
     /// The neighbours of a page that missed are loaded with it, in aligned runs of this many.
     pages_per_miss: u64,
     prefetch_time: TimeBudget,
-
     long_rules: LongRules,
     reset_at: u64,
     /// By slot.
@@ -287,8 +285,9 @@ impl UnwindTableLoader {
             return;
         }
         let Some(index) = cache.of(module) else { return };
-        let (now, began) = (Instant::now(), thread_time());
+        let now = Instant::now();
         let count = if self.prefetch_time.is_exhausted(now) { 1 } else { self.pages_per_miss };
+        let prefetch_start = (count > 1).then(thread_time);
         let first = page - page % count;
         let (start, end) = (first * PAGE_BYTES, (first + count) * PAGE_BYTES);
         // By offset in the file.
@@ -317,7 +316,7 @@ impl UnwindTableLoader {
                 self.tables.rules.insert(key, revision, &rules_of_page(&rules, page * PAGE_BYTES));
             }
         }
-        if count > 1 {
+        if let Some(began) = prefetch_start {
             self.prefetch_time.charge(thread_time() - began, now);
         }
     }

@@ -219,7 +219,6 @@ impl PerfMapWatch {
         let status = file.metadata()?;
         let (content, modified) = (Prefix::of(&file, status.len())?, status.modified()?);
         let lag = clock::file_time_lag();
-
         let precedes_process = |time| {
             self.started.duration_since(time).is_ok_and(|age| age.as_nanos() > u128::from(lag))
         };

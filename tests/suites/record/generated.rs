@@ -21,7 +21,6 @@ fn install() -> String {
 /// In a mount namespace, so that its files go with it.
 fn record(function: &str, home: &str) -> Recording {
     let script = format!("{}; exec /tmp/shapes {function} {home} {}", install(), seconds());
-
     Record::new().command("unshare", &["-m", "sh", "-ec", &script]).run()
 }
 

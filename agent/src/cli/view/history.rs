@@ -95,14 +95,18 @@ impl ServedHistory {
     /// A dead agent's journal does not change, and the next agent starts by storing it.
     fn unstored(&self, history: &History) -> Vec<Unstored> {
         let mut journal = self.journal.lock().unwrap_or_else(PoisonError::into_inner);
+        if !history.is_abandoned() {
+            *journal = None;
+            return Vec::new();
+        }
         let last_stored = history.between(None, None).last().map(|it| it.0);
-        journal.take_if(|it| it.0 != last_stored || !history.is_abandoned());
-        if journal.is_none() && history.is_abandoned() {
+        journal.take_if(|it| it.0 != last_stored);
+        let (_, totals) = journal.get_or_insert_with(|| {
             let windows = history.unstored().flat_map(|it| it.inspect_err(report_skipped));
             let totals = windows.map(|it| (timestamp(it.time_nanos), self.selected_totals(it)));
-            *journal = Some((last_stored, totals.collect()));
-        }
-        journal.iter().flat_map(|it| it.1.clone()).collect()
+            (last_stored, totals.collect())
+        });
+        totals.clone()
     }
 
     fn totals(&self, path: &Path) -> Result<WindowTotals> {

@@ -67,6 +67,8 @@ function groupWaits(selection, name) {
   const { profile, query } = selection;
   const lookAlike = lookAlikes(selection);
   const isNamed = (/** @type {number} */ frame) => profile.frameNames[frame] === name;
+  /** By stack. @type {Map<number, boolean>} */
+  const holdsName = new Map();
   const { labelSets, wakers } = profile.data;
   const values = profile.values(profile.typeNamed("off_cpu"), query.range);
   const scores = profile.scores(query.filters);
@@ -78,7 +80,10 @@ function groupWaits(selection, name) {
     const stack = profile.sampleStacks[sample];
     const set = profile.sampleLabels[sample];
     if (values[sample] <= 0 || scores[set] + profile.isLost[stack] < PASSES) continue;
-    if (name >= 0 && !profile.framesIn(null, stack).some(isNamed)) continue;
+    if (name >= 0) {
+      if (!holdsName.has(stack)) holdsName.set(stack, profile.framesIn(null, stack).some(isNamed));
+      if (!holdsName.get(stack)) continue;
+    }
     const [isIdle, kind] = [idleSets[set], kinds[set]];
     const key = `${lookAlike(stack)} ${isIdle} ${kind}`;
     const waits = groups.get(key) ?? {
